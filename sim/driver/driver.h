@@ -66,6 +66,8 @@ typedef struct stream {
     int priority;
     uint64_t id;
     work_t *last;
+    work_t
+        *awaited; /* had ended when the stream was told to wait for it; for the time model, the next work follows it */
     capture_t *capture;
     node_set_t frontier; /* the captured nodes that the next one follows */
     CUlaunchAttributeValue hints[CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN + 1];
@@ -83,6 +85,7 @@ typedef struct event {
 
 /* stream.c and event.c */
 CUresult gpusim_find_stream(CUstream handle, stream_t **stream);
+bool gpusim_follows_last_alone(const stream_t *stream); /* whether new work would wait for nothing but `last` */
 void gpusim_destroy_streams(device_t *device);
 void gpusim_destroy_events(device_t *device);
 

@@ -1,4 +1,5 @@
-/* Events. */
+/* Events. As on an H100, a dependent launch still overlaps its predecessor across the record of an event without
+ * timing, and across a wait for that predecessor or for work that has ended. Any other record or wait is a marker. */
 #include "driver/driver.h"
 
 #include <stdlib.h>
@@ -13,6 +14,12 @@ CUresult cuStreamWaitEvent(CUstream handle, CUevent event_handle, unsigned flags
         return gpusim_capture_external(stream, CU_GRAPH_NODE_TYPE_WAIT_EVENT, event_handle);
     if (stream->capture || event->capture_id)
         return gpusim_capture_wait(stream, event);
+    if (gpusim_follows_last_alone(stream) && (!event->record || event->record == stream->last))
+        return CUDA_SUCCESS;
+    if (gpusim_follows_last_alone(stream) && event->record->is_done) {
+        gpusim_assign_work(&stream->awaited, event->record);
+        return CUDA_SUCCESS;
+    }
     return gpusim_submit(stream, (task_t){.kind = TASK_MARKER}, event->record);
 }
 
@@ -74,7 +81,8 @@ CUresult cuEventRecordWithFlags(CUevent handle, CUstream stream_handle, unsigned
         return gpusim_capture_external(stream, CU_GRAPH_NODE_TYPE_EVENT_RECORD, handle);
     if (stream->capture)
         return gpusim_capture_record(stream, event);
-    TRY(gpusim_submit(stream, (task_t){.kind = TASK_MARKER}, NULL));
+    if (!(event->flags & CU_EVENT_DISABLE_TIMING) || !gpusim_follows_last_alone(stream))
+        TRY(gpusim_submit(stream, (task_t){.kind = TASK_MARKER}, NULL));
     gpusim_assign_work(&event->record, stream->last);
     event->capture_id = 0;
     return CUDA_SUCCESS;

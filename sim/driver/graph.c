@@ -244,7 +244,8 @@ CUresult cuGraphRemoveDependencies(CUgraph handle, const CUgraphNode *from, cons
                                    const CUgraphEdgeData *edges, size_t count)
 {
     ENTER_GRAPH(handle, HANDLE_GRAPH);
-    REQUIRE(!gpusim_has_memory_nodes(graph));
+    if (gpusim_has_memory_nodes(graph))
+        return CUDA_ERROR_NOT_SUPPORTED;
     return change_edges(graph, from, to, edges, count, false);
 }
 
@@ -302,11 +303,11 @@ static CUresult list_edges(const graph_t *graph, edge_query_t query, size_t *cou
     const bool fills = query.from || query.to;
     size_t found = 0;
     REQUIRE(count && (fills || !query.edges));
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        const node_t *to = graph->nodes.items[i];
+    for (size_t i = 0; i < (query.only_to ? 1 : graph->nodes.count); i++) {
+        const node_t *to = query.only_to ? query.only_to : graph->nodes.items[i];
         for (size_t j = 0; j < to->after.count && !(fills && found == *count); j++) {
             const node_t *from = to->after.items[j];
-            if ((query.only_from && from != query.only_from) || (query.only_to && to != query.only_to))
+            if (query.only_from && from != query.only_from)
                 continue;
             if (fills)
                 TRY(give_edge(&query, found, from, to));

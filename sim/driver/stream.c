@@ -46,6 +46,14 @@ static bool orders_itself_against(const stream_t *stream, const stream_t *other)
            !((stream->flags | other->flags) & CU_STREAM_NON_BLOCKING);
 }
 
+bool gpusim_follows_last_alone(const stream_t *stream)
+{
+    for (const stream_t *other = stream->device->streams; other; other = other->next)
+        if (orders_itself_against(stream, other) && (other->capture || (other->last && !other->last->is_done)))
+            return false;
+    return stream->last && !stream->awaited;
+}
+
 CUresult gpusim_submit(stream_t *stream, task_t task, work_t *also_after)
 {
     if (stream->capture)
@@ -59,6 +67,8 @@ CUresult gpusim_submit(stream_t *stream, task_t task, work_t *also_after)
     work_t *work = gpusim_create_work(stream->device, task);
     gpusim_order_in_stream(work, stream->last);
     gpusim_order_after(work, also_after);
+    gpusim_order_after(work, stream->awaited);
+    gpusim_assign_work(&stream->awaited, NULL);
     for (const stream_t *other = stream->device->streams; other; other = other->next)
         if (orders_itself_against(stream, other))
             work->is_behind_legacy_stream |= gpusim_order_after(work, other->last);
@@ -92,6 +102,7 @@ static void destroy_stream(stream_t *stream)
     *link = stream->next;
     gpusim_set_handle(stream, HANDLE_NONE);
     gpusim_assign_work(&stream->last, NULL);
+    gpusim_assign_work(&stream->awaited, NULL);
     free(stream->frontier.items);
     free(stream);
 }
@@ -133,6 +144,7 @@ CUresult cuStreamGetId(CUstream handle, unsigned long long *id)
 {
     ENTER_STREAM(handle);
     REQUIRE(id);
+    TRY(gpusim_check_not_capturing(stream));
     *id = stream->id;
     return CUDA_SUCCESS;
 }

@@ -199,6 +199,7 @@ static void occupancy_answers_agree(void)
         OK(DRIVER(cuOccupancyMaxPotentialBlockSize)(&driver_grid, &driver_block, function, nullptr, 20000, limit));
         CHECK(block > 0 && grid == driver_grid && block == driver_block);
     }
+    OK(cudaFuncSetCacheConfig(count_up, cudaFuncCachePreferNone)); /* on a GPU, a preference for L1 takes room */
     OK(cudaOccupancyAvailableDynamicSMemPerBlock(&bytes, count_up, 8, 64));
     OK(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, count_up, 64, bytes + 2048));
     CHECK_EQUAL(blocks, 7);
@@ -281,7 +282,8 @@ static void contexts_are_created(void)
     OK(DRIVER(cuCtxGetCurrent)(&current));
     CHECK(!current);
     OK(cudaSetDevice(0));
-    CHECK(DRIVER(cuMemGetAddressRange)(nullptr, nullptr, address) != CUDA_SUCCESS);
+    size_t bytes = 0; /* the new context may have put memory of its own at the address */
+    CHECK(DRIVER(cuMemGetAddressRange)(nullptr, &bytes, address) != CUDA_SUCCESS || bytes != 8);
 }
 
 int main(int argc, char **argv)

@@ -232,10 +232,77 @@ static void dependent_launches_keep_their_order(void)
     CHECK_EQUAL(read_device(trace), 123456);
 }
 
+/* Ends when the next kernel has begun, or after `most_naps`, and says which. */
+__global__ static void await_successor(volatile unsigned *words, int most_naps)
+{
+#if __CUDA_ARCH__ >= 900
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+    for (int i = 0; i < most_naps && !words[0]; i++)
+        __nanosleep(1000000);
+    words[1] = words[0];
+}
+
+__global__ static void announce_start(volatile unsigned *words)
+{
+    words[0] = 1;
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+#endif
+}
+
+static void some_events_keep_a_dependent_launch_early(void)
+{
+    enum { RECORD, RECORD_AND_WAIT, WAIT_FOR_ENDED, TIMED_RECORD, WAIT_FOR_EARLIER };
+    cudaLaunchAttribute attribute{};
+    attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attribute.val.programmaticStreamSerializationAllowed = preload(await_successor).ptxVersion >= 90;
+    preload(announce_start);
+    const cudaStream_t stream = new_stream(), other = new_stream();
+    cudaLaunchConfig_t config = {1, 1, 0, stream, &attribute, 1};
+    for (int between = RECORD; between <= WAIT_FOR_EARLIER; between++) {
+        const bool overlaps = between < TIMED_RECORD && attribute.val.programmaticStreamSerializationAllowed;
+        unsigned *words;
+        cudaEvent_t event;
+        OK(cudaMallocHost(&words, 4 * sizeof *words));
+        memset(words, 0, 4 * sizeof *words);
+        OK(cudaEventCreateWithFlags(&event, between == TIMED_RECORD ? cudaEventDefault : cudaEventDisableTiming));
+        OK(cudaEventRecord(event, other));
+        OK(cudaEventSynchronize(event));
+        await_successor<<<1, 1, 0, stream>>>(words + 2, 60000); /* holds the stream until all is enqueued */
+        if (between == WAIT_FOR_EARLIER)
+            OK(cudaEventRecord(event, stream));
+        await_successor<<<1, 1, 0, stream>>>(words, overlaps ? 60000 : 50);
+        if (between != WAIT_FOR_ENDED && between != WAIT_FOR_EARLIER)
+            OK(cudaEventRecord(event, stream));
+        if (between != RECORD && between != TIMED_RECORD)
+            OK(cudaStreamWaitEvent(stream, event));
+        OK(cudaLaunchKernelEx(&config, announce_start, words));
+        __atomic_store_n(words + 2, 1, __ATOMIC_RELAXED);
+        finish_kernels();
+        CHECK_EQUAL(words[1], overlaps);
+        OK(cudaEventDestroy(event));
+        OK(cudaFreeHost(words));
+    }
+}
+
+static void a_capture_forbids_asking_for_the_stream_id(void)
+{
+    unsigned long long id;
+    cudaGraph_t graph;
+    const cudaStream_t stream = new_stream();
+    OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
+    CHECK_EQUAL(cudaStreamGetId(stream, &id), cudaErrorStreamCaptureUnsupported);
+    CHECK_EQUAL(cudaStreamEndCapture(stream, &graph), cudaErrorStreamCaptureInvalidated);
+    cudaGetLastError();
+}
+
 int main(int argc, char **argv)
 {
     return run_cases(argc, argv,
                      {CASE(events_order_streams), CASE(legacy_stream_orders_blocking_streams),
                       CASE(copies_and_pointers), CASE(bad_launches_are_not_sticky), CASE(graphs_replay_forked_streams),
-                      CASE(capture_rules), CASE(dependent_launches_keep_their_order)});
+                      CASE(capture_rules), CASE(dependent_launches_keep_their_order),
+                      CASE(some_events_keep_a_dependent_launch_early),
+                      CASE(a_capture_forbids_asking_for_the_stream_id)});
 }
