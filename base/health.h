@@ -38,6 +38,7 @@ typedef enum {
     OH_BAD_MOE_CALL = 63,    /* `detail` is an oh_moe_mistake_t */
     OH_MOE_CORRUPT = 64,     /* as OH_WAITED_IN_MOE */
     OH_WAITED_FOR_MOE_GRID = 65,
+    OH_MOE_REFUSALS_DIFFER = 66, /* `expected` is this PE's count, and `seen` the other's */
 } oh_cause_t;
 
 typedef enum {

@@ -42,6 +42,9 @@ const oh_option_t oh_option_table[] = {
     {OPTION(early_release), .kind = OH_OPTION_SWITCH, .fallback = "off",
      .help = "Also let the next kernel start while a collective waits for its peers. Faster, but it can deadlock a GPU "
              "that communicates on more than one stream."},
+    {OPTION(order_graphs), .kind = OH_OPTION_SWITCH, .fallback = "on",
+     .help = "Order a graph's collectives among other launches, by event nodes. Turn it off for conditional nodes and "
+             "device launch, which allow none, and order the launches yourself."},
     {OPTION(interface), .kind = OH_OPTION_TEXT, .fallback = "",
      .help = "The interface for control connections between hosts: a name, or auto. Unset is auto, except that a "
              "unique id then serves one host."},

@@ -43,6 +43,7 @@ typedef struct {
     uint64_t queue_depth;
     uint64_t early_launch;
     uint64_t early_release;
+    uint64_t order_graphs;
     uint64_t pin_threads;
     uint64_t verbose;
     uint64_t heartbeat_timeout;

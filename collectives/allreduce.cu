@@ -94,6 +94,7 @@ cudaError_t oh_launch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh
     size_t bytes = OH_SIGNED_BYTES(signature), at = 0;
     do {
         plan.in = (const char *)in + at;
+        plan.continues_call = at != 0;
         plan.bytes = min(bytes - at, MOST_KERNEL_BYTES);
         plan.lanes = min((plan.bytes + OH_ROW_BYTES - 1) / OH_ROW_BYTES, scratch->lanes);
         plan.pass_bytes = plan.lanes * OH_ROW_BYTES;

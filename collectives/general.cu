@@ -52,7 +52,6 @@ template <class Format> __device__ void normalise_token(const oh_norm_t &norm, c
 
 struct plan_t {
     oh_exchange call;
-    uint64_t ticket;
     uint64_t slice_bytes; /* that a block takes at a time */
     oh_algorithm_t algorithm;
     bool releases_early;
@@ -61,13 +60,14 @@ struct plan_t {
 };
 
 /* The code of options stragglers and checksums would cost every call registers, so it has a kernel of its own. */
-template <bool DIAGNOSES> __global__ void __launch_bounds__(THREADS, 2) collective(onehop_dev_t dev, const plan_t plan)
+template <bool DIAGNOSES>
+__global__ void __launch_bounds__(THREADS, OH_GENERAL_BLOCKS_AN_SM) collective(onehop_dev_t dev, const plan_t plan)
 {
     dev.internal.diagnostics = DIAGNOSES ? dev.internal.diagnostics : 0;
     oh_begin_kernel(plan.releases_early);
     dev.internal.channel += blockIdx.x;
     oh_mailbox box = {dev, oh_group_of(ONEHOP_BLOCK), plan.call.signature};
-    box.open(plan.ticket);
+    box.open_on_stream();
     uint64_t at = blockIdx.x * plan.slice_bytes;
 #pragma unroll 1
     do {
@@ -87,7 +87,7 @@ template <bool DIAGNOSES> __global__ void __launch_bounds__(THREADS, 2) collecti
                 normalise_token<oh_fp32>(plan.norm, sums + done, token);
         }
     } while ((at += gridDim.x * plan.slice_bytes) < plan.call.bytes);
-    box.close();
+    box.close_on_stream();
 }
 
 uint64_t divide_up(uint64_t a, uint64_t b)
@@ -110,6 +110,11 @@ static uint64_t slice_bytes_of(const oh_mail_scratch_t *scratch, uint64_t bytes)
     return max(divide_up(divide_up(bytes, scratch->count), OH_VECTOR_BYTES) * OH_VECTOR_BYTES, (uint64_t)THREADS * 8);
 }
 
+uint32_t oh_general_blocks(const oh_mail_scratch_t *scratch, uint64_t bytes)
+{
+    return max(divide_up(bytes, slice_bytes_of(scratch, bytes)), (uint64_t)1);
+}
+
 oh_algorithm_t oh_choose_general(const onehop_dev_t *dev, const oh_mail_scratch_t *scratch, uint64_t bytes)
 {
     uint64_t slice = min(slice_bytes_of(scratch, bytes), max(bytes, (uint64_t)1));
@@ -122,7 +127,6 @@ cudaError_t oh_launch_general(oh_launch_t launch, const onehop_dev_t *dev, const
     uint64_t bytes = OH_SIGNED_BYTES(signature), most_blocks = scratch->count;
     bool is_allreduce = norm || OH_SIGNED_KIND(signature) == OH_ALLREDUCE;
     plan_t plan = {{signature, (char *)out, (const char *)in, bytes},
-                   oh_next_ticket(launch),
                    slice_bytes_of(scratch, bytes),
                    is_allreduce ? oh_choose_general(dev, scratch, bytes) : OH_ONE_SHOT,
                    launch.releases_early,
@@ -136,5 +140,5 @@ cudaError_t oh_launch_general(oh_launch_t launch, const onehop_dev_t *dev, const
     }
     unsigned blocks = min(max(divide_up(bytes, plan.slice_bytes), (uint64_t)1), most_blocks);
     auto kernel = dev->internal.diagnostics ? collective<true> : collective<false>;
-    return oh_count_ticket(launch, 0, blocks, oh_launch(launch, kernel, blocks, THREADS, *dev, plan));
+    return oh_launch(launch, kernel, blocks, THREADS, *dev, plan);
 }

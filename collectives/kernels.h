@@ -13,21 +13,10 @@ extern "C" {
 /* Eight lanes for each SM of an H100. */
 enum { OH_MOST_SUM_LANES = 1056, OH_MOST_STREAM_MAILBOXES = 32 };
 
-/* A team's collective kernels that are not captured get tickets, from 1, and leave them in the locks that they take. */
-typedef struct {
-    uint64_t last_ticket;
-    cudaStream_t stream;                                                          /* of that kernel */
-    uint64_t of_lanes[OH_MOST_SUM_LANES], of_mailboxes[OH_MOST_STREAM_MAILBOXES]; /* once all have run */
-} oh_call_order_t;
-
 typedef struct {
     cudaStream_t stream;
     bool early;          /* programmatic dependent launch */
     bool releases_early; /* admit the next kernel while waiting for peers */
-    /* For a collective that moves data: */
-    bool is_captured;
-    uint64_t *kernels; /* counts those that are enqueued */
-    oh_call_order_t *order;
 } oh_launch_t;
 
 /* What the current GPU offers to our kernels. */
@@ -44,7 +33,6 @@ cudaError_t oh_preload_multicast(oh_kernel_limits_t *limits); /* it includes the
 cudaError_t oh_preload_multicast_sums(oh_kernel_limits_t *limits);
 cudaError_t oh_preload_multicast_rmsnorm(oh_kernel_limits_t *limits);
 cudaError_t oh_preload_general(void);
-cudaError_t oh_preload_order_check(void);
 cudaError_t oh_preload_transfers(void);
 cudaError_t oh_preload_elements(void);
 
@@ -65,7 +53,7 @@ OH_EVERYWHERE uint32_t oh_rows_in(uint32_t bytes)
 typedef struct {
     uint32_t lanes;          /* 0 in a team of several domains, and with option checksums */
     uint32_t rows;           /* of a lane in one generation; more than there are PEs */
-    uint64_t *locks;         /* one for each lane, at first 0 */
+    uint32_t *generations;   /* that each lane uses next, at first 0 */
     char *slots;             /* [lane][2 generations][rows], at first armed */
     char *multicast_slots;   /* the slots of all members at once, or NULL */
     uint64_t *moments;       /* OH_NORM_PASSES for each lane, at first armed */
@@ -109,10 +97,6 @@ static inline oh_norm_t oh_norm_from(const oh_norm_t *whole, size_t first)
     return norm;
 }
 
-/* Before each call. On another stream than the last call's, it enqueues a check that all earlier ones have ended. */
-cudaError_t oh_check_stream(oh_launch_t launch, const onehop_dev_t *dev, const oh_sum_scratch_t *sums,
-                            const oh_mail_scratch_t *mail);
-
 /* A sum of BF16, FP16 or FP32. */
 cudaError_t oh_launch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh_sum_scratch_t *scratch,
                            oh_algorithm_t algorithm, uint64_t signature, void *out, const void *in);
@@ -130,6 +114,13 @@ cudaError_t oh_launch_rmsnorm(oh_launch_t launch, const onehop_dev_t *dev, const
 cudaError_t oh_launch_general(oh_launch_t launch, const onehop_dev_t *dev, const oh_mail_scratch_t *scratch,
                               uint64_t signature, void *out, const void *in, const oh_norm_t *norm);
 oh_algorithm_t oh_choose_general(const onehop_dev_t *dev, const oh_mail_scratch_t *scratch, uint64_t bytes);
+
+/* The most blocks that such a call takes. An SM holds OH_GENERAL_BLOCKS_AN_SM. */
+enum { OH_GENERAL_BLOCKS_AN_SM = 2 };
+uint32_t oh_general_blocks(const oh_mail_scratch_t *scratch, uint64_t bytes);
+
+/* Adds 1 to a word of this PE. */
+cudaError_t oh_launch_count(oh_launch_t launch, uint32_t *word);
 
 /* ---- Transfers and synchronisation ---- */
 

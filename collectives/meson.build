@@ -1,4 +1,4 @@
 kernels = static_library('onehop-kernels', pic: true,
                          sources: cuda_object.process('allreduce.cu', 'element.cu', 'general.cu', 'moe.cu', 'multicast.cu',
-                                                      'order.cu', 'rmsnorm.cu', 'selftest.cu', 'transfer.cu',
+                                                      'rmsnorm.cu', 'selftest.cu', 'transfer.cu',
                                                       extra_args: '-DONEHOP_DIAGNOSTICS'))

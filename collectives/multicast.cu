@@ -133,10 +133,10 @@ __global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
     const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
     if (!oh_begin_as_lane(dev, plan, lane))
         return;
-    oh_lane_lock lock(dev, plan, lane, thread);
-    switch_step<load_sum, Buffer> step = {dev, plan, 0, 0, lock.check(dev, plan)};
+    const oh_lane_start start(dev, plan, lane, thread);
+    switch_step<load_sum, Buffer> step = {dev, plan, 0, 0, oh_status_in(start.failed)};
     step.share_failure();
-    bool is_odd = lock.held & OH_LOCK_PARITY;
+    bool is_odd = start.is_odd();
 #pragma unroll 1
     for (uint32_t at = lane * OH_ROW_BYTES; at < plan.bytes; at += plan.passes * plan.pass_bytes, is_odd = !is_odd) {
         step.first_at = at + thread * OH_VECTOR_BYTES;
@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
         step.collect(out);
     }
     if (thread == 0)
-        oh_store_relaxed(plan.locks + lane, oh_unlocked(lock.held, plan.ticket) | is_odd * OH_LOCK_PARITY);
+        oh_store_relaxed(plan.generations + lane, (uint32_t)is_odd);
 }
 
 template <class Buffer> auto kernel_for(onehop_dtype_t dtype)
@@ -195,6 +195,7 @@ cudaError_t oh_launch_switch_sums(oh_launch_t launch, const onehop_dev_t *dev, c
     size_t bytes = OH_SIGNED_BYTES(signature), at = 0;
     do {
         plan.in = (const char *)in + at;
+        plan.continues_call = at != 0;
         plan.bytes = min(bytes - at, MOST_KERNEL_BYTES);
         plan.lanes = min(oh_rows_in(plan.bytes), scratch->lanes);
         plan.pass_bytes = plan.lanes * OH_ROW_BYTES;

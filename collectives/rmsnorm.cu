@@ -122,6 +122,7 @@ cudaError_t launch_runs(oh_launch_t launch, const onehop_dev_t &dev, const oh_su
         uint32_t run = min(tokens - first, (size_t)(scratch.lanes / token_rows * min(plan.passes, OH_NORM_PASSES)));
         uint32_t tokens_a_pass = min(run, scratch.lanes / token_rows);
         plan.in = in + first * norm.token_bytes;
+        plan.continues_call = first != 0;
         plan.bytes = run * norm.token_bytes;
         plan.lanes = tokens_a_pass * token_rows;
         plan.pass_bytes = tokens_a_pass * norm.token_bytes;

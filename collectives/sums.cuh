@@ -37,9 +37,9 @@ typedef oh_team_size<1, 0, true> oh_any_size_multicast;
 
 struct oh_sum_plan {
     const char *in;
-    uint64_t *locks;
+    uint32_t *generations;
     char *slots;
-    uint64_t signature, ticket;
+    uint64_t signature;
     uint32_t bytes;
     uint32_t lanes;      /* that have work */
     uint32_t pass_bytes; /* of the message that they take together */
@@ -159,28 +159,28 @@ OH_INLINE void oh_compare_calls(const onehop_dev_t &dev, const oh_sum_plan &plan
     oh_mailbox box = {dev, {ONEHOP_WARP, threadIdx.x % OH_LANE_THREADS, OH_LANE_THREADS}, plan.signature};
     oh_peers all = {nullptr, (uint32_t)dev.n_pes};
     box.has_waited = plan.continues_call;
-    box.open(plan.ticket);
+    box.open_on_stream();
     box.greet(all, 0);
     box.await(all, 0);
     box.end_step();
-    box.close();
+    box.close_on_stream();
 }
 
-/* A warp's lock on its lane. Taking it is two accesses, which the caller may overlap with more before it looks. */
-struct oh_lane_lock {
-    uint64_t held, failed;
+/* What a lane must know before it sends. Both loads start here, so that the caller can overlap more with them. */
+struct oh_lane_start {
+    uint32_t generation;
+    uint64_t failed;
 
-    OH_INLINE oh_lane_lock(const onehop_dev_t &dev, const oh_sum_plan &plan, uint32_t lane, uint32_t thread)
-        : held(thread == 0 ? oh_fetch_swap(plan.locks + lane, (uint64_t)OH_LOCK_BUSY) : 0),
+    OH_INLINE oh_lane_start(const onehop_dev_t &dev, const oh_sum_plan &plan, uint32_t lane, uint32_t thread)
+        : generation(thread == 0 ? oh_load_relaxed(plan.generations + lane) : 0),
           failed(oh_load_relaxed(&dev.internal.health->failed))
     {
     }
 
-    /* Gives every thread `held`. */
-    OH_INLINE onehop_status_t check(const onehop_dev_t &dev, const oh_sum_plan &plan)
+    /* Only the thread that will store the generation has loaded it, or a slow thread could read the next one. */
+    OH_INLINE bool is_odd() const
     {
-        held = __shfl_sync(~0u, held, 0);
-        return failed ? oh_status_in(failed) : oh_check_lock(dev, held, plan.ticket, false);
+        return __shfl_sync(~0u, generation, 0);
     }
 };
 
@@ -287,24 +287,24 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish
     }
 };
 
-/* A lane owns the same slots whatever the message, and the parity in its lock picks the generation. */
+/* A lane owns the same slots whatever the message, and keeps its own generation. */
 template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish>
 __global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
     oh_sum_kernel(const onehop_dev_t dev, const oh_sum_plan plan, const Finish finish)
 {
-    __shared__ uint64_t unlocked[OH_MOST_SUM_THREADS / OH_LANE_THREADS]; /* here to spare registers */
+    __shared__ uint32_t next_generation[OH_MOST_SUM_THREADS / OH_LANE_THREADS]; /* here to spare registers */
     const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
     oh_sum_step<Format, Buffer, Size, IS_TWO_SHOT, Finish> step = {dev, plan,     finish, finish.place(lane, thread),
                                                                    0,   ONEHOP_OK};
     if (!oh_begin_as_lane(dev, plan, lane))
         return;
-    oh_lane_lock lock(dev, plan, lane, thread);
+    const oh_lane_start start(dev, plan, lane, thread);
     oh_vector own = step.load(0);
-    step.failure = lock.check(dev, plan);
-    bool is_odd = lock.held & OH_LOCK_PARITY;
+    bool is_odd = start.is_odd();
+    step.failure = oh_status_in(start.failed);
     step.first_slot = (2 * lane + is_odd) * plan.lane_bytes + thread * OH_VECTOR_BYTES;
     if (thread == 0)
-        unlocked[threadIdx.x / OH_LANE_THREADS] = oh_unlocked(lock.held, plan.ticket) | !is_odd * OH_LOCK_PARITY;
+        next_generation[threadIdx.x / OH_LANE_THREADS] = !is_odd;
 
 #pragma unroll 1
     for (;;) {
@@ -319,12 +319,12 @@ __global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
             break;
         own = step.load(0);
         if (oh_lane() == 0)
-            unlocked[threadIdx.x / OH_LANE_THREADS] ^= OH_LOCK_PARITY;
+            next_generation[threadIdx.x / OH_LANE_THREADS] ^= 1;
         oh_fence_release(); /* shows this step's arming to a peer that has seen any of our next step's data */
         __syncwarp();
     }
     if (oh_lane() == 0)
-        oh_store_relaxed(plan.locks + oh_warp_in_grid(), unlocked[threadIdx.x / OH_LANE_THREADS]);
+        oh_store_relaxed(plan.generations + oh_warp_in_grid(), next_generation[threadIdx.x / OH_LANE_THREADS]);
 }
 
 /* ---- The host's side ---- */
@@ -333,7 +333,7 @@ inline oh_sum_plan oh_plan_sum(oh_launch_t launch, const onehop_dev_t &dev, cons
                                oh_algorithm_t algorithm)
 {
     oh_sum_plan plan = {};
-    plan.locks = scratch.locks;
+    plan.generations = scratch.generations;
     plan.slots = scratch.slots;
     plan.lane_bytes = scratch.rows * OH_ROW_BYTES;
     plan.passes = oh_passes_a_step(&scratch, dev.n_pes, algorithm);
@@ -348,16 +348,12 @@ inline oh_sum_plan oh_plan_sum(oh_launch_t launch, const onehop_dev_t &dev, cons
 /* The warps spread over the SMs, each of which moves only a part of what the link does. */
 template <class Kernel, class Finish>
 cudaError_t oh_launch_sum(oh_launch_t launch, Kernel kernel, const onehop_dev_t &dev, const oh_sum_scratch_t &scratch,
-                          oh_sum_plan plan, const Finish &finish)
+                          const oh_sum_plan &plan, const Finish &finish)
 {
     unsigned warps = plan.lanes + 1, block = 1;
     while (block * scratch.sm_count < warps && block < OH_MOST_SUM_THREADS / OH_LANE_THREADS)
         block *= 2;
-    plan.ticket = oh_next_ticket(launch);
-    plan.continues_call = *launch.kernels;
-    return oh_count_ticket(
-        launch, plan.lanes, 1,
-        oh_launch(launch, kernel, (warps + block - 1) / block, block * OH_LANE_THREADS, dev, plan, finish));
+    return oh_launch(launch, kernel, (warps + block - 1) / block, block * OH_LANE_THREADS, dev, plan, finish);
 }
 
 inline cudaError_t oh_preload_sum_kernel(const void *kernel, oh_kernel_limits_t *limits)

@@ -103,7 +103,7 @@ ONEHOP_DEVICE onehop_status_t onehop_allreduce_receive(onehop_dev_t dev, onehop_
 {
     oh_exchange call = oh_half_of<T>(dev, out, nullptr, count, op);
     oh_mailbox box = {dev, oh_group_enter(scope), call.signature};
-    if (box.open(0, true)) {
+    if (box.open(true)) {
         oh_run_stage(box, call, oh_one_shot_stage(dev, call, OH_COLLECT, oh_units_in(call.bytes)), 0, call.bytes);
         if (oh_checks(dev)) /* an audit would wait for the peers' receive, which may itself wait for this one */
             oh_compare_checksums(box, oh_units_in(call.bytes));

@@ -48,11 +48,13 @@ typedef enum {
     OH_ALLGATHER,
     OH_ALLTOALL,
     OH_BROADCAST,
-    OH_ALLREDUCE_RMSNORM
+    OH_ALLREDUCE_RMSNORM,
+    OH_AFTER_REFUSALS /* any of them; `detail` counts the refused calls, and `bytes` is a hash of the rest */
 } oh_collective_t;
 
 /* What all PEs must agree on in a call. `detail` is a root or a hidden size, of which 15 bits count. */
 #define OH_MOST_COLLECTIVE_BYTES (((uint64_t)1 << 40) - 1)
+#define OH_MOST_SIGNED_DETAIL 0x7fffU
 #define OH_SIGNATURE(bytes, kind, dtype, op, detail)                                                                   \
     ((uint64_t)(bytes) | (uint64_t)(kind) << 40 | (uint64_t)(dtype) << 43 | (uint64_t)(op) << 47 |                     \
      (uint64_t)(detail) << 49)
@@ -79,15 +81,13 @@ enum { OH_DTYPE_BITS = 14 };
      : (dtype) == ONEHOP_FP64 || (dtype) == ONEHOP_I64 || (dtype) == ONEHOP_U64 ? 8u                                   \
                                                                                 : 4u)
 
-/* The word that a collective holds while it uses a mailbox or a lane. Above these bits is the ticket of the last
- * stream-ordered call that was not captured. */
-enum { OH_LOCK_BUSY = 1, OH_LOCK_PARITY = 2, OH_LOCK_TICKET_SHIFT = 2 };
-
 /* A mailbox is this, and with several NVLink domains a count for each PE; then two generations of a slot for each
  * sender; and with several domains as many slots again, from which the NIC sends. */
 typedef struct {
-    uint64_t lock;
-    uint32_t epoch; /* steps so far */
+    uint32_t is_busy; /* a call is using it, or a send awaits its receive */
+    uint32_t epoch;   /* steps so far */
+    uint32_t
+        n_refused;  /* in the first stream-ordered mailbox: the calls that the host has refused since the last one */
     uint64_t calls; /* for the flight recorder */
 } oh_mailbox_state_t;
 

@@ -10,21 +10,6 @@
 #include "reduce.cuh"
 #include "route.cuh"
 
-/* Refuses a lock that another collective holds, or that a later call has held. `ticket` is 0 for a call that has no
- * place in the host's order, and `is_next` says that every call takes this lock. */
-OH_INLINE onehop_status_t oh_check_lock(const onehop_dev_t &dev, uint64_t held, uint64_t ticket, bool is_next)
-{
-    uint64_t last = held >> OH_LOCK_TICKET_SHIFT;
-    if (held & OH_LOCK_BUSY || (ticket && (is_next ? ticket != last + 1 : ticket <= last)))
-        return oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
-    return ONEHOP_OK;
-}
-
-OH_INLINE uint64_t oh_unlocked(uint64_t held, uint64_t ticket)
-{
-    return (ticket ? ticket : held >> OH_LOCK_TICKET_SHIFT) << OH_LOCK_TICKET_SHIFT;
-}
-
 /* `count` PEs: those in `list`, or without one the first. */
 struct oh_peers {
     const int32_t *list;
@@ -66,7 +51,7 @@ struct oh_mailbox {
     const oh_group group;
     const uint64_t signature;
     char *memory = nullptr;
-    uint64_t held = 0;
+    uint64_t header = signature; /* what all PEs must send */
     uint32_t epoch = 0;
     onehop_status_t status = ONEHOP_OK; /* this thread's, until `agree`. Once it is a failure, nothing is sent. */
     bool has_waited = false;            /* in this call, also in an earlier kernel */
@@ -87,8 +72,14 @@ struct oh_mailbox {
         return !has_waited && dev.internal.channel <= dev.internal.n_channels;
     }
 
-    /* `resumes` takes over from a call that has sent, and has kept the lock. */
-    OH_INLINE bool open(uint64_t ticket = 0, bool resumes = false)
+    OH_INLINE void find_memory()
+    {
+        memory = dev.internal.mailboxes +
+                 dev.internal.channel * OH_MAILBOX_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
+    }
+
+    /* `resumes` takes over from a call that has sent, and has left the mailbox busy. */
+    OH_INLINE bool open(bool resumes = false)
     {
         status = oh_check_layout(dev);
         if (!status && dev.internal.n_domains > 1 && !oh_has_network(dev))
@@ -97,10 +88,8 @@ struct oh_mailbox {
             status = oh_refuse(dev, ONEHOP_ERR_UNSUPPORTED, OH_CHECKSUMS_COMPILED_AWAY, 0);
         if (status)
             return agree();
-        memory = dev.internal.mailboxes +
-                 dev.internal.channel * OH_MAILBOX_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
-        if (group.rank == 0)
-            held = oh_fetch_swap(&state()->lock, (uint64_t)OH_LOCK_BUSY);
+        find_memory();
+        const uint32_t was_busy = group.rank == 0 ? oh_fetch_swap(&state()->is_busy, 1u) : resumes;
         epoch = oh_load_relaxed(&state()->epoch);
         /* Nothing looks at it until the record's accesses are on their way too, so that all share one round trip. */
         uint64_t failed = oh_load_relaxed(&dev.internal.health->failed);
@@ -111,10 +100,21 @@ struct oh_mailbox {
                 place.fill(dev, OH_SERIES_COLLECTIVE, number, signature);
         }
         status = oh_status_in(failed);
-        if (group.rank == 0 && !status)
-            status = oh_check_lock(dev, held ^ resumes, ticket, dev.internal.channel == dev.internal.n_channels);
-        held = oh_unlocked(held, ticket);
+        if (!status && was_busy != resumes)
+            status = oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
         return agree();
+    }
+
+    /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
+     * go into the header, where they match only if every PE has had as many. */
+    OH_INLINE void open_on_stream()
+    {
+        find_memory();
+        const uint32_t n_refused = oh_load_relaxed(&state()->n_refused);
+        open();
+        if (n_refused)
+            header = OH_SIGNATURE(oh_checksum(n_refused, signature) & OH_MOST_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0,
+                                  min(n_refused, OH_MOST_SIGNED_DETAIL));
     }
 
     OH_INLINE int first_far_pe() const
@@ -130,10 +130,17 @@ struct oh_mailbox {
     {
         if (group.rank == 0 && !status) {
             oh_store_relaxed(&state()->epoch, epoch);
-            oh_store_relaxed(&state()->lock, held);
+            oh_store_relaxed(&state()->is_busy, 0u);
         }
         oh_group_sync(group);
         return status;
+    }
+
+    OH_INLINE void close_on_stream()
+    {
+        if (group.rank == 0 && header != signature)
+            oh_store_relaxed(&state()->n_refused, 0u);
+        close();
     }
 
     OH_INLINE uint64_t tag() const
@@ -215,7 +222,7 @@ struct oh_mailbox {
     {
 #pragma unroll 1
         for (uint32_t i = group.rank; i < peers.count; i += group.size)
-            send_uncounted(peers.pe(i), half, kHeader, signature);
+            send_uncounted(peers.pe(i), half, kHeader, header);
     }
 
     /* Ends them, which sends those that cross the network. */
@@ -230,7 +237,7 @@ struct oh_mailbox {
                 continue;
             oh_link link = oh_link_to(dev, pe);
             char *message = slot(pe, half, true);
-            *(uint64_t *)message = signature;
+            *(uint64_t *)message = header;
             uint64_t ticket =
                 oh_post_write(link, slot(dev.pe, half), {(uint64_t)message, link.queue->endpoint->heap.key},
                               OH_MAIL_HEADER_BYTES + 8 * units, {&count_of(dev.pe)->arrived, 1, ONEHOP_ADD});
@@ -272,14 +279,14 @@ struct oh_mailbox {
     {
         onehop_dev_t patient = dev;
         patient.internal.timeout_ns += dev.internal.timeout_ns / 4 * relays;
-        oh_packets header;
+        oh_packets packets;
         bool far = is_far(pe);
         uint64_t turn = far ? ++count_of(pe)->taken : 0;
         oh_stopwatch watch = {oh_times_waits(dev) && speaks_for_call()};
         auto poll = [&] {
             /* The acquire shows this thread, and then its group, the message before the add. */
             bool has_come = far ? oh_load_acquire(&count_of(pe)->arrived) >= turn
-                                : is_tagged(header = oh_load_relaxed((const oh_packets *)slot(pe, half)));
+                                : is_tagged(packets = oh_load_relaxed((const oh_packets *)slot(pe, half)));
             if (!has_come)
                 watch.tick();
             return has_come;
@@ -287,9 +294,9 @@ struct oh_mailbox {
         if ((status = oh_wait_until(patient, ONEHOP_OK, poll, [&] { return absence_of(pe); })))
             return;
         watch.charge(dev, pe);
-        uint64_t theirs = far ? oh_load_relaxed((const uint64_t *)slot(pe, half)) : unit_in(header);
-        if (theirs != signature)
-            status = oh_fail(dev, ONEHOP_ERR_MISMATCH, {OH_CALLS_DIFFER, pe, 0, signature, theirs});
+        uint64_t theirs = far ? oh_load_relaxed((const uint64_t *)slot(pe, half)) : unit_in(packets);
+        if (theirs != header)
+            status = oh_fail(dev, ONEHOP_ERR_MISMATCH, {OH_CALLS_DIFFER, pe, 0, header, theirs});
     }
 
     /* Waits until `peers` have begun their messages, and are in the same call. */

@@ -144,7 +144,7 @@ template <class Task> OH_INLINE bool oh_share_chores(uint32_t count, Task task)
 
 struct oh_moe_block {
     uint64_t turns;
-    uint32_t token_bound;
+    uint32_t token_bound, n_refused;
 };
 
 OH_INLINE oh_moe_block &oh_moe_block_state()
@@ -170,8 +170,9 @@ OH_INLINE bool oh_moe_take_turns(oh_moe_call &call, oh_moe_turn_t first, uint32_
     bool has_failed = false;
     if (oh_group_of(ONEHOP_BLOCK).rank == 0) {
         uint64_t failed = oh_load_relaxed(&call.dev.internal.health->failed);
+        uint32_t n_refused = first <= OH_DISPATCH_RECEIVE ? oh_load_relaxed(&call.moe.state->n_refused) : 0;
         uint64_t earlier = oh_count_block_in(&call.moe.state->turns, count), turns = earlier >> OH_MOE_ARRIVAL_BITS;
-        block = {turns, 0};
+        block = {turns, 0, n_refused};
         if (turns % OH_MOE_TURNS != first)
             has_failed = oh_fail(call.dev, ONEHOP_ERR_INVALID,
                                  {OH_MOE_OUT_OF_TURN, 0, 0, turns % OH_MOE_TURNS, (uint64_t)first});

@@ -37,8 +37,9 @@ enum {
  * for the header. A returned row is its pieces, and with checksums then a word for each. */
 enum { OH_MOE_PIECE_BYTES = 512, OH_MOE_HEADER_BYTES = 16 * OH_MOE_MOST_TOP_K, OH_MOE_NOTE_BYTES = 32 };
 
-/* The tokens for this PE; those that it must relay; and for expert-major output, those for each local expert. */
-enum { OH_MOE_LIST_OF_PE, OH_MOE_LIST_OF_RELAY, OH_MOE_LIST_OF_EXPERTS };
+/* The tokens for this PE; those that it must relay; the source's `n_refused`, in the first chunk only; and for
+ * expert-major output, the tokens for each local expert. */
+enum { OH_MOE_LIST_OF_PE, OH_MOE_LIST_OF_RELAY, OH_MOE_LIST_OF_REFUSALS, OH_MOE_LIST_OF_EXPERTS };
 
 typedef enum { OH_DISPATCH_SEND, OH_DISPATCH_RECEIVE, OH_COMBINE_SEND, OH_COMBINE_RECEIVE, OH_MOE_TURNS } oh_moe_turn_t;
 
@@ -70,6 +71,7 @@ typedef struct oh_moe_state {
     uint64_t staged_groups;       /* of the tables for other nodes */
     uint32_t n_tokens, is_summed; /* of the dispatch: whether PEs return sums rather than experts' rows */
     uint32_t token_bound;         /* no token that came in the dispatch has this number or a higher one */
+    uint32_t n_refused;           /* dispatches that the host has refused, and that the program may have skipped */
 } oh_moe_state_t;
 
 enum { OH_MOE_NO_TERM = 0xff };

@@ -114,9 +114,11 @@ OH_INLINE bool oh_send_packets(const oh_moe_call &call, const onehop_moe_dispatc
     uint32_t list = kind == OH_MOE_LIST_OF_EXPERTS ? kind + item - pe * moe.n_local : kind;
     if (item >= (kind == OH_MOE_LIST_OF_EXPERTS ? moe.n_experts : call.dev.n_pes))
         return true;
-    oh_store_relaxed(kNetwork && !call.is_near(pe) ? oh_staged_packet_for(moe, pe, chunk, list)
-                                                   : call.on_near(pe, oh_packet_of(call, call.dev.pe, chunk, list)),
-                     packet);
+    uint64_t *packets = kNetwork && !call.is_near(pe) ? oh_staged_packet_for(moe, pe, chunk, 0)
+                                                      : call.on_near(pe, oh_packet_of(call, call.dev.pe, chunk, 0));
+    oh_store_relaxed(packets + list, packet);
+    if (kind == OH_MOE_LIST_OF_PE && chunk == 0)
+        oh_store_relaxed(packets + OH_MOE_LIST_OF_REFUSALS, oh_table_tag(call).on(oh_moe_block_state().n_refused));
     return true;
 }
 
@@ -202,14 +204,16 @@ OH_INLINE bool oh_await_packets(const oh_moe_call &call, int first, int end, int
            (!is_damaged || call.refuse_corrupt(OH_MOE_AWAITED_TABLE, missing));
 }
 
-/* The block waits until it has heard from every PE, and learns the bound on their tokens' numbers. */
+/* The block waits until it has heard from every PE, and learns the bound on their tokens' numbers. After the chunks,
+ * one more thread for each PE reads its refusals: if they differ, one of the two may have skipped a round. */
 template <bool kNetwork> OH_INLINE bool oh_call_roll(const oh_moe_call &call, bool is_well, uint32_t *token_bound)
 {
     const oh_group block = oh_group_of(ONEHOP_BLOCK);
 #pragma unroll 1
-    for (uint32_t i = block.rank; i < call.dev.n_pes * call.moe.chunks && is_well; i += block.size) {
+    for (uint32_t i = block.rank; i < call.dev.n_pes * (call.moe.chunks + 1) && is_well; i += block.size) {
         int source = i % call.dev.n_pes;
-        uint32_t chunk = i / call.dev.n_pes, own[1] = {}, relayed[1] = {};
+        const bool has_tokens = i < call.dev.n_pes * call.moe.chunks;
+        uint32_t chunk = has_tokens ? i / call.dev.n_pes : 0, own[1] = {}, relayed[1] = {};
         if (kNetwork && !call.is_near(source)) /* the acquire shows this thread, and then its block, the whole table */
             is_well = call.await(
                           OH_MOE_AWAITED_TABLE,
@@ -217,8 +221,12 @@ template <bool kNetwork> OH_INLINE bool oh_call_roll(const oh_moe_call &call, bo
                           [&] { return oh_load_acquire(call.moe.tables_arrived + source) > call.round; },
                           [&] { return source; }) &&
                       oh_await_packets(call, source, source + 1, 1, chunk, OH_MOE_LIST_OF_RELAY, relayed);
-        is_well = is_well && oh_await_packets(call, source, source + 1, 1, chunk, OH_MOE_LIST_OF_PE, own);
-        if (is_well && own[0] | relayed[0])
+        is_well = is_well && oh_await_packets(call, source, source + 1, 1, chunk,
+                                              has_tokens ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_REFUSALS, own);
+        const uint32_t n_refused = oh_moe_block_state().n_refused;
+        if (is_well && !has_tokens && own[0] != n_refused)
+            is_well = !oh_fail(call.dev, ONEHOP_ERR_MISMATCH, {OH_MOE_REFUSALS_DIFFER, source, 0, n_refused, own[0]});
+        if (is_well && has_tokens && own[0] | relayed[0])
             atomicMax(&oh_moe_block_state().token_bound, 32 * chunk + 32 - __clz(own[0] | relayed[0]));
     }
     is_well = __syncthreads_and(is_well);

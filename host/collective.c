@@ -1,9 +1,11 @@
 /* The collective entry points, and the choice of algorithm. */
 #include "host/collective.h"
 
+#include "base/system.h"
 #include "host/enqueue.h"
 #include "host/network.h"
 #include "host/recorder.h"
+#include "host/sequence.h"
 
 onehop_status_t onehop_host_barrier(onehop_team_t *team)
 {
@@ -34,13 +36,19 @@ onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call)
                                                               : oh_refuse_unmapped(team, call, team->unmapped_pe);
 }
 
+static cudaError_t launch_barrier(oh_launch_t how, const void *team)
+{
+    onehop_dev_t dev = stream_handle(team);
+    return oh_launch_barrier(how, &dev);
+}
+
 onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t stream)
 {
     OH_BEGIN_ON_STREAM(team);
     OH_TRY(oh_check_reach(team, __func__));
-    onehop_dev_t dev = stream_handle(team);
     oh_note_enqueued(team, __func__, 0, -1);
-    return oh_runtime_status(oh_launch_barrier(oh_launch_on(team, stream), &dev), "launch the barrier");
+    return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
+                                  &(oh_sequenced_call_t){&team->tenant, 0, launch_barrier, team}, NULL);
 }
 
 /* ---- Choosing. Every PE must come to the same, so only agreed values count. ---- */
@@ -104,57 +112,83 @@ const char *onehop_allreduce_algorithm(const onehop_team_t *team, size_t count, 
     return algorithm == OH_ONE_SHOT ? "direct" : algorithm == OH_TWO_SHOT ? "rails" : "split-rails";
 }
 
-static cudaError_t launch(const onehop_team_t *team, oh_launch_t how, uint64_t signature, void *out, const void *in,
-                          const oh_norm_t *norm)
+typedef struct {
+    const onehop_team_t *team;
+    uint64_t signature;
+    void *out;
+    const void *in;
+    const oh_norm_t *norm;
+} call_t;
+
+static bool is_general(const call_t *call)
 {
-    onehop_dev_t dev = stream_handle(team);
-    onehop_dtype_t dtype = (onehop_dtype_t)OH_SIGNED_DTYPE(signature);
-    uint64_t bytes = OH_SIGNED_BYTES(signature);
-    cudaError_t error = oh_check_stream(how, &dev, &team->sums, &team->mail);
-    if (error != cudaSuccess)
-        return error;
-    if (norm && !oh_norm_is_general(team, dtype, norm->token_bytes))
-        return oh_launch_rmsnorm(how, &dev, &team->sums, choose_for_sentinels(team, bytes), signature, in, norm);
-    if (OH_SIGNED_KIND(signature) == OH_ALLREDUCE && takes_sentinels(team, dtype, (onehop_op_t)OH_SIGNED_OP(signature)))
-        return adds_in_switch(team, bytes)
-                   ? oh_launch_switch_sums(how, &dev, &team->sums, signature, out, in)
-                   : oh_launch_sums(how, &dev, &team->sums, choose_for_sentinels(team, bytes), signature, out, in);
-    return oh_launch_general(how, &dev, &team->mail, signature, out, in, norm);
+    onehop_dtype_t dtype = (onehop_dtype_t)OH_SIGNED_DTYPE(call->signature);
+    if (call->norm)
+        return oh_norm_is_general(call->team, dtype, call->norm->token_bytes);
+    return OH_SIGNED_KIND(call->signature) != OH_ALLREDUCE ||
+           !takes_sentinels(call->team, dtype, (onehop_op_t)OH_SIGNED_OP(call->signature));
 }
 
-static onehop_status_t enqueue(const oh_entry_t *entry, uint64_t signature, void *out, const void *in,
-                               const oh_norm_t *norm)
+static float share_of_gpu(const call_t *call)
+{
+    const onehop_team_t *team = call->team;
+    const oh_gpu_facts_t *gpu = &team->world->gpu.facts;
+    uint64_t bytes = OH_SIGNED_BYTES(call->signature);
+    if (is_general(call))
+        return (float)oh_general_blocks(&team->mail, bytes) * (float)team->world->n_sharers /
+               (float)(gpu->sm_count * OH_GENERAL_BLOCKS_AN_SM);
+    uint64_t lanes = OH_MIN(bytes / OH_ROW_BYTES + 1, (uint64_t)team->sums.lanes) + 1;
+    return (float)(lanes * OH_LANE_THREADS) * (float)team->world->n_sharers / (float)gpu->sum_threads;
+}
+
+static cudaError_t launch(oh_launch_t how, const void *arguments)
+{
+    const call_t *call = arguments;
+    const onehop_team_t *team = call->team;
+    onehop_dev_t dev = stream_handle(team);
+    uint64_t signature = call->signature, bytes = OH_SIGNED_BYTES(signature);
+    if (is_general(call))
+        return oh_launch_general(how, &dev, &team->mail, signature, call->out, call->in, call->norm);
+    oh_algorithm_t algorithm = choose_for_sentinels(team, bytes);
+    if (call->norm)
+        return oh_launch_rmsnorm(how, &dev, &team->sums, algorithm, signature, call->in, call->norm);
+    return adds_in_switch(team, bytes)
+               ? oh_launch_switch_sums(how, &dev, &team->sums, signature, call->out, call->in)
+               : oh_launch_sums(how, &dev, &team->sums, algorithm, signature, call->out, call->in);
+}
+
+static onehop_status_t enqueue(const oh_entry_t *entry, const call_t *call)
 {
     onehop_team_t *team = entry->team;
     OH_TRY(oh_check_reach(team, entry->name));
     OH_ON_GPU(&team->world->gpu);
-    enum cudaStreamCaptureStatus capture;
-    OH_TRY(oh_runtime_status(cudaStreamIsCapturing(entry->stream, &capture), "use the stream"));
-    uint64_t n_kernels = 0;
-    oh_launch_t how = oh_launch_on(team, entry->stream);
-    how.is_captured = capture != cudaStreamCaptureStatusNone;
-    how.kernels = &n_kernels;
-    how.order = &team->order;
-    onehop_status_t status = oh_runtime_status(launch(team, how, signature, out, in, norm), "launch the collective");
-    if (n_kernels)
-        oh_note_enqueued_collective(team, entry->name, OH_SIGNED_BYTES(signature), how.is_captured);
-    /* Half a call cannot be repeated, and would pair this PE's next call with the rest of its peers'. */
-    if (status != ONEHOP_OK && n_kernels)
-        return oh_control_fail(team->world->control, OH_ERROR(status, "PE %d: %s", team->world->mesh.pe, oh_message()));
-    return status;
+    bool is_captured;
+    OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){&team->tenant, share_of_gpu(call), launch, call},
+                                  &is_captured));
+    oh_note_enqueued_collective(team, entry->name, OH_SIGNED_BYTES(call->signature), is_captured);
+    return ONEHOP_OK;
 }
 
 onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, uint64_t signature, void *out,
                                       const void *in, const oh_norm_t *norm)
 {
     /* A failed world still runs the kernel, which then only writes NaN: old data in `out` would pass for a result. */
-    oh_world_t *world = entry->team->world;
-    onehop_status_t failure = oh_monitor_check(world);
-    onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, signature, out, in, norm) : checked;
-    return failure == ONEHOP_OK ? status : oh_monitor_check(world);
+    onehop_team_t *team = entry->team;
+    onehop_status_t failure = oh_monitor_check(team->world);
+    uint32_t *n_refused = &((oh_mailbox_state_t *)team->stream_mailboxes)->n_refused;
+    onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, &(call_t){team, signature, out, in, norm})
+                                                  : oh_enqueue_refusal(entry, &team->tenant, n_refused, checked);
+    return failure == ONEHOP_OK ? status : oh_monitor_check(team->world);
 }
 
 /* ---- Arguments ---- */
+
+onehop_status_t oh_read_args(const oh_entry_t *entry, const char *type, const void *args, void *call, size_t size)
+{
+    if (!args)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: `args` is NULL", entry->name);
+    return oh_read_sized(type, args, call, size);
+}
 
 /* Memory that a graph allocates does not exist during its capture, so only an eager call can tell a host pointer. */
 static bool is_out_of_reach(const oh_gpu_t *gpu, const void *buffer, cudaStream_t stream)

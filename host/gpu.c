@@ -27,7 +27,6 @@ static onehop_status_t load_kernels(int n_pes, oh_gpu_t *gpu)
     cudaError_t error = oh_preload_sums(n_pes, &limits);
     error = error == cudaSuccess ? oh_preload_rmsnorm(n_pes, &limits) : error;
     error = error == cudaSuccess ? oh_preload_general() : error;
-    error = error == cudaSuccess ? oh_preload_order_check() : error;
     error = error == cudaSuccess ? oh_preload_elements() : error;
     onehop_status_t status =
         oh_runtime_status(error == cudaSuccess ? oh_preload_transfers() : error, "load onehop's kernels");

@@ -210,6 +210,7 @@ static void release_gpu_state(oh_world_t *world)
     oh_monitor_close(&world->monitor);
     /* A step that failed may have left work queued, which would fault in an unmapped heap and so spoil the context. */
     oh_runtime_succeeds(cudaStreamSynchronize(world->gpu.stream));
+    oh_crowd_close(&world->crowd);
     oh_unregister_all(world);
     oh_network_close(&world->network);
     oh_multicast_retire(&world->team);
@@ -234,6 +235,7 @@ static onehop_status_t destroy_world(oh_world_t *world, onehop_status_t status)
     pthread_mutex_destroy(&world->monitor.lock);
     pthread_mutex_destroy(&world->recorder.lock);
     pthread_mutex_destroy(&world->recorder.writing);
+    pthread_mutex_destroy(&world->crowd.lock);
     pthread_mutex_destroy(&world->lock);
     free(world->team.party.world_pes);
     free(world->team.waits_counted);
@@ -272,6 +274,7 @@ static onehop_status_t open_world(int node, const onehop_config_t *given, bool t
         return OH_NO_HOST_MEMORY();
     world->team.world = world;
     pthread_mutex_init(&world->lock, NULL);
+    pthread_mutex_init(&world->crowd.lock, NULL);
     pthread_mutex_init(&world->monitor.lock, NULL);
     pthread_mutex_init(&world->recorder.lock, NULL);
     pthread_mutex_init(&world->recorder.writing, NULL);

@@ -108,6 +108,8 @@ static onehop_status_t size_grid(onehop_moe_t *moe)
     int64_t useful = (pieces + 3) / 4; /* a warp for each scheduler */
     sms = moe->config.max_sms ? OH_MIN(sms, (int64_t)moe->config.max_sms) : sms;
     moe->blocks = (int)OH_MAX(1, OH_MIN(OH_MIN(sms, resident), useful));
+    moe->share =
+        (float)moe->blocks * (float)world->n_sharers / (float)(world->gpu.facts.sm_count * occupancy.blocks_an_sm);
     return ONEHOP_OK;
 }
 
@@ -170,6 +172,7 @@ static void forget(onehop_moe_t *moe)
         place = &(*place)->next;
     *place = moe->next;
     pthread_mutex_unlock(&world->lock);
+    oh_crowd_remove(moe->tenant);
     free(moe);
 }
 

@@ -4,6 +4,7 @@
 #include "host/enqueue.h"
 #include "host/moe.h"
 #include "host/recorder.h"
+#include "host/sequence.h"
 
 /* One of no bytes is unused. */
 typedef struct {
@@ -104,44 +105,69 @@ static onehop_status_t check_combine(const oh_entry_t *entry, const onehop_moe_t
     return check_buffers(entry, buffers, OH_COUNT_OF(buffers), 1);
 }
 
+typedef struct {
+    const onehop_moe_t *moe;
+    const void *args;
+} call_t;
+
+static cudaError_t launch_dispatch(oh_launch_t how, const void *arguments)
+{
+    const call_t *call = arguments;
+    return oh_launch_dispatch(how, call->moe->blocks, &call->moe->handle, call->args);
+}
+
+static cudaError_t launch_combine(oh_launch_t how, const void *arguments)
+{
+    const call_t *call = arguments;
+    return oh_launch_combine(how, call->moe->blocks, &call->moe->handle, call->args);
+}
+
+static onehop_status_t enqueue(const oh_entry_t *entry, onehop_moe_t *moe, onehop_moe_phase_t phase,
+                               cudaError_t (*launch)(oh_launch_t, const void *), const void *args)
+{
+    const float share = phase == ONEHOP_MOE_SEND ? 0 : moe->share; /* a SEND waits for no peer */
+    return oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){&moe->tenant, share, launch, &(call_t){moe, args}},
+                                  NULL);
+}
+
 /* A failed world still runs the kernel, which then only writes zero counts or NaN: old data would pass for a result. */
-static onehop_status_t conclude(const onehop_moe_t *moe, const char *name, uint64_t bytes, onehop_status_t failure,
+static onehop_status_t conclude(const oh_entry_t *entry, uint64_t bytes, onehop_status_t failure,
                                 onehop_status_t status)
 {
     if (failure == ONEHOP_OK && status == ONEHOP_OK)
-        oh_note_enqueued(moe->team, name, bytes, -1);
-    return failure == ONEHOP_OK ? status : oh_monitor_check(moe->team->world);
+        oh_note_enqueued(entry->team, entry->name, bytes, -1);
+    return failure == ONEHOP_OK ? status : oh_monitor_check(entry->team->world);
 }
 
 onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch_t *args, cudaStream_t stream)
 {
     OH_TRACE_CALL();
     OH_REQUIRE(moe);
-    OH_REQUIRE(args);
-    onehop_moe_dispatch_t call;
-    OH_TRY(oh_read_sized("onehop_moe_dispatch_t", args, &call, sizeof call));
+    const oh_entry_t entry = {__func__, moe->team, stream};
+    onehop_moe_dispatch_t call = {0};
     onehop_status_t failure = oh_monitor_check(moe->team->world);
     OH_ON_GPU(&moe->team->world->gpu);
-    onehop_status_t status = check_dispatch(&(oh_entry_t){__func__, moe->team, stream}, moe, &call);
+    onehop_status_t status = oh_read_args(&entry, "onehop_moe_dispatch_t", args, &call, sizeof call);
     if (status == ONEHOP_OK)
-        status =
-            oh_runtime_status(oh_launch_dispatch(oh_launch_on(moe->team, stream), moe->blocks, &moe->handle, &call),
-                              "launch the dispatch");
-    return conclude(moe, __func__, (uint64_t)call.n_tokens * moe->handle.internal.out_bytes, failure, status);
+        status = check_dispatch(&entry, moe, &call);
+    if (status == ONEHOP_OK)
+        status = enqueue(&entry, moe, call.phase, launch_dispatch, &call);
+    else if (call.phase != ONEHOP_MOE_RECV) /* to skip any later phase of a round is to call out of turn */
+        status = oh_enqueue_refusal(&entry, &moe->tenant, &moe->handle.internal.state->n_refused, status);
+    return conclude(&entry, (uint64_t)call.n_tokens * moe->handle.internal.out_bytes, failure, status);
 }
 
 onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t *args, cudaStream_t stream)
 {
     OH_TRACE_CALL();
     OH_REQUIRE(moe);
-    OH_REQUIRE(args);
+    const oh_entry_t entry = {__func__, moe->team, stream};
     onehop_moe_combine_t call;
-    OH_TRY(oh_read_sized("onehop_moe_combine_t", args, &call, sizeof call));
+    OH_TRY(oh_read_args(&entry, "onehop_moe_combine_t", args, &call, sizeof call));
     onehop_status_t failure = oh_monitor_check(moe->team->world);
     OH_ON_GPU(&moe->team->world->gpu);
-    onehop_status_t status = check_combine(&(oh_entry_t){__func__, moe->team, stream}, moe, &call);
+    onehop_status_t status = check_combine(&entry, moe, &call);
     if (status == ONEHOP_OK)
-        status = oh_runtime_status(oh_launch_combine(oh_launch_on(moe->team, stream), moe->blocks, &moe->handle, &call),
-                                   "launch the combine");
-    return conclude(moe, __func__, (uint64_t)call.n_tokens * moe->handle.internal.back_bytes, failure, status);
+        status = enqueue(&entry, moe, call.phase, launch_combine, &call);
+    return conclude(&entry, (uint64_t)call.n_tokens * moe->handle.internal.back_bytes, failure, status);
 }

@@ -74,14 +74,13 @@ onehop_status_t onehop_allreduce_rmsnorm_on_stream(onehop_team_t *team, const on
 {
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(team);
-    OH_REQUIRE(args);
+    oh_entry_t entry = {__func__, team, stream};
     onehop_rmsnorm_args_t call = {0};
-    OH_TRY(oh_read_sized("onehop_rmsnorm_args_t", args, &call, sizeof call));
+    onehop_status_t checked = oh_read_args(&entry, "onehop_rmsnorm_args_t", args, &call, sizeof call);
     call.dtype = call.dtype ? call.dtype : ONEHOP_BF16;
     call.out_dtype = call.out_dtype ? call.out_dtype : call.dtype;
     call.epsilon = call.epsilon == 0 ? 1e-6F : call.epsilon;
-    oh_entry_t entry = {__func__, team, stream};
-    onehop_status_t checked = check_shape(&entry, &call);
+    checked = checked == ONEHOP_OK ? check_shape(&entry, &call) : checked;
     checked = checked == ONEHOP_OK ? check_buffers(&entry, &call) : checked;
     oh_norm_t norm = {.residual = call.residual,
                       .weight = call.weight,

@@ -8,7 +8,7 @@
 /* Offsets into a team's scratch. They depend only on what all PEs agree on. */
 typedef struct {
     uint64_t world_pes, members, barrier_slots; /* the tables come first, and the peers' offsets first among them */
-    uint64_t locks, readers, mailboxes, stream_mailboxes;
+    uint64_t generations, readers, mailboxes, stream_mailboxes;
     uint64_t moments, slots; /* these start armed */
     uint64_t sums, end;
     uint32_t slot_bytes, stream_slot_bytes, n_stream_mailboxes, lanes, rows;
@@ -74,7 +74,7 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
     uint64_t n_checksums = world->options.checksums ? (n_channels + layout.n_stream_mailboxes) * n : 0;
     layout.barrier_slots = place_after(&layout.end, (n_channels + 1) * n * sizeof(oh_barrier_slot_t) +
                                                         n_checksums * sizeof(oh_checksums_t));
-    layout.locks = place_after(&layout.end, layout.lanes * sizeof(uint64_t));
+    layout.generations = place_after(&layout.end, layout.lanes * sizeof(uint32_t));
     layout.readers = place_after(&layout.end, norm_rows * sizeof(uint32_t));
     layout.mailboxes = place_after(&layout.end, n_channels * OH_MAILBOX_BYTES(n_pes, n_domains, layout.slot_bytes));
     layout.stream_mailboxes = place_after(
@@ -179,7 +179,7 @@ void oh_scratch_adopt(onehop_team_t *team, char *scratch)
     team->stream_slot_bytes = layout.stream_slot_bytes;
     team->sums = (oh_sum_scratch_t){.lanes = layout.lanes,
                                     .rows = layout.rows,
-                                    .locks = (uint64_t *)(scratch + layout.locks),
+                                    .generations = (uint32_t *)(scratch + layout.generations),
                                     .slots = scratch + layout.slots,
                                     .moments = (uint64_t *)(scratch + layout.moments),
                                     .readers = (uint32_t *)(scratch + layout.readers),

@@ -116,6 +116,7 @@ void oh_team_delete(onehop_team_t *team)
     before->next = team->next;
     oh_multicast_retire(team);
     pthread_mutex_unlock(&world->lock);
+    oh_crowd_remove(team->tenant);
     free(team->party.world_pes);
     free(team->waits_counted);
     free(team);

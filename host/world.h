@@ -5,6 +5,7 @@
 #include "base/journal.h"
 #include "base/options.h"
 #include "bootstrap/party.h"
+#include "host/crowd.h"
 #include "host/gpu.h"
 #include "host/ledger.h"
 #include "host/placement.h"
@@ -28,7 +29,7 @@ struct onehop_team {
     oh_mail_scratch_t mail;
     char *stream_mailboxes;
     uint32_t stream_slot_bytes;
-    oh_call_order_t order;
+    oh_tenant_t *tenant;     /* NULL until its first stream-ordered collective */
     struct onehop_moe *moes; /* a list, guarded by the world's lock */
     uint32_t n_moes_made;
     int unmapped_pe; /* the first member outside this PE's NVLink domain, or -1 */
@@ -138,6 +139,7 @@ struct oh_world {
     oh_network_t network;
     oh_monitor_t monitor;
     oh_recorder_t recorder;
+    oh_crowd_t crowd;
     atomic_bool lacks_multicast; /* some team of this PE has warned of that */
 
     pthread_mutex_t lock; /* guards the list of teams, the ledger and the registrations; never held while waiting */

@@ -191,8 +191,10 @@ onehop_status_t onehop_wait_all_on_stream(onehop_team_t *team, const void *words
 onehop_status_t onehop_quiet_on_stream(onehop_team_t *team, cudaStream_t stream);
 
 /* ---- Collectives ----
- * One stream-ordered collective is in flight on a team at a time; for two streams, split the team again. Peers
- * do not learn that a stream-ordered call was refused here, so repeat it or call onehop_abort; never skip it. */
+ * A team's stream-ordered collectives run one at a time, in the order in which the host enqueued them or launched their
+ * graphs, on any streams. To overlap two, split the team again. A call that every PE refused harms nothing. If only
+ * some refused it, the team's next call that moves data fails the world with ONEHOP_ERR_MISMATCH. A stream or a launch
+ * that CUDA refuses fails the world too. */
 
 /* Collective. Blocks the calling thread until every PE has called, and the puts and atomics of their finished kernels
  * have arrived. It waits for no stream and makes no CUDA call. */
@@ -203,8 +205,8 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
 
 /* The calls below are collective, with equal arguments but for the pointers. Those are any memory that the GPU can use,
  * aligned to their element. Where `in` and `out` overlap, the shorter must be the longer or one PE's part of it. PEs
- * that disagree fail the world with ONEHOP_ERR_MISMATCH, and two streams at once with ONEHOP_ERR_INVALID; `out`
- * is then undefined. After a timeout, a lost peer or an abort, what is missing in `out` is NaN, or all ones. */
+ * that disagree fail the world with ONEHOP_ERR_MISMATCH; `out` is then undefined. After a timeout, a lost peer or an
+ * abort, what is missing in `out` is NaN, or all ones. */
 
 /* Any type and operation; the bitwise ones take integers. Floats narrower than FP32 are combined in FP32 and rounded
  * once, FP8 with saturation. The order is that of the PEs within an NVLink domain, and then that of the domains, so the

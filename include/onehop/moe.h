@@ -121,8 +121,10 @@ typedef struct {
  * ONEHOP_ERR_MISMATCH. */
 onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t *config, onehop_moe_t **moe);
 
-/* Collective, and ordered on the stream. On one stream, all PEs enqueue the RECV phases of several objects in one
- * order. On several, leave room for all that may run at once; see `max_sms` and docs/moe.md. */
+/* Collective, and ordered on the stream. An object's calls run in the host's order, on any streams. All PEs enqueue the
+ * RECV phases of several objects in one order, unless those have a stream each and fit the GPU together; see
+ * docs/moe.md. A dispatch that only some PEs refused makes the next one fail the world with ONEHOP_ERR_MISMATCH. A
+ * refused RECV phase or combine can be repeated. */
 onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch_t *args, cudaStream_t stream);
 onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t *args, cudaStream_t stream);
 

@@ -31,8 +31,7 @@ template <class Kernel> static cudaError_t launch_like_ours(Kernel kernel, cudaS
         return error;
     oh_options_t options;
     oh_options_read(NULL, &options);
-    *launch = {stream, options.early_launch && attributes.ptxVersion >= 90, options.early_release != 0, false, nullptr,
-               nullptr};
+    *launch = {stream, options.early_launch && attributes.ptxVersion >= 90, options.early_release != 0};
     return cudaSuccess;
 }
 

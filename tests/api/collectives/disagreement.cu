@@ -1,4 +1,5 @@
-/* PEs that disagree, and two streams on one team: every PE learns of it by the end of the call itself. */
+/* PEs that disagree, or skip a refused call: every PE learns of it by the end of the call itself. */
+#include "capture.cuh"
 #include "device/refusals.cuh"
 #include "reference.cuh"
 
@@ -16,105 +17,127 @@ static void disagree(test_t *t, call_t usual, call_t odd, const char *words)
     CHECK(test_seconds() - start < 30);
 }
 
-static __global__ void hold(const volatile int *released)
+static void refuse(test_t *t, call_t call)
 {
-    while (!*released)
-        __nanosleep(1000);
+    call.out = nullptr;
+    CHECK_ERROR(call.enqueue(t->world, t->stream), ONEHOP_ERR_INVALID, "`out`");
 }
 
-static __global__ void pause_stream()
+static void expect_refusal_named(test_t *t, const char *words)
 {
-    for (int i = 0; i < 20; i++)
-        __nanosleep(1000000);
-}
-
-/* PE 0 enqueues two equal calls on two streams. Either the first is held back, or both wait for the peers together. */
-template <bool SWAPS, onehop_dtype_t DTYPE> static void two_streams(test_t *t)
-{
-    call_t first = {ALLREDUCE, 3000, DTYPE}, second = first;
-    first.allocate(t).fill(t, 0);
-    second.allocate(t).fill(t, 1);
-    cudaStream_t other;
-    static volatile int *released;
-    CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
-    if (t->pe == 0 && !released)
-        CHECK_CUDA(cudaHostAlloc((void **)&released, sizeof *released, cudaHostAllocMapped));
-    line_up(t);
-    if (t->pe == 0) {
-        *released = !SWAPS;
-        hold<<<1, 1, 0, t->stream>>>(released);
-    }
-    for (double start = test_seconds(); !SWAPS && t->pe && !onehop_check(t->world) && test_seconds() - start < 30;)
-        test_sleep_ms(1);
-    first.enqueue(t->world, t->stream);
-    if (t->pe == 0) {
-        second.enqueue(t->world, other);
-        CHECK_CUDA(cudaStreamSynchronize(other));
-        *released = 1;
-    }
     test_finish(t);
-    CHECK_ERROR(onehop_check(t->world), ONEHOP_ERR_INVALID, "PE 0 ran two collectives of one team");
-    CHECK_CUDA(cudaStreamDestroy(other));
+    CHECK_ERROR(onehop_check(t->world), ONEHOP_ERR_MISMATCH, words);
+    CHECK(onehop_blamed_pe(t->world) == t->n_pes - 1);
 }
 
-/* One event releases both streams, while the peers are waiting. Whichever call wins, no PE may be told that a wrong
- * sum is right. */
-static void streams_race(test_t *t)
+enum next_call_t { EAGER, CAPTURED_EARLIER, CAPTURED_WITH_IT };
+
+/* The last PE's next call is equal to the one that its peers are in. */
+template <kind_t KIND, size_t COUNT, next_call_t NEXT> static void skips_refused(test_t *t)
+{
+    const bool is_culprit = t->pe == t->n_pes - 1;
+    call_t call = {KIND, COUNT};
+    call.run(t, order_t(t), 0);
+    cudaGraphExec_t graph = capture(t, [&] {
+        if (is_culprit && NEXT == CAPTURED_WITH_IT)
+            refuse(t, call);
+        CHECK_OK(call.enqueue(t->world, t->stream));
+    });
+    line_up(t);
+    if (is_culprit && NEXT != CAPTURED_WITH_IT)
+        refuse(t, call);
+    if (NEXT == EAGER)
+        call.enqueue(t->world, t->stream);
+    else
+        CHECK_CUDA(cudaGraphLaunch(graph, t->stream));
+    expect_refusal_named(t, "had 1 call refused");
+    CHECK_CUDA(cudaGraphExecDestroy(graph));
+}
+
+static void skips_one_more(test_t *t)
+{
+    call_t call = {ALLREDUCE, 100};
+    call.allocate(t).fill(t, 0);
+    line_up(t);
+    refuse(t, call);
+    if (t->pe == t->n_pes - 1)
+        CHECK_ERROR(onehop_allreduce_rmsnorm_on_stream(t->world, NULL, t->stream), ONEHOP_ERR_INVALID, "NULL");
+    call.enqueue(t->world, t->stream);
+    expect_refusal_named(t, "had 2 calls refused");
+}
+
+static void differs_after_refusals(test_t *t)
+{
+    call_t call = {ALLREDUCE, t->pe ? 100u : 99u};
+    call.allocate(t).fill(t, 0);
+    line_up(t);
+    refuse(t, call);
+    call.enqueue(t->world, t->stream);
+    test_finish(t);
+    CHECK_ERROR(onehop_check(t->world), ONEHOP_ERR_MISMATCH, "are in different calls");
+}
+
+/* Each PE has its own way: eagerly, or in a graph that also holds the next call. */
+static void all_refused(test_t *t)
 {
     order_t order(t);
-    call_t calls[] = {{ALLREDUCE, 9000}, {ALLREDUCE, 9000}};
-    cudaStream_t other;
-    cudaEvent_t start;
-    CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
-    CHECK_CUDA(cudaEventCreateWithFlags(&start, cudaEventDisableTiming));
-    for (int round = 0; round < 2; round++)
-        calls[round].allocate(t).fill(t, round);
+    for (call_t call : {call_t{ALLREDUCE, 3000}, call_t{ALLGATHER, 9000}}) {
+        call.allocate(t);
+        auto body = [&] {
+            refuse(t, call);
+            refuse(t, call);
+            CHECK_OK(call.enqueue(t->world, t->stream));
+        };
+        cudaGraphExec_t graph = capture(t, body);
+        for (int round = 0; round < 2; round++) {
+            call.fill(t, round);
+            if ((t->pe + round) % 2)
+                CHECK_CUDA(cudaGraphLaunch(graph, t->stream));
+            else
+                body();
+            call.check(t, order, round);
+        }
+        call.run(t, order, 2);
+        test_barrier(t);
+        CHECK_CUDA(cudaGraphExecDestroy(graph));
+    }
+}
+
+/* A graph that never runs has skipped nothing. */
+static void refused_in_abandoned_capture(test_t *t)
+{
+    order_t order(t);
+    call_t call = {ALLREDUCE, 100};
+    call.allocate(t).fill(t, 0);
+    if (t->pe == 0) {
+        cudaGraph_t graph;
+        CHECK_CUDA(cudaStreamBeginCapture(t->stream, cudaStreamCaptureModeThreadLocal));
+        refuse(t, call);
+        CHECK(cudaStreamQuery(t->stream) == cudaErrorStreamCaptureUnsupported);
+        refuse(t, call);
+        CHECK_ERROR(call.enqueue(t->world, t->stream), ONEHOP_ERR_CUDA, "Invalidated");
+        CHECK(cudaStreamEndCapture(t->stream, &graph) == cudaErrorStreamCaptureInvalidated);
+        cudaGetLastError();
+    }
+    call.run(t, order, 1);
+}
+
+/* The legacy stream cannot be used while a blocking stream is being captured. */
+static void cuda_refuses_barrier(test_t *t)
+{
     line_up(t);
     if (t->pe == 0) {
-        pause_stream<<<1, 1, 0, t->stream>>>();
-        CHECK_CUDA(cudaEventRecord(start, t->stream));
-        CHECK_CUDA(cudaStreamWaitEvent(other, start, 0));
+        cudaStream_t blocking;
+        cudaGraph_t graph;
+        CHECK_CUDA(cudaStreamCreate(&blocking));
+        CHECK_CUDA(cudaStreamBeginCapture(blocking, cudaStreamCaptureModeThreadLocal));
+        CHECK(onehop_barrier_on_stream(t->world, cudaStreamLegacy) == ONEHOP_ERR_CUDA);
+        if (cudaStreamEndCapture(blocking, &graph) == cudaSuccess)
+            CHECK_CUDA(cudaGraphDestroy(graph));
+        cudaGetLastError();
+        CHECK_CUDA(cudaStreamDestroy(blocking));
     }
-    for (int round = 0; round < 2; round++) {
-        calls[round].enqueue(t->world, t->pe == 0 && round ? other : t->stream);
-        if (t->pe == 0)
-            continue;
-        __nv_bfloat16 found[9000];
-        test_download(t, found, calls[round].out, sizeof found);
-        for (size_t i = 0; i < 9000 && onehop_check(t->world) == ONEHOP_OK; i++)
-            CHECK(calls[round].is_right(t, order, round, i, found[i]));
-    }
-    CHECK_CUDA(cudaStreamSynchronize(other));
-    line_up(t);
-    onehop_abort(t->world); /* the calls may happen to have run in order */
-    CHECK_CUDA(cudaEventDestroy(start));
-    CHECK_CUDA(cudaStreamDestroy(other));
-}
-
-/* One team on two streams in turn, and two teams side by side. */
-static void streams_used_well(test_t *t)
-{
-    order_t order(t);
-    onehop_team_t *twin;
-    cudaStream_t other;
-    cudaEvent_t passed;
-    CHECK_OK(onehop_team_split(t->world, 0, t->pe, &twin));
-    CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
-    CHECK_CUDA(cudaEventCreateWithFlags(&passed, cudaEventDisableTiming));
-    call_t calls[] = {{ALLREDUCE, 3000}, {ALLREDUCE, 3000}, {ALLGATHER, 77}, {ALLREDUCE, 3000}};
-    for (int i = 0; i < 4; i++)
-        calls[i].allocate(t).fill(t, i);
-    CHECK_OK(calls[0].enqueue(t->world, t->stream));
-    CHECK_CUDA(cudaEventRecord(passed, t->stream));
-    CHECK_OK(calls[1].enqueue(twin, t->stream));
-    CHECK_CUDA(cudaStreamWaitEvent(other, passed, 0));
-    CHECK_OK(calls[2].enqueue(t->world, other));
-    CHECK_OK(calls[3].enqueue(t->world, other));
-    CHECK_CUDA(cudaStreamSynchronize(other));
-    for (int i = 0; i < 4; i++)
-        calls[i].check(t, order, i);
-    CHECK_CUDA(cudaEventDestroy(passed));
-    CHECK_CUDA(cudaStreamDestroy(other));
+    await_failure(t, ONEHOP_ERR_CUDA, "PE 0, in onehop_barrier_on_stream");
 }
 
 static const test_case_t cases[] = {
@@ -153,10 +176,16 @@ static const test_case_t cases[] = {
          disagree(t, {BROADCAST, 64}, {BROADCAST, 64, ONEHOP_BF16, ONEHOP_SUM, 1}, "(root 1)");
      },
      NULL, true},
-    {"streams_overlap", two_streams<false, ONEHOP_BF16>, NULL, true},
-    {"streams_swap", two_streams<true, ONEHOP_BF16>, NULL, true},
-    {"streams_swap_integers", two_streams<true, ONEHOP_I32>, NULL, true},
-    {"streams_race", streams_race, NULL, true},
-    {"streams_used_well", streams_used_well, NULL, false},
+    {"skips_sum", skips_refused<ALLREDUCE, 3000, EAGER>, NULL, true},
+    {"skips_sum_by_shards", skips_refused<ALLREDUCE, 3000, EAGER>, "allreduce=two-shot", true},
+    {"skips_broadcast", skips_refused<BROADCAST, 9000, EAGER>, NULL, true},
+    {"skips_before_replay", skips_refused<ALLREDUCE, 3000, CAPTURED_EARLIER>, NULL, true},
+    {"skips_in_capture", skips_refused<ALLGATHER, 64, CAPTURED_WITH_IT>, NULL, true},
+    {"skips_one_more", skips_one_more, NULL, true},
+    {"differs_after_refusals", differs_after_refusals, NULL, true},
+    {"all_refused", all_refused, NULL, false},
+    {"all_refused_with_checksums", all_refused, "checksums=on", false},
+    {"refused_in_abandoned_capture", refused_in_abandoned_capture, NULL, false},
+    {"cuda_refuses_barrier", cuda_refuses_barrier, NULL, true},
 };
 TEST_MAIN(cases)

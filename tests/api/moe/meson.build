@@ -16,6 +16,8 @@ api_programs += [
   {'source': 'moe/moe_mistakes.cu', 'processes': [3], 'gpu_threads': [3], 'network': [4], 'modes': ['ibgda']},
   {'source': 'moe/moe_in_kernel.cu', 'processes': [3], 'gpu_threads': [4], 'checked': ['2 layers_in_one_kernel'],
    'network': [4], 'modes': ['ibgda'], 'network_checked': ['4 layers_in_one_kernel']},
+  {'source': 'moe/moe_streams.cu', 'env': {'GPUSIM_SMS': '2'}, 'processes': [2], 'network': [2], 'modes': ['ibgda'],
+   'gpu_processes': [2]},
   {'source': 'moe/moe_checksums.cu', 'processes': [2], 'network': [4], 'modes': ['ibgda']},
   results + {'name': 'moe_results-diagnosed', 'env': diagnosed, 'processes': ['3 few_random_shapes'],
              'network': ['4 few_random_shapes'], 'modes': ['ibgda']},

@@ -228,6 +228,35 @@ static void combine_twice(test_t *t)
     CHECK(s.first.check_combine(true) == (t->pe == culprit(t) ? 4 * 264 : 0));
 }
 
+/* Its next round would pair with the others' earlier one. */
+static void skips_refused_round(test_t *t)
+{
+    second_round_t s(t);
+    if (t->pe == culprit(t))
+        CHECK_ERROR(onehop_moe_dispatch(s.layer.moe, nullptr, t->stream), ONEHOP_ERR_INVALID, "NULL");
+    s.round.enqueue_dispatch();
+    await_failure(t, ONEHOP_ERR_MISMATCH, "had 1 MoE dispatch refused");
+    s.round.check_zero_counts();
+}
+
+/* To skip these would be to call out of turn, so one PE may repeat them. */
+static void repeats_refused_phases(test_t *t)
+{
+    second_round_t s(t);
+    onehop_moe_dispatch_t bad = s.round.dispatch;
+    bad.phase = ONEHOP_MOE_RECV;
+    bad.recv_x = nullptr;
+    CHECK_OK(s.round.enqueue_dispatch(ONEHOP_MOE_SEND));
+    if (t->pe == culprit(t))
+        CHECK_ERROR(onehop_moe_dispatch(s.layer.moe, &bad, t->stream), ONEHOP_ERR_INVALID, "`recv_x`");
+    CHECK_OK(s.round.enqueue_dispatch(ONEHOP_MOE_RECV));
+    s.round.enqueue_experts();
+    if (t->pe == culprit(t))
+        CHECK_ERROR(onehop_moe_combine(s.layer.moe, nullptr, t->stream), ONEHOP_ERR_INVALID, "NULL");
+    CHECK_OK(s.round.enqueue_combine());
+    CHECK(s.round.check_combine() == 0);
+}
+
 static void receive_before_send(test_t *t)
 {
     second_round_t s(t);
@@ -289,6 +318,8 @@ static const test_case_t cases[] = {
     {"failure_leaves_no_stale_ids", failure_leaves_no_stale_ids, NULL, true},
     {"dispatch_twice", dispatch_twice, NULL, true},
     {"combine_twice", combine_twice, NULL, true},
+    {"skips_refused_round", skips_refused_round, NULL, true},
+    {"repeats_refused_phases", repeats_refused_phases, NULL, false},
     {"receive_before_send", receive_before_send, NULL, true},
     {"other_token_count", combine_unlike_dispatch<0>, NULL, true},
     {"weights_twice", combine_unlike_dispatch<1>, NULL, true},
