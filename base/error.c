@@ -5,7 +5,10 @@
 #include <stdio.h>
 #include <string.h>
 
-static _Thread_local char thread_message[OH_MESSAGE_BYTES] = "no error";
+_Static_assert(sizeof(oh_outcome_t) == 512, "other versions read this many bytes");
+
+/* Its status is unused, since callers pass that up. */
+static _Thread_local oh_outcome_t last_error = {.message = "no error", .blamed_pe = OH_NO_PE};
 
 void oh_set_message(const char *format, ...)
 {
@@ -14,12 +17,18 @@ void oh_set_message(const char *format, ...)
     va_start(args, format);
     vsnprintf(message, sizeof message, format, args);
     va_end(args);
-    memcpy(thread_message, message, strlen(message) + 1);
+    last_error = (oh_outcome_t){.blamed_pe = OH_NO_PE};
+    memcpy(last_error.message, message, strlen(message));
+}
+
+void oh_blame(int pe)
+{
+    last_error.blamed_pe = pe;
 }
 
 const char *oh_message(void)
 {
-    return thread_message;
+    return last_error.message;
 }
 
 void oh_set_errno_message(const char *action)
@@ -31,9 +40,8 @@ void oh_set_errno_message(const char *action)
 
 oh_outcome_t oh_outcome_of(onehop_status_t status)
 {
-    oh_outcome_t outcome = {.status = (int32_t)status};
-    if (status != ONEHOP_OK)
-        memcpy(outcome.message, thread_message, strlen(thread_message));
+    oh_outcome_t outcome = status == ONEHOP_OK ? (oh_outcome_t){.blamed_pe = OH_NO_PE} : last_error;
+    outcome.status = (int32_t)status;
     return outcome;
 }
 
@@ -41,14 +49,14 @@ onehop_status_t oh_raise(const oh_outcome_t *outcome)
 {
     if (outcome->status == ONEHOP_OK)
         return ONEHOP_OK;
-    return OH_ERROR(outcome->status, "%.*s", OH_MESSAGE_BYTES - 1, outcome->message);
+    last_error = *outcome;
+    last_error.message[OH_MESSAGE_BYTES - 1] = '\0';
+    return (onehop_status_t)outcome->status;
 }
 
 onehop_status_t oh_raise_from(int pe, const oh_outcome_t *outcome)
 {
-    if (outcome->status == ONEHOP_OK)
-        return ONEHOP_OK;
-    return OH_ERROR(outcome->status, "PE %d: %.*s", pe, OH_MESSAGE_BYTES - 1, outcome->message);
+    return oh_raise(outcome) == ONEHOP_OK ? ONEHOP_OK : OH_ERROR_ON(pe, outcome->status);
 }
 
 void oh_pe_list_add(oh_pe_list_t *list, int pe)
@@ -56,6 +64,7 @@ void oh_pe_list_add(oh_pe_list_t *list, int pe)
     enum { MOST_NAMED = 8 };
     char *end = list->text + list->length;
     size_t room = sizeof list->text - (size_t)list->length;
+    list->first = list->count ? list->first : pe;
     if (++list->count <= MOST_NAMED)
         list->length += snprintf(end, room, "%sPE %d", list->count > 1 ? ", " : "", pe);
     else

@@ -3,19 +3,28 @@
 #define ONEHOP_BASE_ERROR_H
 #include <onehop/types.h>
 
-enum { OH_MESSAGE_BYTES = 508 };
+enum { OH_MESSAGE_BYTES = 496, OH_NO_PE = -1 };
 
-/* A status with its message, in a form that can be stored or sent to another PE. */
+/* A status with its message, in a form that can be stored or sent to another PE. Its size and first fields never
+ * change, since PEs trade one before they have compared their versions. */
 typedef struct {
     int32_t status;
     char message[OH_MESSAGE_BYTES];
+    int32_t blamed_pe; /* in the world's numbering, or OH_NO_PE */
+    int32_t has_abort_code, abort_code;
 } oh_outcome_t;
 
+/* A new message blames no PE. */
 void oh_set_message(const char *format, ...) __attribute__((format(printf, 1, 2)));
 const char *oh_message(void);
 
 /* Sets the message and yields `status`. A macro, so that analysers see which status comes back. */
 #define OH_ERROR(status, ...) (oh_set_message(__VA_ARGS__), (onehop_status_t)(status))
+/* The same for a failure that is put down to `pe`. */
+#define OH_ERROR_OF(pe, status, ...) (oh_set_message(__VA_ARGS__), oh_blame(pe), (onehop_status_t)(status))
+void oh_blame(int pe);
+/* Puts this thread's failure down to `pe`, and begins the message with that PE. */
+#define OH_ERROR_ON(pe, status) OH_ERROR_OF(pe, status, "PE %d: %s", pe, oh_message())
 #define OH_NO_HOST_MEMORY() OH_ERROR(ONEHOP_ERR_NOMEM, "the host is out of memory")
 #define OH_SYSTEM_ERROR(action) (oh_set_errno_message(action), ONEHOP_ERR_SYSTEM)
 void oh_set_errno_message(const char *action);
@@ -40,7 +49,7 @@ void oh_warn(const char *format, ...) __attribute__((format(printf, 1, 2)));
 /* Builds "PE 1, PE 5 and 20 more". */
 typedef struct {
     char text[128];
-    int count, length;
+    int count, length, first;
 } oh_pe_list_t;
 void oh_pe_list_add(oh_pe_list_t *list, int pe);
 

@@ -47,9 +47,6 @@ onehop_status_t oh_control_failure(const oh_control_t *control);
 bool oh_control_is_failing(const oh_control_t *control);
 bool oh_control_has_verdict(const oh_control_t *control);
 
-/* A failure's message begins with the PE to blame, or with a kernel on it that did more than wait. Else -1. */
-int oh_blamed_in(const char *message);
-
 /* ---- After the verdict ---- */
 
 /* Whether the others have given this PE up. */

@@ -5,7 +5,7 @@
 #include "bootstrap/socket.h"
 
 /* Changes with any message that PEs exchange. */
-enum { OH_PROTOCOL_VERSION = 2 };
+enum { OH_PROTOCOL_VERSION = 3 };
 
 typedef struct {
     uint8_t bytes[16];

@@ -27,18 +27,6 @@ void oh_inquest_claim_thread(void)
     is_control_thread = true;
 }
 
-int oh_blamed_in(const char *message)
-{
-    static const char kernel[] = "a kernel on ";
-    int pe = 0;
-    message += strncmp(message, kernel, strlen(kernel)) == 0 && !strstr(message, " waited ") ? strlen(kernel) : 0;
-    if (strncmp(message, "PE ", 3) != 0 || message[3] < '0' || message[3] > '9')
-        return -1;
-    for (const char *digit = message + 3; *digit >= '0' && *digit <= '9' && pe < INT_MAX / 16; digit++)
-        pe = 10 * pe + (*digit - '0');
-    return pe;
-}
-
 static uint32_t roll_bytes(const oh_control_t *control)
 {
     return (uint32_t)(offsetof(oh_roll_t, present) + (size_t)(OH_MIN(control->mesh->n_pes, OH_MOST_ON_ROLL) + 7) / 8);
@@ -154,30 +142,32 @@ void oh_inquest_lose(oh_control_t *control, const oh_neighbour_t *neighbour, boo
 {
     if (!may_be_blamed(neighbour) || (neighbour->said_goodbye && !was_garbled))
         return;
-    propose(control, GONE,
-            was_garbled
-                ? OH_ERROR(ONEHOP_ERR_PEER_LOST,
-                           "PE %d sent a control message that makes no sense; run one version of onehop on all PEs",
-                           neighbour->pe)
-                : OH_ERROR(ONEHOP_ERR_PEER_LOST,
-                           "PE %d is gone: it died, or exited without onehop_finalize; its own output should say why",
-                           neighbour->pe));
+    propose(
+        control, GONE,
+        was_garbled
+            ? OH_ERROR_OF(neighbour->pe, ONEHOP_ERR_PEER_LOST,
+                          "PE %d sent a control message that makes no sense; run one version of onehop on all PEs",
+                          neighbour->pe)
+            : OH_ERROR_OF(neighbour->pe, ONEHOP_ERR_PEER_LOST,
+                          "PE %d is gone: it died, or exited without onehop_finalize; its own output should say why",
+                          neighbour->pe));
 }
 
 static void judge_silence(oh_control_t *control, oh_neighbour_t *neighbour)
 {
-    bool is_given_up = control->cause.rank == SILENT && oh_blamed_in(control->cause.outcome.message) == neighbour->pe;
+    bool is_given_up = control->cause.rank == SILENT && control->cause.outcome.blamed_pe == neighbour->pe;
     bool is_suspect = neighbour->silence >= SUSPECT_SILENCE || is_given_up;
     if (!(control->failing && is_suspect) &&
         !(control->longest_silence && neighbour->silence >= control->longest_silence))
         return;
     if (may_be_blamed(neighbour) && !is_given_up)
-        propose(control, SILENT,
-                OH_ERROR(ONEHOP_ERR_TIMEOUT,
-                         "PE %d has sent no heartbeat for %s, as seen by PE %d: its process is stopped, or its host is "
-                         "down or cut off; a debugger needs ONEHOP_TIMEOUT=none",
-                         neighbour->pe, oh_format_time(neighbour->silence / LONGEST_GAP * LONGEST_GAP).text,
-                         control->mesh->pe));
+        propose(
+            control, SILENT,
+            OH_ERROR_OF(neighbour->pe, ONEHOP_ERR_TIMEOUT,
+                        "PE %d has sent no heartbeat for %s, as seen by PE %d: its process is stopped, or its host is "
+                        "down or cut off; a debugger needs ONEHOP_TIMEOUT=none",
+                        neighbour->pe, oh_format_time(neighbour->silence / LONGEST_GAP * LONGEST_GAP).text,
+                        control->mesh->pe));
     neighbour->is_left_out[OH_QUESTION_CAUSE] = true;
     neighbour->is_left_out[OH_QUESTION_ROLL] |= is_suspect && control->rounds_sent[OH_QUESTION_ROLL];
 }
@@ -223,9 +213,9 @@ onehop_status_t oh_control_fail(oh_control_t *control, onehop_status_t status)
     pthread_mutex_lock(&control->lock);
     if (!control->failing && status != ONEHOP_OK)
         propose(control,
-                status != ONEHOP_ERR_TIMEOUT      ? DEFINITE
-                : oh_blamed_in(oh_message()) >= 0 ? MISSED_A_PE
-                                                  : MISSED_A_WORD,
+                status != ONEHOP_ERR_TIMEOUT           ? DEFINITE
+                : oh_outcome_of(status).blamed_pe >= 0 ? MISSED_A_PE
+                                                       : MISSED_A_WORD,
                 status);
     advance(control, OH_QUESTION_CAUSE);
     pthread_mutex_unlock(&control->lock);
@@ -257,7 +247,7 @@ onehop_status_t oh_control_failure(const oh_control_t *control)
 
 bool oh_control_was_silent(const oh_control_t *control)
 {
-    return control->cause.rank == SILENT && oh_blamed_in(control->cause.outcome.message) == control->mesh->pe;
+    return control->cause.rank == SILENT && control->cause.outcome.blamed_pe == control->mesh->pe;
 }
 
 bool oh_control_call_roll(oh_control_t *control, const onehop_unique_id_t *id, uint64_t deadline, oh_roll_t *roll)

@@ -23,12 +23,12 @@ static const char *call_name(uint32_t call)
 
 static onehop_status_t fail_for_absence(const oh_party_t *party, oh_call_t call, const oh_pe_list_t *absent)
 {
-    return oh_control_fail(party->control,
-                           OH_ERROR(ONEHOP_ERR_TIMEOUT,
-                                    "%s did not arrive in %s within %s, as seen by PE %d; every member must make the "
-                                    "same calls in the same order, and a slow one needs a longer ONEHOP_TIMEOUT",
-                                    absent->text, call_name(call), oh_format_time(party->timeout).text,
-                                    party->world_pes[party->pe]));
+    return oh_control_fail(
+        party->control,
+        OH_ERROR_OF(absent->first, ONEHOP_ERR_TIMEOUT,
+                    "%s did not arrive in %s within %s, as seen by PE %d; every member must make the "
+                    "same calls in the same order, and a slow one needs a longer ONEHOP_TIMEOUT",
+                    absent->text, call_name(call), oh_format_time(party->timeout).text, party->world_pes[party->pe]));
 }
 
 static onehop_status_t send_to_all(const oh_party_t *party, oh_call_t call, onehop_status_t status, const char *mine,
@@ -63,11 +63,12 @@ static onehop_status_t open_letter(const oh_party_t *party, oh_call_t call, cons
     const char *body = letter->data + sizeof envelope;
     size_t length = letter->frame.bytes - sizeof envelope;
     if (envelope.call != call || (envelope.status == ONEHOP_OK && length != bytes))
-        return OH_ERROR(ONEHOP_ERR_MISMATCH,
-                        "PE %d is in %s while PE %d is in %s; every member must make the same calls in the same order",
-                        letter->frame.from, call_name(envelope.call), party->world_pes[party->pe], call_name(call));
+        return OH_ERROR_OF(
+            letter->frame.from, ONEHOP_ERR_MISMATCH,
+            "PE %d is in %s while PE %d is in %s; every member must make the same calls in the same order",
+            letter->frame.from, call_name(envelope.call), party->world_pes[party->pe], call_name(call));
     if (envelope.status != ONEHOP_OK)
-        return OH_ERROR(envelope.status, "PE %d: %.*s", letter->frame.from, (int)length, body);
+        return OH_ERROR_OF(letter->frame.from, envelope.status, "PE %d: %.*s", letter->frame.from, (int)length, body);
     if (data)
         memcpy(data, body, bytes);
     return ONEHOP_OK;

@@ -1,20 +1,14 @@
-/* An abort that carries a number. Every PE gets the first failure's message, so the number travels in that. */
+/* An abort that carries a number. It reaches every PE with the first failure. */
 #include "base/trace.h"
 #include "host/monitor.h"
 
-#include <stdlib.h>
-#include <string.h>
-
-#define BEFORE_CODE "aborted the job with code "
-
 onehop_status_t oh_describe_abort(int pe, int code)
 {
-    return OH_ERROR(ONEHOP_ERR_ABORTED, "PE %d " BEFORE_CODE "%d", pe, code);
-}
-
-bool oh_is_abort_with_code(const oh_outcome_t *failure)
-{
-    return failure->status == ONEHOP_ERR_ABORTED && strstr(failure->message, BEFORE_CODE);
+    oh_outcome_t failure =
+        oh_outcome_of(OH_ERROR_OF(pe, ONEHOP_ERR_ABORTED, "PE %d aborted the job with code %d", pe, code));
+    failure.has_abort_code = true;
+    failure.abort_code = code;
+    return oh_raise(&failure);
 }
 
 onehop_status_t onehop_abort_with_code(onehop_team_t *team, int code)
@@ -30,9 +24,9 @@ onehop_status_t onehop_abort_with_code(onehop_team_t *team, int code)
 
 int onehop_abort_code(const onehop_team_t *team, int *code)
 {
-    const char *found =
-        team && code && onehop_check(team) == ONEHOP_ERR_ABORTED ? strstr(oh_message(), BEFORE_CODE) : NULL;
-    if (found)
-        *code = (int)strtol(found + strlen(BEFORE_CODE), NULL, 10);
-    return found != NULL;
+    oh_outcome_t failure = oh_outcome_of(team && code ? onehop_check(team) : ONEHOP_OK);
+    if (!code || !failure.has_abort_code)
+        return 0;
+    *code = failure.abort_code;
+    return 1;
 }

@@ -145,8 +145,7 @@ onehop_status_t oh_finish_filling(const onehop_team_t *team, const char *action)
     onehop_status_t status = oh_gpu_finish(&team->world->gpu, team->party.timeout, action);
     /* The filling may still happen, so the range must never be used again. */
     return status == ONEHOP_ERR_TIMEOUT
-               ? oh_control_fail(team->world->control,
-                                 OH_ERROR(status, "PE %d: %s", team->world->mesh.pe, oh_message()))
+               ? oh_control_fail(team->world->control, OH_ERROR_ON(team->world->mesh.pe, status))
                : status;
 }
 

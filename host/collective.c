@@ -140,7 +140,7 @@ static onehop_status_t enqueue(const oh_entry_t *entry, uint64_t signature, void
         oh_note_enqueued_collective(team, entry->name, OH_SIGNED_BYTES(signature), how.is_captured);
     /* Half a call cannot be repeated, and would pair this PE's next call with the rest of its peers'. */
     if (status != ONEHOP_OK && n_kernels)
-        return oh_control_fail(team->world->control, OH_ERROR(status, "PE %d: %s", team->world->mesh.pe, oh_message()));
+        return oh_control_fail(team->world->control, OH_ERROR_ON(team->world->mesh.pe, status));
     return status;
 }
 

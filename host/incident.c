@@ -134,6 +134,11 @@ oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team
         return (oh_incident_facts_t){.what = "wait for the NIC", .peer = detail};
     case OH_NIC_REPORTED_ERROR:
         return (oh_incident_facts_t){.what = "network error", .peer = detail};
+    case OH_UNREACHABLE_PE:
+    case OH_NETWORK_COMPILED_AWAY:
+    case OH_NO_PEER_ATOMICS:
+        facts.peer = member;
+        return facts;
     default:
         return facts;
     }
@@ -157,7 +162,7 @@ static onehop_status_t describe_results(oh_world_t *world, const oh_failure_reco
                     OH_MAX(incident->address, incident->seen), call.text, name_channel(world, record).text, own.text);
 }
 
-onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record)
+static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
     uint32_t status = record->status;
@@ -294,4 +299,30 @@ onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t
                         ", which this library does not know; build with the headers of onehop " ONEHOP_BUILD_VERSION,
                         me, incident->cause);
     }
+}
+
+int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record)
+{
+    pthread_mutex_lock(&world->lock);
+    int peer = oh_facts_of(&record->incident, oh_team_by_id(world, record->team_id)).peer;
+    pthread_mutex_unlock(&world->lock);
+    return peer;
+}
+
+/* A timeout or corrupt data is put down to the peer, if that is known, and a kernel's own mistake to its PE. */
+static int find_blamed(oh_world_t *world, const oh_failure_record_t *record)
+{
+    const oh_incident_t *incident = &record->incident;
+    if (incident->cause == OH_RESULTS_DIFFER && incident->address < incident->seen)
+        return world->mesh.pe;
+    int peer = oh_peer_in(world, record);
+    bool is_own = peer < 0 && record->status != ONEHOP_ERR_TIMEOUT && record->status != ONEHOP_ERR_CORRUPT;
+    return is_own ? world->mesh.pe : peer;
+}
+
+onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record)
+{
+    onehop_status_t status = put_into_words(world, record);
+    oh_blame(find_blamed(world, record));
+    return status;
 }

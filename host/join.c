@@ -23,10 +23,11 @@ static onehop_status_t hear_claim(const oh_party_t *parent, uint64_t tag, int fr
     memcpy(&claim, message->data, OH_MIN(sizeof claim, message->frame.bytes));
     oh_message_free(message);
     if (claim.n_pes != n_pes || claim.pe < 0 || claim.pe >= n_pes || members[claim.pe] >= 0)
-        return OH_ERROR(ONEHOP_ERR_MISMATCH,
-                        "PE %d joined a team as member %d of %d, which does not fit the others; all must pass the same "
-                        "size, each a number of its own, and an id that has not been used",
-                        parent->world_pes[from], claim.pe, claim.n_pes);
+        return OH_ERROR_OF(
+            parent->world_pes[from], ONEHOP_ERR_MISMATCH,
+            "PE %d joined a team as member %d of %d, which does not fit the others; all must pass the same "
+            "size, each a number of its own, and an id that has not been used",
+            parent->world_pes[from], claim.pe, claim.n_pes);
     members[claim.pe] = from;
     ++*n_heard;
     return ONEHOP_OK;

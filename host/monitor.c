@@ -184,7 +184,7 @@ onehop_status_t onehop_check(const onehop_team_t *team)
 
 int onehop_blamed_pe(const onehop_team_t *team)
 {
-    return team && oh_monitor_check(team->world) != ONEHOP_OK ? oh_blamed_in(oh_message()) : -1;
+    return team ? oh_outcome_of(oh_monitor_check(team->world)).blamed_pe : OH_NO_PE;
 }
 
 onehop_status_t onehop_abort(onehop_team_t *team)
@@ -194,9 +194,9 @@ onehop_status_t onehop_abort(onehop_team_t *team)
     oh_world_t *world = team->world;
     oh_monitor_collect(world);
     oh_control_fail(world->control,
-                    OH_ERROR(ONEHOP_ERR_ABORTED,
-                             "PE %d called onehop_abort; finalize this world, and make a new one to go on",
-                             world->mesh.pe));
+                    OH_ERROR_OF(world->mesh.pe, ONEHOP_ERR_ABORTED,
+                                "PE %d called onehop_abort; finalize this world, and make a new one to go on",
+                                world->mesh.pe));
     oh_monitor_check(world);
     return ONEHOP_OK;
 }

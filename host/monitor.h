@@ -47,11 +47,13 @@ typedef struct {
 /* `team` may be NULL. */
 oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team_t *team);
 
-/* Puts a kernel's record into words, as this thread's message, and returns its status. */
+/* The PE that a record is about, in the world's numbering; or OH_NO_PE. */
+int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record);
+
+/* Puts a kernel's record into words, as this thread's message and blame, and returns its status. */
 onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record);
 
 /* The failure that onehop_abort_code reads. */
 onehop_status_t oh_describe_abort(int pe, int code);
-bool oh_is_abort_with_code(const oh_outcome_t *failure);
 
 #endif

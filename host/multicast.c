@@ -209,7 +209,7 @@ static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_s
     OH_TRY(oh_party_agree(party, call, bind_and_map(team, multicast)));
     status = oh_party_agree(party, call, send_stamp(team, multicast));
     if (status == ONEHOP_OK && (status = take_stamps(team)) != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
-        status = OH_ERROR(status, "PE %d: %s", party->world_pes[party->pe], oh_message());
+        status = OH_ERROR_ON(party->world_pes[party->pe], status);
     /* A GPU that cannot finish the trial may leave stamps in the slots, which unicast would take for data. */
     if (status != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
         return oh_control_fail(party->control, status);

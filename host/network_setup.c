@@ -165,7 +165,7 @@ static onehop_status_t test_queues(const builder_t *builder)
         "launch the network's self-test"));
     onehop_status_t status = oh_gpu_finish(&world->gpu, world->options.timeout, "finish the network's self-test");
     if (status != ONEHOP_OK) /* the kernel may still run, so no other mode can be tried */
-        return oh_control_fail(world->control, OH_ERROR(status, "PE %d: %s", world->mesh.pe, oh_message()));
+        return oh_control_fail(world->control, OH_ERROR_ON(world->mesh.pe, status));
     if (builder->record->status == ONEHOP_OK)
         return adopt_queues(builder);
     oh_network_describe(world, builder->record);
@@ -281,6 +281,6 @@ onehop_status_t oh_network_open(oh_world_t *world, char *in_heap)
     world->network.is_up = status == ONEHOP_OK;
     if (status == ONEHOP_OK || world->mesh.n_pes == 1 || oh_control_failure(world->control) != ONEHOP_OK)
         return status;
-    return OH_ERROR(status, "PE 0 cannot reach PE %d. NVLink: %s. Network: %.360s. ONEHOP_NET=none starts without it",
+    return OH_ERROR(status, "PE 0 cannot reach PE %d. NVLink: %s. Network: %.348s. ONEHOP_NET=none starts without it",
                     heap->first_apart, heap->why_apart, oh_message());
 }

@@ -29,16 +29,17 @@ static oh_network_text_t name_ends(const oh_world_t *world, const oh_send_queue_
 static onehop_status_t describe_error(const oh_world_t *world, const oh_send_queue_t *ring)
 {
     oh_ring_error_t error = oh_ring_error(ring);
-    return OH_ERROR(ONEHOP_ERR_NETWORK, "%s was sent %s that failed: %s (syndrome 0x%02x, vendor 0x%02x); %s",
-                    name_ends(world, ring).text, error.request, error.meaning, error.syndrome, error.vendor_syndrome,
-                    error.remedy);
+    return OH_ERROR_OF(
+        ring->peer, ONEHOP_ERR_NETWORK, "%s was sent %s that failed: %s (syndrome 0x%02x, vendor 0x%02x); %s",
+        name_ends(world, ring).text, error.request, error.meaning, error.syndrome, error.vendor_syndrome, error.remedy);
 }
 
 static onehop_status_t describe_silence(const oh_world_t *world, const oh_send_queue_t *ring, uint64_t waited)
 {
     bool is_roce = world->network.nic.address.is_ethernet;
-    return OH_ERROR(ONEHOP_ERR_TIMEOUT, "%s did not answer within %s; check the link between the two NICs%s",
-                    name_ends(world, ring).text, oh_format_time(waited).text, is_roce ? ", and ONEHOP_GID_INDEX" : "");
+    return OH_ERROR_OF(
+        ring->peer, ONEHOP_ERR_TIMEOUT, "%s did not answer within %s; check the link between the two NICs%s",
+        name_ends(world, ring).text, oh_format_time(waited).text, is_roce ? ", and ONEHOP_GID_INDEX" : "");
 }
 
 static const char *name_step(uint64_t step)

@@ -70,7 +70,7 @@ static void write_head(json_t *json, const oh_world_t *world, const oh_record_t 
     }
     json_open_object(json, "failure");
     json_string(json, "status", onehop_status_name((onehop_status_t)record->failure.status));
-    write_unless_negative(json, "blamed_pe", oh_blamed_in(record->failure.message));
+    write_unless_negative(json, "blamed_pe", record->failure.blamed_pe);
     json_string(json, "message", record->failure.message);
     json_close_object(json);
 }

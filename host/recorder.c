@@ -179,7 +179,7 @@ static void announce(oh_world_t *world)
     oh_record_t *record = take_record(world, "failure");
     oh_outcome_t failure = oh_outcome_of(oh_control_failure(world->control));
     /* A program that ends with a code of its own knows why, and the code may be 0. */
-    oh_log(oh_is_abort_with_code(&failure) ? OH_LOG_INFO : OH_LOG_ERROR, "PE %d, %s: %s (%s; %s%s)", world->mesh.pe,
+    oh_log(failure.has_abort_code ? OH_LOG_INFO : OH_LOG_ERROR, "PE %d, %s: %s (%s; %s%s)", world->mesh.pe,
            record ? name_last_operation(record).text : "out of memory", failure.message,
            onehop_status_name((onehop_status_t)failure.status),
            recorder->folder ? "see onehop report " : "ONEHOP_RECORD_DIR would keep flight records",

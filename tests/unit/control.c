@@ -156,7 +156,7 @@ static void release_slowly(void *released, onehop_status_t status)
 
 static void *abort_world(void *control)
 {
-    oh_control_fail(control, OH_ERROR(ONEHOP_ERR_ABORTED, "the cause"));
+    oh_control_fail(control, OH_ERROR_OF(5, ONEHOP_ERR_ABORTED, "PE 7 is only named in the cause"));
     return NULL;
 }
 
@@ -174,6 +174,9 @@ static void who_was_released_learns_why(void)
     while (released == ONEHOP_OK)
         oh_sleep(OH_MILLISECOND);
     CHECK_ERROR(oh_control_failure(control), ONEHOP_ERR_ABORTED, "the cause");
+    oh_outcome_t failure = oh_outcome_of(oh_control_failure(control));
+    CHECK(failure.blamed_pe == 5 && !failure.has_abort_code);
+    CHECK(oh_outcome_of(OH_ERROR(ONEHOP_ERR_ABORTED, "PE 7 aborted the job with code 3")).blamed_pe == OH_NO_PE);
     pthread_join(thread, NULL);
     oh_control_close(control);
 }

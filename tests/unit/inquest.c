@@ -80,7 +80,7 @@ static void lose(unsigned dead, int late)
         if (!(present >> pe & 1))
             continue;
         pthread_join(pes[pe].thread, NULL);
-        int blamed = oh_blamed_in(pes[pe].cause.message);
+        int blamed = pes[pe].cause.blamed_pe;
         CHECK(pes[pe].cause.status == ONEHOP_ERR_PEER_LOST && blamed >= 0 && dead >> blamed & 1);
         CHECK_THAT(strcmp(pes[pe].cause.message, lowest->cause.message) == 0, "PE %d, dead %x", pe, dead);
         CHECK(pes[pe].is_in_time && *(const char *)&pes[pe].roll.id == lowest->mesh.pe);
