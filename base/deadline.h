@@ -1,7 +1,6 @@
-/* Deadlines on the host: nanoseconds of the monotonic clock. */
+/* Deadlines on the host, in nanoseconds of a clock that stands still while the process is suspended. */
 #ifndef ONEHOP_BASE_DEADLINE_H
 #define ONEHOP_BASE_DEADLINE_H
-#include <limits.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
@@ -17,6 +16,12 @@ static inline uint64_t oh_now(void)
     return (uint64_t)now.tv_sec * OH_SECOND + (uint64_t)now.tv_nsec;
 }
 
+#define OH_LONGEST_NAP (50 * OH_MILLISECOND)
+
+/* The clock of deadlines, which is never 0. It skips any long gap in which no thread has looked at it. So a thread that
+ * awaits a deadline must look again after OH_LONGEST_NAP, unless a control thread does that. */
+uint64_t oh_awake_time(void);
+
 static inline uint64_t oh_later(uint64_t time, uint64_t delay)
 {
     return delay > OH_NEVER - time ? OH_NEVER : time + delay;
@@ -25,12 +30,12 @@ static inline uint64_t oh_later(uint64_t time, uint64_t delay)
 /* A timeout of 0 is none. */
 static inline uint64_t oh_deadline_in(uint64_t timeout)
 {
-    return timeout ? oh_later(oh_now(), timeout) : OH_NEVER;
+    return timeout ? oh_later(oh_awake_time(), timeout) : OH_NEVER;
 }
 
 static inline uint64_t oh_time_left(uint64_t deadline)
 {
-    uint64_t now = oh_now();
+    uint64_t now = oh_awake_time();
     return deadline > now ? deadline - now : 0;
 }
 
@@ -39,10 +44,16 @@ static inline bool oh_expired(uint64_t deadline)
     return oh_time_left(deadline) == 0;
 }
 
+static inline uint64_t oh_nap_before(uint64_t deadline)
+{
+    uint64_t left = oh_time_left(deadline);
+    return left < OH_LONGEST_NAP ? left : OH_LONGEST_NAP;
+}
+
+/* It may end before the deadline. */
 static inline int oh_poll_timeout(uint64_t deadline)
 {
-    uint64_t milliseconds = oh_time_left(deadline) / OH_MILLISECOND + 1;
-    return milliseconds > INT_MAX ? INT_MAX : (int)milliseconds;
+    return (int)(oh_nap_before(deadline) / OH_MILLISECOND) + 1;
 }
 
 static inline struct timespec oh_timespec_of(uint64_t time)

@@ -70,3 +70,10 @@ void oh_pe_list_add(oh_pe_list_t *list, int pe)
     else
         snprintf(end, room, " and %d more", list->count - MOST_NAMED);
 }
+
+oh_pe_list_t oh_pe_list_of(int pe)
+{
+    oh_pe_list_t list = {0};
+    oh_pe_list_add(&list, pe);
+    return list;
+}

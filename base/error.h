@@ -52,5 +52,6 @@ typedef struct {
     int count, length, first;
 } oh_pe_list_t;
 void oh_pe_list_add(oh_pe_list_t *list, int pe);
+oh_pe_list_t oh_pe_list_of(int pe);
 
 #endif

@@ -74,6 +74,28 @@ typedef struct {
     oh_failure_record_t *record;
 } oh_claim_t;
 
+/* A wait counts time in steps of about a millisecond. */
+enum { OH_LOG2_NS_A_STEP = 20 };
+
+/* A wait that is still going on. Any thread may overwrite it, and the host clears it, so only each word is whole. */
+typedef struct {
+    uint64_t what;    /* the team's id in the upper half; below it 24 bits of the incident's `detail`, and its cause */
+    uint64_t subject; /* its `address` if it awaits a word, and otherwise its `expected` */
+    uint32_t since;   /* by the host's clock */
+    uint32_t unused[3];
+} oh_long_wait_t;
+
+/* Waits for different PEs have different slots, so that one does not hide another. The last slot is for the rest. */
+enum { OH_PEER_SLOTS = 16, OH_LONG_WAIT_SLOTS };
+
+/* In mapped host memory, for waits that have lasted a while. */
+typedef struct {
+    uint32_t clock;        /* in steps. Unlike a GPU's, it stands still while the process is suspended. 0 for none */
+    uint32_t report_after; /* steps, after which a wait keeps filling its slot */
+    uint32_t unused[6];
+    oh_long_wait_t long_waits[OH_LONG_WAIT_SLOTS];
+} oh_wait_board_t;
+
 /* In device memory, where a look costs an L2 access. */
 typedef struct oh_health {
     /* Two statuses. Kernels set the low half, by compare-swap on the whole word, and the host copies into the high
@@ -83,7 +105,8 @@ typedef struct oh_health {
     oh_claim_t interrupted; /* the two fields above are the claim before it */
     struct oh_journal *journal;
     struct oh_wait_account *waits, *host_waits; /* by world PE */
-    uint64_t unused[9];                         /* every call reads `failed`, so atomics stay off its cache line */
+    oh_wait_board_t *board;
+    uint64_t unused[8]; /* every call reads `failed`, so atomics stay off its cache line */
     uint64_t ring_lengths[2];
 } oh_health_t;
 

@@ -1,7 +1,9 @@
 #include "base/log.h"
 
+#include "base/deadline.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "base/units.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -17,6 +19,7 @@ static struct {
     uint64_t level;
     char path[PATH_MAX]; /* opened for each line, so that it can be rotated and no descriptor outlives a world */
 } settings = {PTHREAD_MUTEX_INITIALIZER, OH_LOG_WARNING, ""};
+static _Atomic uint64_t warn_after;
 
 static int open_log(const char *path)
 {
@@ -28,6 +31,7 @@ onehop_status_t oh_log_configure(const oh_options_t *options)
     const char *path = options->log_file.text;
     int fd = *path ? open_log(path) : -1;
     onehop_status_t status = *path && fd < 0 ? OH_SYSTEM_ERROR("write to it") : ONEHOP_OK;
+    warn_after = options->warn_after;
     pthread_mutex_lock(&settings.lock);
     settings.level = options->verbose ? OH_LOG_INFO : options->log;
     if (fd < 0 || !realpath(path, settings.path))
@@ -75,4 +79,23 @@ void oh_warn(const char *format, ...)
     va_start(arguments, format);
     write_line(OH_LOG_WARNING, format, arguments);
     va_end(arguments);
+}
+
+uint64_t oh_warning_time(void)
+{
+    return oh_deadline_in(warn_after);
+}
+
+bool oh_warning_is_due(uint64_t *warning_time)
+{
+    if (!oh_expired(*warning_time))
+        return false;
+    *warning_time = OH_NEVER;
+    return true;
+}
+
+void oh_warn_of_wait(int pe, const char *awaited, const char *call)
+{
+    oh_warn("PE %d has waited %s for %s in %s, and goes on waiting; ONEHOP_WARN_AFTER sets when this is said", pe,
+            oh_format_time(warn_after).text, awaited, call);
 }

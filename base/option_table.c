@@ -24,8 +24,14 @@ const oh_option_t oh_option_table[] = {
      .must_agree = true,
      .help = "Use NVSwitch multicast where a team can set it up. Stores changes no bit of a sum. Reduce also lets the "
              "switch add large sums, in an order of its own."},
-    {OPTION(timeout), .kind = OH_OPTION_TIME, .fallback = "120s",
-     .help = "The longest that any wait for a peer lasts, on the host or in a kernel. 0 or none waits for ever."},
+    {OPTION(timeout), .kind = OH_OPTION_TIME, .fallback = "10min",
+     .help = "The longest that a wait for a peer lasts, on the host or in a kernel; 0 or none waits for ever. If you "
+             "set it, it holds for every wait. The default does not hold for onehop_finalize, or with option patient."},
+    {OPTION(patient), .kind = OH_OPTION_SWITCH, .fallback = "off",
+     .help = "Unless timeout is set, wait without a deadline for PEs that send heartbeats. The NVSHMEM layer turns "
+             "this on."},
+    {OPTION(warn_after), .kind = OH_OPTION_TIME, .fallback = "1min",
+     .help = "A wait that has lasted this long is logged once, as a warning that names the awaited PE and the call."},
     {OPTION(channels), .kind = OH_OPTION_COUNT, .fallback = "auto", .least = 1, .most = 4096, .must_agree = true,
      .help = "Channels of each team. Auto is one for each SM of the largest GPU, and at least 128."},
     {OPTION(net), .kind = OH_OPTION_CHOICE, .fallback = "auto", .choices = "auto, ibgda, ibgda-cpu, proxy, none",
@@ -75,7 +81,7 @@ const oh_option_t oh_option_table[] = {
      .help = "A file to append the log to, with times, in place of standard error. PEs may share it."},
     {OPTION(heartbeat_timeout), .kind = OH_OPTION_TIME, .fallback = "auto",
      .help = "A PE that is silent for this long fails the world; at least 1 s is allowed it. Auto is half of the "
-             "option timeout, but at least 2 s, and none if that is none."},
+             "option timeout, but from 2 s to 50 s, and none if you set that to none."},
     {OPTION(record_dir), .kind = OH_OPTION_TEXT, .fallback = "",
      .help = "The folder for flight records, which is made if its parent exists. Unset, a failure writes no file, and "
              "a signal or onehop_write_record writes to the current folder."},

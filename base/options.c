@@ -154,6 +154,8 @@ static onehop_status_t set_option(const oh_option_t *option, slice_t value, oh_o
         memcpy((char *)options + option->offset, &number, sizeof number);
     else
         return refuse_value(option, value);
+    if (option->offset == offsetof(oh_options_t, timeout))
+        options->timeout_is_set = value.start != option->fallback;
     return ONEHOP_OK;
 }
 

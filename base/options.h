@@ -30,6 +30,9 @@ typedef struct {
     uint64_t allreduce; /* oh_algorithm_t */
     uint64_t multicast;
     uint64_t timeout;
+    uint64_t timeout_is_set; /* no option: whether the user gave one */
+    uint64_t patient;
+    uint64_t warn_after;
     uint64_t channels;
     uint64_t net;
     uint64_t nvlink;

@@ -40,15 +40,6 @@ onehop_status_t oh_start_thread(pthread_t *thread, const char *name, void *(*bod
     return ONEHOP_OK;
 }
 
-void oh_close(int *fd)
-{
-    int error = errno;
-    if (*fd >= 0)
-        close(*fd);
-    *fd = -1;
-    errno = error;
-}
-
 onehop_status_t oh_read_sized(const char *name, const void *given, void *known, size_t known_size)
 {
     enum { IMPLAUSIBLE = 4096 };

@@ -1,6 +1,8 @@
 /* Small helpers over the C library. */
 #ifndef ONEHOP_BASE_SYSTEM_H
 #define ONEHOP_BASE_SYSTEM_H
+#include "base/fork.h"
+
 #include <onehop/types.h>
 #include <pthread.h>
 
@@ -20,9 +22,6 @@ onehop_status_t oh_random(void *data, size_t bytes);
 
 /* Starts a thread that takes none of the program's signals. */
 onehop_status_t oh_start_thread(pthread_t *thread, const char *name, void *(*body)(void *), void *argument);
-
-/* Closes `*fd` unless it is -1, and leaves -1 there. */
-void oh_close(int *fd);
 
 /* Reads a growable argument struct into `known`, whose tail is zeroed if the caller's is older. */
 onehop_status_t oh_read_sized(const char *name, const void *given, void *known, size_t known_size);

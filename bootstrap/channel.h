@@ -7,6 +7,9 @@
 
 enum { OH_KIND_DATA = 1, OH_KIND_CAUSE, OH_KIND_GOODBYE, OH_KIND_HEARTBEAT, OH_KIND_ROLL };
 
+/* Announcements travel as data, so that they keep their place among a PE's other messages. */
+#define OH_TAG_OF_STAGE UINT64_C(16)
+
 /* What the PEs of a failed world settle among themselves. */
 typedef enum { OH_QUESTION_CAUSE, OH_QUESTION_ROLL, OH_N_QUESTIONS } oh_question_t;
 
@@ -26,7 +29,6 @@ typedef struct {
 } oh_neighbour_t;
 
 struct oh_control {
-    oh_control_t *next_open;
     const oh_mesh_t *mesh;
     oh_control_hooks_t hooks;
     pthread_t thread;
@@ -38,7 +40,10 @@ struct oh_control {
     oh_neighbour_t *neighbours; /* in PE order */
     int n_neighbours;
     oh_queue_t *inboxes; /* by sender */
-    uint64_t close_by;   /* 0 until oh_control_close */
+    /* By sender, how often it has announced each. It may be one round ahead of this PE. */
+    uint32_t (*stages)[OH_N_STAGES];
+    int n_at_stage[OH_N_STAGES];
+    uint64_t close_by; /* 0 until oh_control_close */
     uint64_t longest_silence, last_look, next_heartbeat;
 
     int rounds_sent[OH_N_QUESTIONS];
@@ -47,7 +52,6 @@ struct oh_control {
     atomic_int failing; /* a status, from before the hook, which releases kernels whose owners then ask why */
     oh_roll_t roll;
     uint64_t roll_deadline;
-    bool has_heard_roll, has_heard_own_name;
 };
 
 void oh_tell_neighbour(oh_control_t *control, oh_neighbour_t *neighbour, uint32_t kind, const void *data,

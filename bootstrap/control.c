@@ -10,59 +10,8 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#define TICK (20 * OH_MILLISECOND)
+#define TICK (20 * OH_MILLISECOND) /* base/wait.cuh counts on this */
 #define LONGEST_GOODBYE (500 * OH_MILLISECOND)
-
-/* A forked child, such as a data loader's worker, would keep the connections open and so hide this PE's death. */
-static oh_control_t *open_controls;
-static pthread_mutex_t open_controls_lock = PTHREAD_MUTEX_INITIALIZER;
-
-static void lock_for_fork(void)
-{
-    pthread_mutex_lock(&open_controls_lock);
-    for (oh_control_t *control = open_controls; control; control = control->next_open)
-        pthread_mutex_lock(&control->lock);
-}
-
-static void unlock_after_fork(void)
-{
-    for (oh_control_t *control = open_controls; control; control = control->next_open)
-        pthread_mutex_unlock(&control->lock);
-    pthread_mutex_unlock(&open_controls_lock);
-}
-
-static void disconnect_child(void)
-{
-    for (oh_control_t *control = open_controls; control; control = control->next_open)
-        for (int i = 0; i < control->n_neighbours; i++)
-            oh_close(&control->neighbours[i].link.socket);
-    unlock_after_fork();
-}
-
-static void watch_forks(void)
-{
-    pthread_atfork(lock_for_fork, unlock_after_fork, disconnect_child);
-}
-
-static void enlist(oh_control_t *control)
-{
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, watch_forks);
-    pthread_mutex_lock(&open_controls_lock);
-    control->next_open = open_controls;
-    open_controls = control;
-    pthread_mutex_unlock(&open_controls_lock);
-}
-
-static void delist(const oh_control_t *control)
-{
-    pthread_mutex_lock(&open_controls_lock);
-    oh_control_t **place = &open_controls;
-    while (*place != control)
-        place = &(*place)->next_open;
-    *place = control->next_open;
-    pthread_mutex_unlock(&open_controls_lock);
-}
 
 static int compare_pe(const void *pe, const void *neighbour)
 {
@@ -86,10 +35,21 @@ void oh_tell_neighbour(oh_control_t *control, oh_neighbour_t *neighbour, uint32_
         post(control, neighbour, message);
 }
 
+static void deliver(oh_control_t *control, oh_message_t *message)
+{
+    uint64_t stage = message->frame.tag - OH_TAG_OF_STAGE;
+    if (stage >= OH_N_STAGES) {
+        oh_queue_push(&control->inboxes[message->frame.from], message);
+        return;
+    }
+    control->n_at_stage[stage] += control->stages[message->frame.from][stage]++ == 0;
+    oh_message_free(message);
+}
+
 static void route(oh_control_t *control, oh_message_t *message)
 {
     if (message->frame.to == control->mesh->pe) {
-        oh_queue_push(&control->inboxes[message->frame.from], message);
+        deliver(control, message);
         pthread_cond_broadcast(&control->changed);
         return;
     }
@@ -176,6 +136,7 @@ static void destroy(oh_control_t *control)
     pthread_cond_destroy(&control->changed);
     pthread_mutex_destroy(&control->lock);
     free(control->inboxes);
+    free(control->stages);
     free(control->neighbours);
     free(control->watched);
     free(control);
@@ -188,9 +149,10 @@ static onehop_status_t start(oh_control_t *control, oh_mesh_t *mesh)
         return OH_SYSTEM_ERROR("make an eventfd");
     size_t n_pes = (size_t)mesh->n_pes;
     control->inboxes = calloc(n_pes, sizeof *control->inboxes);
+    control->stages = calloc(n_pes, sizeof *control->stages);
     control->neighbours = calloc(n_pes, sizeof *control->neighbours);
     control->watched = calloc(n_pes, sizeof *control->watched);
-    if (!control->inboxes || !control->neighbours || !control->watched)
+    if (!control->inboxes || !control->stages || !control->neighbours || !control->watched)
         return OH_NO_HOST_MEMORY();
     for (int pe = 0; pe < mesh->n_pes; pe++)
         if (mesh->fds[pe] >= 0) {
@@ -219,7 +181,6 @@ onehop_status_t oh_control_open(oh_mesh_t *mesh, oh_control_hooks_t hooks, oh_co
         destroy(control);
         return status;
     }
-    enlist(control);
     *opened = control;
     return ONEHOP_OK;
 }
@@ -235,7 +196,6 @@ void oh_control_close(oh_control_t *control)
     pthread_mutex_unlock(&control->lock);
     eventfd_write(control->wake_fd, 1);
     pthread_join(control->thread, NULL);
-    delist(control);
     destroy(control);
 }
 
@@ -261,13 +221,58 @@ onehop_status_t oh_control_send(oh_control_t *control, int to, uint64_t tag, con
     return ONEHOP_OK;
 }
 
+bool oh_control_await(oh_control_t *control, int from, uint64_t tag, uint64_t deadline, bool outlasts_calls)
+{
+    bool has_come;
+    pthread_mutex_lock(&control->lock);
+    while (!(has_come = oh_queue_holds(&control->inboxes[from], tag)) && !control->failing && !oh_expired(deadline) &&
+           (outlasts_calls || !control->stages[from][OH_STAGE_NO_MORE_CALLS])) {
+        struct timespec until = oh_timespec_of(oh_later(oh_now(), oh_time_left(deadline)));
+        pthread_cond_timedwait(&control->changed, &control->lock, &until);
+    }
+    pthread_mutex_unlock(&control->lock);
+    return has_come;
+}
+
 oh_message_t *oh_control_receive(oh_control_t *control, int from, uint64_t tag, uint64_t deadline)
 {
-    struct timespec until = oh_timespec_of(deadline);
-    oh_message_t *message;
+    oh_control_await(control, from, tag, deadline, true);
     pthread_mutex_lock(&control->lock);
-    while (!(message = oh_queue_take(&control->inboxes[from], tag)) && !control->failing && !oh_expired(deadline))
-        pthread_cond_timedwait(&control->changed, &control->lock, &until);
+    oh_message_t *message = oh_queue_take(&control->inboxes[from], tag);
     pthread_mutex_unlock(&control->lock);
     return message;
+}
+
+onehop_status_t oh_control_announce(oh_control_t *control, oh_stage_t stage)
+{
+    for (int to = 0; to < control->mesh->n_pes; to++)
+        if (to != control->mesh->pe)
+            OH_TRY(oh_control_send(control, to, OH_TAG_OF_STAGE + stage, NULL, 0, -1));
+    return ONEHOP_OK;
+}
+
+bool oh_control_has_reached(oh_control_t *control, int pe, oh_stage_t stage)
+{
+    pthread_mutex_lock(&control->lock);
+    bool has_reached = control->stages[pe][stage];
+    pthread_mutex_unlock(&control->lock);
+    return has_reached;
+}
+
+int oh_control_count_reached(oh_control_t *control, oh_stage_t stage)
+{
+    pthread_mutex_lock(&control->lock);
+    int count = control->n_at_stage[stage];
+    pthread_mutex_unlock(&control->lock);
+    return count;
+}
+
+void oh_control_forget_stages(oh_control_t *control)
+{
+    pthread_mutex_lock(&control->lock);
+    for (int pe = 0; pe < control->mesh->n_pes; pe++)
+        for (int stage = 0; stage < OH_N_STAGES; stage++)
+            if (control->stages[pe][stage])
+                control->n_at_stage[stage] -= --control->stages[pe][stage] == 0;
+    pthread_mutex_unlock(&control->lock);
 }

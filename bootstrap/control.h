@@ -32,6 +32,21 @@ onehop_status_t oh_control_send(oh_control_t *control, int to, uint64_t tag, con
 /* The oldest message from `from` with `tag`, to be freed; NULL if the deadline passes or the world fails first. */
 oh_message_t *oh_control_receive(oh_control_t *control, int from, uint64_t tag, uint64_t deadline);
 
+/* The same, but it leaves the message there. Unless `outlasts_calls`, it also gives up on a PE that makes no more
+ * calls. */
+bool oh_control_await(oh_control_t *control, int from, uint64_t tag, uint64_t deadline, bool outlasts_calls);
+
+/* What a PE tells all others as it ends, so that none waits for it in vain. When it is idle, all that its kernels sent
+ * has arrived. An announcement follows the PE's earlier messages. */
+typedef enum { OH_STAGE_NO_MORE_CALLS, OH_STAGE_IDLE, OH_N_STAGES } oh_stage_t;
+
+onehop_status_t oh_control_announce(oh_control_t *control, oh_stage_t stage);
+bool oh_control_has_reached(oh_control_t *control, int pe, oh_stage_t stage);
+int oh_control_count_reached(oh_control_t *control, oh_stage_t stage);
+
+/* Once every PE has announced both, takes that back. */
+void oh_control_forget_stages(oh_control_t *control);
+
 /* From now on a neighbour that sends no heartbeat for this long fails the world; with 0, none does. */
 void oh_control_limit_silence(oh_control_t *control, uint64_t longest);
 
@@ -55,7 +70,9 @@ bool oh_control_was_silent(const oh_control_t *control);
 enum { OH_MOST_ON_ROLL = 16384 };
 
 typedef struct {
-    uint32_t seniority; /* of the PE that made `id`; the lowest PE has most */
+    uint32_t seniority;  /* of the PE that made `id`; the lowest PE has most */
+    uint8_t is_late;     /* another group has finished its list without a PE of this one */
+    uint8_t is_only_one; /* some absent PE is known not to be going on elsewhere */
     onehop_unique_id_t id;
     uint8_t present[OH_MOST_ON_ROLL / 8]; /* a bit for each PE */
 } oh_roll_t;

@@ -71,7 +71,7 @@ static onehop_status_t take_caller(oh_door_t *door, int listener)
         return ONEHOP_OK;
     }
     if (fd >= 0)
-        door->callers[door->n_callers++] = (oh_caller_t){.fd = fd, .since = oh_now()};
+        door->callers[door->n_callers++] = (oh_caller_t){.fd = fd, .since = oh_awake_time()};
     return status;
 }
 

@@ -4,6 +4,7 @@
  * round's message from each that is alive. After more rounds than the mesh is wide, all have the same. The first round
  * also releases the kernels, and shows up a neighbour that no longer answers. */
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "bootstrap/channel.h"
@@ -14,8 +15,7 @@
 #define HEARTBEAT (200 * OH_MILLISECOND)
 /* Once the world has failed anyway, this much silence is enough to be blamed. */
 #define SUSPECT_SILENCE (1500 * OH_MILLISECOND)
-/* A longer gap between two looks means that this PE stood still, perhaps with the whole job. */
-#define LONGEST_GAP (100 * OH_MILLISECOND)
+#define SHOWN_SILENCE_STEP (100 * OH_MILLISECOND)
 
 /* A timeout is often only the effect of something else, and says least if it names nobody. */
 enum { GONE, SILENT, DEFINITE, MISSED_A_PE, MISSED_A_WORD };
@@ -75,18 +75,53 @@ static bool is_connected(const oh_neighbour_t *neighbour)
     return neighbour->link.socket >= 0 && !neighbour->said_goodbye;
 }
 
-static void advance(oh_control_t *control, oh_question_t question)
+static bool holds_up(const oh_control_t *control, const oh_neighbour_t *neighbour, oh_question_t question)
+{
+    return is_connected(neighbour) && !neighbour->is_left_out[question] &&
+           neighbour->rounds_heard[question] < control->rounds_sent[question];
+}
+
+static bool is_given_up(const oh_control_t *control, int pe)
+{
+    return control->cause.rank == SILENT && control->cause.outcome.blamed_pe == pe;
+}
+
+static bool is_suspect(const oh_control_t *control, const oh_neighbour_t *neighbour)
+{
+    return neighbour->silence >= SUSPECT_SILENCE || is_given_up(control, neighbour->pe);
+}
+
+static int count_rounds(const oh_control_t *control)
 {
     int n_rounds = 1;
     for (int reach = 1; reach < control->mesh->n_pes; reach *= 2)
         n_rounds += 2; /* twice the mesh's width, for the way round PEs that are lost */
+    return n_rounds;
+}
+
+/* Of a neighbour that has missed the roll: it has ended, or will read that it came too late. Only one that is silent on
+ * another node may be cut off, and going on there. */
+static bool knows_an_absentee(const oh_control_t *control)
+{
+    const oh_place_t *places = control->mesh->places;
+    for (const oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours;
+         other++)
+        if (!other->rounds_heard[OH_QUESTION_ROLL] &&
+            (!is_suspect(control, other) || places[other->pe].node == places[control->mesh->pe].node))
+            return true;
+    return false;
+}
+
+static void advance(oh_control_t *control, oh_question_t question)
+{
     while (control->rounds_sent[question] && !control->is_settled[question]) {
         for (const oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours;
              other++)
-            if (is_connected(other) && !other->is_left_out[question] &&
-                other->rounds_heard[question] < control->rounds_sent[question])
+            if (holds_up(control, other, question))
                 return;
-        if (control->rounds_sent[question] < n_rounds)
+        if (question == OH_QUESTION_ROLL && control->rounds_sent[question] == 1)
+            control->roll.is_only_one |= knows_an_absentee(control);
+        if (control->rounds_sent[question] < count_rounds(control))
             send_round(control, question);
         else
             control->is_settled[question] = true;
@@ -99,6 +134,8 @@ static void merge_roll(oh_control_t *control, const oh_roll_t *other)
         control->roll.seniority = other->seniority;
         control->roll.id = other->id;
     }
+    control->roll.is_late |= other->is_late;
+    control->roll.is_only_one |= other->is_only_one;
     for (size_t i = 0; i < sizeof other->present; i++)
         control->roll.present[i] |= other->present[i];
 }
@@ -123,8 +160,8 @@ bool oh_inquest_hear(oh_control_t *control, oh_neighbour_t *neighbour, const oh_
         neighbour->rounds_heard[OH_QUESTION_ROLL]++;
         if (!neighbour->is_left_out[OH_QUESTION_ROLL] && !control->is_settled[OH_QUESTION_ROLL]) {
             merge_roll(control, &roll);
-            control->has_heard_roll = true;
-            control->has_heard_own_name |= oh_roll_has(&roll, control->mesh->pe);
+            bool is_final = neighbour->rounds_heard[OH_QUESTION_ROLL] >= count_rounds(control);
+            control->roll.is_late |= is_final && !oh_roll_has(&roll, control->mesh->pe);
         }
         return true;
     }
@@ -155,21 +192,20 @@ void oh_inquest_lose(oh_control_t *control, const oh_neighbour_t *neighbour, boo
 
 static void judge_silence(oh_control_t *control, oh_neighbour_t *neighbour)
 {
-    bool is_given_up = control->cause.rank == SILENT && control->cause.outcome.blamed_pe == neighbour->pe;
-    bool is_suspect = neighbour->silence >= SUSPECT_SILENCE || is_given_up;
-    if (!(control->failing && is_suspect) &&
+    if (!(control->failing && is_suspect(control, neighbour)) &&
         !(control->longest_silence && neighbour->silence >= control->longest_silence))
         return;
-    if (may_be_blamed(neighbour) && !is_given_up)
-        propose(
-            control, SILENT,
-            OH_ERROR_OF(neighbour->pe, ONEHOP_ERR_TIMEOUT,
-                        "PE %d has sent no heartbeat for %s, as seen by PE %d: its process is stopped, or its host is "
-                        "down or cut off; a debugger needs ONEHOP_TIMEOUT=none",
-                        neighbour->pe, oh_format_time(neighbour->silence / LONGEST_GAP * LONGEST_GAP).text,
-                        control->mesh->pe));
+    if (may_be_blamed(neighbour) && !is_given_up(control, neighbour->pe))
+        propose(control, SILENT,
+                OH_ERROR_OF(
+                    neighbour->pe, ONEHOP_ERR_TIMEOUT,
+                    "PE %d has sent no heartbeat for %s, as seen by PE %d: its process is stopped, or its host is "
+                    "down or cut off; a debugger needs ONEHOP_TIMEOUT=none",
+                    neighbour->pe, oh_format_time(neighbour->silence / SHOWN_SILENCE_STEP * SHOWN_SILENCE_STEP).text,
+                    control->mesh->pe));
     neighbour->is_left_out[OH_QUESTION_CAUSE] = true;
-    neighbour->is_left_out[OH_QUESTION_ROLL] |= is_suspect && control->rounds_sent[OH_QUESTION_ROLL];
+    neighbour->is_left_out[OH_QUESTION_ROLL] |=
+        is_suspect(control, neighbour) && control->rounds_sent[OH_QUESTION_ROLL];
 }
 
 /* While all is well, it is enough that each PE is watched by the two beside it. */
@@ -182,7 +218,7 @@ static bool trades_heartbeats(const oh_control_t *control, const oh_neighbour_t 
 
 void oh_inquest_tick(oh_control_t *control)
 {
-    uint64_t now = oh_now(), gap = OH_MIN(now - control->last_look, LONGEST_GAP);
+    uint64_t now = oh_awake_time(), gap = control->last_look ? now - control->last_look : 0;
     bool beats = now >= control->next_heartbeat;
     control->last_look = now;
     control->next_heartbeat = beats ? now + HEARTBEAT : control->next_heartbeat;
@@ -236,7 +272,6 @@ onehop_status_t oh_control_failure(const oh_control_t *control)
 {
     if (!control->failing)
         return ONEHOP_OK;
-    /* The limit is for a forked child, which has no control thread. */
     for (uint64_t deadline = oh_deadline_in(20 * SUSPECT_SILENCE); !oh_control_has_verdict(control);) {
         if (is_control_thread || oh_expired(deadline))
             return OH_ERROR(control->failing, "the world has failed, and its PEs have not yet agreed on the cause");
@@ -247,7 +282,20 @@ onehop_status_t oh_control_failure(const oh_control_t *control)
 
 bool oh_control_was_silent(const oh_control_t *control)
 {
-    return control->cause.rank == SILENT && control->cause.outcome.blamed_pe == control->mesh->pe;
+    return is_given_up(control, control->mesh->pe);
+}
+
+static void warn_of_roll(oh_control_t *control)
+{
+    oh_pe_list_t awaited = {0};
+    pthread_mutex_lock(&control->lock);
+    for (const oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours;
+         other++)
+        if (holds_up(control, other, OH_QUESTION_ROLL))
+            oh_pe_list_add(&awaited, other->pe);
+    pthread_mutex_unlock(&control->lock);
+    if (awaited.count)
+        oh_warn_of_wait(control->mesh->pe, awaited.text, "onehop_shrink");
 }
 
 bool oh_control_call_roll(oh_control_t *control, const onehop_unique_id_t *id, uint64_t deadline, oh_roll_t *roll)
@@ -261,8 +309,9 @@ bool oh_control_call_roll(oh_control_t *control, const onehop_unique_id_t *id, u
     send_round(control, OH_QUESTION_ROLL);
     advance(control, OH_QUESTION_ROLL);
     pthread_mutex_unlock(&control->lock);
-    while (!control->is_settled[OH_QUESTION_ROLL])
-        oh_sleep(OH_MILLISECOND);
+    for (uint64_t warning_time = oh_warning_time(); !control->is_settled[OH_QUESTION_ROLL]; oh_sleep(OH_MILLISECOND))
+        if (oh_warning_is_due(&warning_time))
+            warn_of_roll(control);
     *roll = control->roll;
-    return control->has_heard_own_name || !control->has_heard_roll;
+    return !roll->is_late;
 }

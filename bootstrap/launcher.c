@@ -1,6 +1,7 @@
 #include "bootstrap/launcher.h"
 
 #include "base/error.h"
+#include "base/fork.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "bootstrap/pmix.h"
@@ -150,13 +151,28 @@ static onehop_status_t meet_through_onehop_run(oh_rendezvous_t *rendezvous)
     return oh_star_open(&job, rendezvous);
 }
 
+/* A child would pass for its parent at the other PEs' next onehop_init, and use its parent's PMIx connection. */
+static onehop_status_t claim_place(void)
+{
+    static _Atomic unsigned owner; /* its fork depth, plus 1 */
+    unsigned own = oh_fork_depth() + 1;
+    if (owner && owner != own)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "this process was forked from one of the launcher's PEs, and cannot take "
+                                            "its place; give onehop_init a unique id of its own");
+    owner = own;
+    return ONEHOP_OK;
+}
+
 onehop_status_t oh_launcher_rendezvous(oh_rendezvous_t *rendezvous)
 {
     rendezvous->pe = 0;
     rendezvous->n_pes = 1;
-    if (under_onehop_run())
-        return meet_through_onehop_run(rendezvous);
-    bool use_pmix;
-    OH_TRY(choose_pmix(&use_pmix));
-    return use_pmix ? oh_pmix_open(rendezvous) : ONEHOP_OK;
+    bool use_pmix = false;
+    if (!under_onehop_run()) {
+        OH_TRY(choose_pmix(&use_pmix));
+        if (!use_pmix)
+            return ONEHOP_OK;
+    }
+    OH_TRY(claim_place());
+    return use_pmix ? oh_pmix_open(rendezvous) : meet_through_onehop_run(rendezvous);
 }

@@ -57,6 +57,14 @@ oh_message_t *oh_queue_take(oh_queue_t *queue, uint64_t tag)
     return NULL;
 }
 
+bool oh_queue_holds(const oh_queue_t *queue, uint64_t tag)
+{
+    const oh_message_t *message = queue->first;
+    while (message && message->frame.tag != tag)
+        message = message->next;
+    return message;
+}
+
 void oh_queue_clear(oh_queue_t *queue)
 {
     while (queue->first)

@@ -32,6 +32,7 @@ typedef struct {
 void oh_queue_push(oh_queue_t *queue, oh_message_t *message);
 /* Removes the oldest message with `tag`; NULL if there is none. */
 oh_message_t *oh_queue_take(oh_queue_t *queue, uint64_t tag);
+bool oh_queue_holds(const oh_queue_t *queue, uint64_t tag);
 void oh_queue_clear(oh_queue_t *queue);
 
 typedef struct {

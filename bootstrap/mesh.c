@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 #include "bootstrap/door.h"
@@ -142,10 +143,15 @@ static oh_pe_list_t unconnected_neighbours(const oh_mesh_t *mesh)
 
 static onehop_status_t admit_higher_pes(oh_mesh_t *mesh, oh_door_t *door, const oh_token_t *token, uint64_t deadline)
 {
+    uint64_t warning_time = oh_warning_time();
     for (int awaited = unconnected_neighbours(mesh).count; awaited > 0;) {
         oh_greeting_t caller;
         int fd;
-        onehop_status_t status = oh_door_admit(door, token, deadline, &caller, &fd);
+        onehop_status_t status = oh_door_admit(door, token, OH_MIN(deadline, warning_time), &caller, &fd);
+        if (status == ONEHOP_ERR_TIMEOUT && warning_time < deadline && oh_warning_is_due(&warning_time)) {
+            oh_warn_of_wait(mesh->pe, unconnected_neighbours(mesh).text, "onehop_init");
+            continue;
+        }
         if (status == ONEHOP_ERR_TIMEOUT)
             return OH_ERROR(status,
                             "%s did not connect to this PE in onehop_init; check that it still runs, and that "

@@ -1,6 +1,7 @@
 #include "bootstrap/party.h"
 
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 
@@ -15,9 +16,10 @@ typedef struct {
 
 static const char *call_name(uint32_t call)
 {
-    static const char *const names[] = {
-        "onehop_init",         "onehop_finalize",   "onehop_malloc",         "onehop_team_split", "onehop_team_create",
-        "onehop_host_barrier", "onehop_moe_create", "onehop_find_straggler", "onehop_attach",     "onehop_detach"};
+    static const char *const names[] = {"onehop_init",       "onehop_finalize",       "onehop_malloc",
+                                        "onehop_team_split", "onehop_team_create",    "onehop_host_barrier",
+                                        "onehop_moe_create", "onehop_find_straggler", "onehop_attach",
+                                        "onehop_detach",     "onehop_drain"};
     return call < OH_COUNT_OF(names) ? names[call] : "an unknown call";
 }
 
@@ -29,6 +31,43 @@ static onehop_status_t fail_for_absence(const oh_party_t *party, oh_call_t call,
                     "%s did not arrive in %s within %s, as seen by PE %d; every member must make the "
                     "same calls in the same order, and a slow one needs a longer ONEHOP_TIMEOUT",
                     absent->text, call_name(call), oh_format_time(party->timeout).text, party->world_pes[party->pe]));
+}
+
+onehop_status_t oh_describe_departure(int pe, int waiter, const char *call)
+{
+    return OH_ERROR_OF(pe, ONEHOP_ERR_MISMATCH,
+                       "PE %d is in onehop_finalize while PE %d is in %s; every member must make the same calls before "
+                       "it finalizes or returns",
+                       pe, waiter, call);
+}
+
+/* The members whose letters have not come by `deadline`. One that will never send its letter fails the world. */
+static oh_pe_list_t list_absent(const oh_party_t *party, oh_call_t call, uint64_t deadline)
+{
+    oh_control_t *control = party->control;
+    bool is_ending = call == OH_CALL_FINALIZE || call == OH_CALL_DRAIN;
+    oh_pe_list_t absent = {0};
+    for (const int *pe = party->world_pes; pe < party->world_pes + party->n_pes; pe++) {
+        if (oh_control_await(control, *pe, party->tag, deadline, is_ending))
+            continue;
+        /* It looks again, since the letter and the announcement may both have come just now. */
+        if (!is_ending && oh_control_has_reached(control, *pe, OH_STAGE_NO_MORE_CALLS) &&
+            !oh_control_await(control, *pe, party->tag, 0, true))
+            oh_control_fail(control, oh_describe_departure(*pe, party->world_pes[party->pe], call_name(call)));
+        oh_pe_list_add(&absent, *pe);
+    }
+    return absent;
+}
+
+static onehop_status_t await_letters(const oh_party_t *party, oh_call_t call)
+{
+    uint64_t deadline = oh_deadline_in(party->timeout), warning_time = oh_warning_time();
+    oh_pe_list_t absent = list_absent(party, call, OH_MIN(deadline, warning_time));
+    if (absent.count && warning_time < deadline && !oh_control_is_failing(party->control)) {
+        oh_warn_of_wait(party->world_pes[party->pe], absent.text, call_name(call));
+        absent = list_absent(party, call, deadline);
+    }
+    return absent.count ? fail_for_absence(party, call, &absent) : ONEHOP_OK;
 }
 
 static onehop_status_t send_to_all(const oh_party_t *party, oh_call_t call, onehop_status_t status, const char *mine,
@@ -79,18 +118,15 @@ static onehop_status_t trade(const oh_party_t *party, oh_call_t call, onehop_sta
 {
     OH_TRY(oh_control_failure(party->control));
     OH_TRY(send_to_all(party, call, status, mine, bytes, stride));
-    uint64_t deadline = oh_deadline_in(party->timeout);
-    oh_pe_list_t absent = {0};
+    OH_TRY(await_letters(party, call));
     status = ONEHOP_OK;
     for (int i = 0; i < party->n_pes; i++) { /* takes every letter even after an error, so the next call starts clean */
-        oh_message_t *letter = oh_control_receive(party->control, party->world_pes[i], party->tag, deadline);
-        if (!letter)
-            oh_pe_list_add(&absent, party->world_pes[i]);
-        else if (status == ONEHOP_OK)
+        oh_message_t *letter = oh_control_receive(party->control, party->world_pes[i], party->tag, 0);
+        if (letter && status == ONEHOP_OK)
             status = open_letter(party, call, letter, all ? (char *)all + (size_t)i * bytes : NULL, bytes);
         oh_message_free(letter);
     }
-    return absent.count ? fail_for_absence(party, call, &absent) : status;
+    return status;
 }
 
 onehop_status_t oh_party_gather(const oh_party_t *party, oh_call_t call, onehop_status_t status, void *all,
@@ -129,8 +165,7 @@ onehop_status_t oh_party_disperse(const oh_party_t *world, oh_call_t call)
         OH_TRY(oh_control_send(world->control, (world->pe + stride) % world->n_pes, OH_TAG_LEAVING, NULL, 0, -1));
         oh_message_t *letter = oh_control_receive(world->control, from, OH_TAG_LEAVING, deadline);
         if (!letter) {
-            oh_pe_list_t absent = {0};
-            oh_pe_list_add(&absent, from);
+            oh_pe_list_t absent = oh_pe_list_of(from);
             return fail_for_absence(world, call, &absent);
         }
         oh_message_free(letter);

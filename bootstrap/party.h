@@ -15,10 +15,11 @@ typedef enum {
     OH_CALL_MOE_CREATE,
     OH_CALL_FIND_STRAGGLER,
     OH_CALL_ATTACH,
-    OH_CALL_DETACH
+    OH_CALL_DETACH,
+    OH_CALL_DRAIN
 } oh_call_t;
 
-/* Tags with a fixed meaning; those of parties are hashes. */
+/* Tags with a fixed meaning, below the channel's own 16 and 17; those of parties are hashes. */
 enum { OH_TAG_HEAP_DESCRIPTOR = 1, OH_TAG_BLOCK_FREED, OH_TAG_LEAVING };
 
 typedef struct {
@@ -30,7 +31,8 @@ typedef struct {
 } oh_party_t;
 
 /* Gathers `bytes` from each member into `all`. A member passes its own `status` so far, with this thread's message; if
- * any has failed, all return the failure of the first such member. A timeout fails the world. */
+ * any has failed, all return the failure of the first such member. A timeout fails the world, and so does a
+ * member that is ending and so will never come. */
 onehop_status_t oh_party_gather(const oh_party_t *party, oh_call_t call, onehop_status_t status, void *all,
                                 const void *mine, size_t bytes);
 
@@ -47,5 +49,8 @@ onehop_status_t oh_party_agree(const oh_party_t *party, oh_call_t call, onehop_s
 
 /* The whole world's last collective. It uses direct connections alone, so on return no PE needs this one to forward. */
 onehop_status_t oh_party_disperse(const oh_party_t *world, oh_call_t call);
+
+/* The error for `pe`, which has announced its end, while `waiter` still needs it in `call`. */
+onehop_status_t oh_describe_departure(int pe, int waiter, const char *call);
 
 #endif

@@ -5,6 +5,7 @@
 #if OH_HAS_PMIX
 #include "base/deadline.h"
 #include "base/library.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 
@@ -95,10 +96,11 @@ static void give_reply(pmix_status_t status, void *reply)
 
 static pmix_status_t await_reply(const reply_t *reply, uint64_t deadline)
 {
-    struct timespec until = oh_timespec_of(deadline);
     pthread_mutex_lock(&reply_lock);
-    while (!reply->done && !oh_expired(deadline))
+    while (!reply->done && !oh_expired(deadline)) {
+        struct timespec until = oh_timespec_of(oh_now() + oh_nap_before(deadline));
         pthread_cond_clockwait(&replied, &reply_lock, CLOCK_MONOTONIC, &until);
+    }
     pmix_status_t status = reply->done ? reply->status : PMIX_ERR_TIMEOUT;
     pthread_mutex_unlock(&reply_lock);
     return status;
@@ -252,8 +254,13 @@ static onehop_status_t fence(const oh_rendezvous_t *self)
     static const pmix_info_t collect = FLAG(PMIX_COLLECT_DATA);
     exchange.fence = (reply_t){0};
     pmix_status_t result = pmix.Fence_nb(NULL, 0, &collect, 1, give_reply, &exchange.fence);
-    if (result == PMIX_SUCCESS)
-        result = await_reply(&exchange.fence, oh_deadline_in(self->timeout));
+    if (result == PMIX_SUCCESS) {
+        uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
+        /* No roll call yet: what a server fetches now, it might not fetch again after the fence. */
+        if (warning_time < deadline && await_reply(&exchange.fence, warning_time) == PMIX_ERR_TIMEOUT)
+            oh_warn_of_wait(self->pe, "the launcher's other tasks", "onehop_init");
+        result = await_reply(&exchange.fence, deadline);
+    }
     if (result == PMIX_SUCCESS || result == PMIX_OPERATION_SUCCEEDED)
         return ONEHOP_OK;
     oh_pe_list_t absent = call_roll(self);

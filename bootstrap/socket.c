@@ -64,9 +64,12 @@ static void enable(int fd, int level, int option)
     setsockopt(fd, level, option, &on, sizeof on);
 }
 
-static int new_socket(int family)
+/* One that only holds a port stays in a child, which may be the PE that listens there. */
+static int new_socket(int family, bool stays_in_child)
 {
+    oh_hold_forks();
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    oh_release_forks_with(stays_in_child ? -1 : fd);
     if (fd >= 0 && family != AF_UNIX)
         enable(fd, IPPROTO_TCP, TCP_NODELAY); /* accepted sockets inherit it */
     return fd;
@@ -91,10 +94,10 @@ static onehop_status_t fail_at(const char *verb, const oh_address_t *address, in
     return OH_SYSTEM_ERROR(action);
 }
 
-onehop_status_t oh_bind(oh_address_t *address, int *fd)
+static onehop_status_t bind_new_socket(oh_address_t *address, bool stays_in_child, int *fd)
 {
     native_address_t native = to_native(address);
-    *fd = new_socket(address->family);
+    *fd = new_socket(address->family, stays_in_child);
     if (*fd >= 0 && address->family != AF_UNIX)
         enable(*fd, SOL_SOCKET, SO_REUSEPORT);
     if (*fd < 0 || bind(*fd, &native.any, native.length) != 0 || getsockname(*fd, &native.any, &native.length) != 0)
@@ -104,15 +107,21 @@ onehop_status_t oh_bind(oh_address_t *address, int *fd)
     return ONEHOP_OK;
 }
 
+onehop_status_t oh_bind(oh_address_t *address, int *fd)
+{
+    return bind_new_socket(address, true, fd);
+}
+
 onehop_status_t oh_listen(oh_address_t *address, int *fd)
 {
-    OH_TRY(oh_bind(address, fd));
+    OH_TRY(bind_new_socket(address, false, fd));
     return listen(*fd, SOMAXCONN) == 0 ? ONEHOP_OK : fail_at("listen on", address, fd);
 }
 
 onehop_status_t oh_accept(int listener, int *fd)
 {
-    *fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    oh_hold_forks();
+    *fd = oh_release_forks_with(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (*fd < 0 && (errno == EMFILE || errno == ENFILE))
         return OH_SYSTEM_ERROR("accept a control connection");
     if (*fd >= 0 && !peer_may_be_ours(*fd))
@@ -144,7 +153,7 @@ static bool finish_connecting(int fd, uint64_t deadline)
 bool oh_connect(const oh_address_t *address, uint64_t deadline, int *fd)
 {
     native_address_t native = to_native(address);
-    *fd = new_socket(address->family);
+    *fd = new_socket(address->family, false);
     if (*fd < 0)
         return false;
     if (connect(*fd, &native.any, native.length) == 0 || (errno == EINPROGRESS && finish_connecting(*fd, deadline))) {
@@ -171,6 +180,11 @@ static bool transfer_all(int fd, short event, char *data, size_t bytes, uint64_t
         }
     }
     return true;
+}
+
+bool oh_await_input(int fd, uint64_t deadline)
+{
+    return await(fd, POLLIN, deadline);
 }
 
 bool oh_send_all(int fd, const void *data, size_t bytes, uint64_t deadline)

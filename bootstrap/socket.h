@@ -31,6 +31,7 @@ onehop_status_t oh_accept(int listener, int *fd);
 /* These set errno and no message, since only the caller knows whom it was talking to. ETIMEDOUT is the deadline,
  * ECONNRESET the end of the stream, and EACCES a listener of another user. */
 bool oh_connect(const oh_address_t *address, uint64_t deadline, int *fd);
+bool oh_await_input(int fd, uint64_t deadline);
 bool oh_send_all(int fd, const void *data, size_t bytes, uint64_t deadline);
 bool oh_receive_all(int fd, void *data, size_t bytes, uint64_t deadline);
 

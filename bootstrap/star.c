@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 
@@ -48,6 +49,13 @@ static onehop_status_t lost_contact(const oh_rendezvous_t *self, int pe)
     return OH_ERROR(ONEHOP_ERR_PEER_LOST, "PE %d went away during onehop_init; its own output should say why", pe);
 }
 
+/* Returns when `pe` has sent something, or when that is worth a warning. */
+static void warn_unless_heard(const oh_rendezvous_t *self, int pe, int fd, uint64_t *warning_time, uint64_t deadline)
+{
+    if (*warning_time < deadline && !oh_await_input(fd, *warning_time) && oh_warning_is_due(warning_time))
+        oh_warn_of_wait(self->pe, pe ? oh_pe_list_of(pe).text : "PE 0, which gathers the others,", "onehop_init");
+}
+
 /* ---- PE 0 ---- */
 
 static void answer(int fd, const oh_outcome_t *verdict, const void *data, size_t bytes, uint64_t deadline)
@@ -71,12 +79,14 @@ static onehop_status_t answer_all(const oh_rendezvous_t *self, onehop_status_t s
 static onehop_status_t gather_as_host(oh_rendezvous_t *self, void *all, const void *mine, size_t bytes)
 {
     const star_t *star = self->state;
-    uint64_t deadline = oh_deadline_in(self->timeout);
+    uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
     memcpy(all, mine, bytes);
     onehop_status_t status = ONEHOP_OK;
-    for (int pe = 1; pe < self->n_pes && status == ONEHOP_OK; pe++)
+    for (int pe = 1; pe < self->n_pes && status == ONEHOP_OK; pe++) {
+        warn_unless_heard(self, pe, star->fds[pe], &warning_time, deadline);
         if (!oh_receive_all(star->fds[pe], (char *)all + (size_t)pe * bytes, bytes, deadline))
             status = lost_contact(self, pe);
+    }
     return answer_all(self, status, all, (size_t)self->n_pes * bytes);
 }
 
@@ -92,32 +102,39 @@ static onehop_status_t check_guest(const oh_rendezvous_t *self, const oh_greetin
     return ONEHOP_OK;
 }
 
-static onehop_status_t report_absent(const oh_rendezvous_t *self, uint64_t waited)
+static oh_pe_list_t list_absent(const oh_rendezvous_t *self)
 {
     const star_t *star = self->state;
     oh_pe_list_t absent = {0};
     for (int pe = 1; pe < self->n_pes; pe++)
         if (star->fds[pe] < 0)
             oh_pe_list_add(&absent, pe);
+    return absent;
+}
+
+static onehop_status_t report_absent(const oh_rendezvous_t *self, uint64_t waited)
+{
     return OH_ERROR(ONEHOP_ERR_TIMEOUT,
                     "%s did not arrive in onehop_init within %s; check that every PE was started with the same job, or "
                     "raise ONEHOP_TIMEOUT",
-                    absent.text, oh_format_time(waited).text);
+                    list_absent(self).text, oh_format_time(waited).text);
 }
 
 /* Stops as soon as any guest's patience ends. After a mismatch it stays a moment, to tell those still on their way. */
 static onehop_status_t admit_guests(const oh_job_t *job, oh_rendezvous_t *self, oh_door_t *door)
 {
     star_t *star = self->state;
-    uint64_t start = oh_now(), deadline = oh_deadline_in(self->timeout);
+    uint64_t start = oh_awake_time(), deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
     oh_outcome_t mismatch = {0};
     for (int arrived = 1; arrived < self->n_pes; arrived++) {
         oh_greeting_t guest;
         int fd;
         onehop_status_t status;
-        do
+        do {
+            if (oh_warning_is_due(&warning_time))
+                oh_warn_of_wait(self->pe, list_absent(self).text, "onehop_init");
             status = oh_door_admit(door, &job->token, OH_MIN(deadline, oh_deadline_in(GLANCE)), &guest, &fd);
-        while (status == ONEHOP_ERR_TIMEOUT && !oh_expired(deadline) && (mismatch.status || !ask_launcher(self)));
+        } while (status == ONEHOP_ERR_TIMEOUT && !oh_expired(deadline) && (mismatch.status || !ask_launcher(self)));
         if (status != ONEHOP_OK && mismatch.status != ONEHOP_OK)
             break;
         if (status == ONEHOP_ERR_TIMEOUT) {
@@ -134,7 +151,7 @@ static onehop_status_t admit_guests(const oh_job_t *job, oh_rendezvous_t *self, 
             oh_close(&fd);
             guest.patience = 2 * GRACE;
         }
-        uint64_t guest_deadline = oh_later(oh_now(), guest.patience);
+        uint64_t guest_deadline = oh_later(oh_awake_time(), guest.patience);
         deadline = OH_MIN(deadline, guest_deadline);
     }
     return oh_raise(&mismatch);
@@ -168,10 +185,12 @@ static onehop_status_t host_star(const oh_job_t *job, oh_rendezvous_t *self)
 
 /* ---- The other PEs ---- */
 
-static onehop_status_t hear_answer(const oh_rendezvous_t *self, uint64_t deadline, void *data, size_t bytes)
+static onehop_status_t hear_answer(const oh_rendezvous_t *self, uint64_t warning_time, uint64_t deadline, void *data,
+                                   size_t bytes)
 {
     const star_t *star = self->state;
     oh_outcome_t verdict;
+    warn_unless_heard(self, 0, star->fds[0], &warning_time, deadline);
     if (!oh_receive_all(star->fds[0], &verdict, sizeof verdict, oh_later(deadline, GRACE)))
         return lost_contact(self, 0);
     OH_TRY(oh_raise(&verdict));
@@ -183,7 +202,7 @@ static onehop_status_t gather_as_guest(oh_rendezvous_t *self, void *all, const v
     const star_t *star = self->state;
     uint64_t deadline = oh_deadline_in(self->timeout);
     oh_send_all(star->fds[0], mine, bytes, deadline); /* if PE 0 has hung up, its last answer says why */
-    return hear_answer(self, deadline, all, (size_t)self->n_pes * bytes);
+    return hear_answer(self, oh_warning_time(), deadline, all, (size_t)self->n_pes * bytes);
 }
 
 static onehop_status_t visit_star(const oh_job_t *job, oh_rendezvous_t *self)
@@ -194,15 +213,17 @@ static onehop_status_t visit_star(const oh_job_t *job, oh_rendezvous_t *self)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "the unique id was made on another host, for a job of one host; set ONEHOP_INTERFACE to auto "
                         "or to an interface where onehop_get_unique_id is called");
-    uint64_t deadline = oh_deadline_in(self->timeout);
+    uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
     for (uint64_t pause = OH_MILLISECOND;; pause = OH_MIN(2 * pause, GLANCE)) {
         if (oh_knock(address, &job->token, self->pe, self->n_pes, deadline, &star->fds[0]))
-            return hear_answer(self, deadline, NULL, 0);
+            return hear_answer(self, warning_time, deadline, NULL, 0);
         int error = errno;
         OH_TRY(ask_launcher(self));
         errno = error;
         if (errno != ECONNREFUSED || oh_expired(deadline))
             break;
+        if (oh_warning_is_due(&warning_time))
+            oh_warn_of_wait(self->pe, "PE 0", "onehop_init");
         oh_sleep(pause);
     }
     if (errno == ETIMEDOUT || errno == ECONNREFUSED)

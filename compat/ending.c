@@ -9,7 +9,7 @@
 enum {
     TICK_US = 10000,
     PARTING_US = 50000, /* for the news to leave this process */
-    /* A peer that is gone may only have left out nvshmem_finalize, and this PE be about to do the same. An exit may
+    /* A peer that is gone may only have ended by _exit, and this PE be about to do the same. An exit may
      * hang in a destructor that waits for the GPU. Each gets this long. */
     PATIENT_TICKS = 200
 };
@@ -19,7 +19,6 @@ static struct {
     enum { IDLE, WATCHING, EXITING } state;
     int exit_status;
     pthread_t thread;
-    pid_t process;
 } watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 int oh_complain(int code, const char *call, const char *format, ...)
@@ -75,7 +74,6 @@ void oh_start_watch(void)
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     watch.state = WATCHING;
-    watch.process = getpid();
     int error = pthread_create(&watch.thread, NULL, keep_watch, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error) {
@@ -94,27 +92,47 @@ void oh_stop_watch(void)
         pthread_join(watch.thread, NULL);
 }
 
-/* A program that leaves out nvshmem_finalize must not hide a failure. */
-static void look_once_more(void)
+/* Were this PE to leave now, its peers would take it for dead and end, perhaps before they have written their results.
+ * The world stays, since the program's destructors may still use it. A program that has failed leaves at once. */
+static void meet_at_exit(int status, void *unused)
 {
-    if (getpid() != watch.process || watch.state != WATCHING)
+    (void)unused;
+    if (!oh_layer.world || watch.state != WATCHING)
         return;
+    oh_layer.has_drained_at_exit = status == 0 && onehop_drain(oh_layer.world) == ONEHOP_OK;
     oh_stop_watch();
     onehop_status_t failure = onehop_check(oh_layer.world);
     if (failure != ONEHOP_OK && failure != ONEHOP_ERR_PEER_LOST)
         exit_at_once(report_failure("the job has failed"));
 }
 
-static void add_exit_handler(void)
+/* After the program's own handlers and destructors. */
+__attribute__((destructor)) static void finalize_at_last(void)
 {
-    (void)atexit(look_once_more);
+    if (!oh_layer.has_drained_at_exit || watch.state != IDLE)
+        return;
+    onehop_finalize(oh_layer.world);
+    oh_layer = (oh_layer_t){.place = oh_layer.place};
 }
 
-/* CUDA is up by now, so the handler runs before CUDA's, which frees what the watch reads. */
-void oh_stop_watch_at_exit(void)
+static void forget_world_in_child(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, add_exit_handler);
+    watch.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    watch.state = IDLE;
+    oh_disown_modules();
+    if (oh_layer.world)
+        oh_layer = (oh_layer_t){.place = oh_layer.place, .is_forked = true};
+}
+
+/* After the second stage CUDA is up, so that handler runs before CUDA's, which frees what the watch reads. */
+void oh_handle_exit_and_fork(void)
+{
+    static bool has_handler[2];
+    if (!has_handler[false])
+        pthread_atfork(NULL, NULL, forget_world_in_child);
+    if (!has_handler[oh_layer.context != NULL])
+        on_exit(meet_at_exit, NULL);
+    has_handler[oh_layer.context != NULL] = true;
 }
 
 /* Keeps the watch from reporting too. A second exit, from an exit handler, ends the process here. */
@@ -137,6 +155,8 @@ static _Noreturn void finish_exit(void)
 
 void oh_nvshmem_host_global_exit(int status)
 {
+    if (oh_layer.is_forked) /* the exit handlers and the buffered output are its parent's */
+        _exit(status);
     begin_exit(status);
     if (oh_layer.world)
         onehop_abort_with_code(oh_layer.world, status);

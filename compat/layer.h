@@ -21,6 +21,8 @@ typedef struct {
     oh_settings_t settings;
     onehop_team_t *world;
     onehop_launch_info_t place; /* it outlives the world */
+    bool is_forked;             /* from a PE, whose world this process has forgotten */
+    bool has_drained_at_exit;
     /* The rest exists once the world is on its GPU. */
     bool is_complete;
     CUcontext context;
@@ -82,13 +84,17 @@ int oh_code_of(const char *call, onehop_status_t status);
 /* In between, a thread ends the process when the world fails, since the program may be blocked in CUDA. */
 void oh_start_watch(void);
 void oh_stop_watch(void);
-void oh_stop_watch_at_exit(void);
+
+/* A program that returns without nvshmem_finalize waits for the other PEs all the same, and a forked child does
+ * neither. Call it after each stage of init. */
+void oh_handle_exit_and_fork(void);
 
 /* ---- modules.c, teams.c and memory.c ---- */
 
 void oh_fill_modules(void);
 void oh_fill_late_units(void);
 void oh_clear_modules(void);
+void oh_disown_modules(void); /* in a forked child */
 
 void oh_open_teams(const char *call);
 void oh_close_teams(void);

@@ -92,7 +92,7 @@ void *nvshmem_align(size_t alignment, size_t size)
 
 void nvshmem_free(void *ptr)
 {
-    if (!ptr)
+    if (!ptr || oh_layer.is_forked)
         return;
     onehop_team_t *world = oh_complete_world(__func__);
     size_t bytes = forget(&blocks, ptr);

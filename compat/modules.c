@@ -97,6 +97,13 @@ void oh_clear_modules(void)
     pthread_mutex_unlock(&lock);
 }
 
+void oh_disown_modules(void)
+{
+    lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* a thread of the parent may have held it */
+    is_filling = false;
+    has_late_units = false;
+}
+
 /* ---- Modules that the program loads ---- */
 
 static int adopt(const char *call, const void *owner, CUresult found, CUdeviceptr address, size_t bytes)

@@ -60,8 +60,8 @@ static void settle_on_gpu(const char *call)
     explain_options(status);
     oh_require(call, status);
     oh_start_watch();
-    oh_stop_watch_at_exit();
     oh_layer.context = current_context();
+    oh_handle_exit_and_fork();
     make_copies_synchronous();
     oh_require_cuda(call, cudaStreamCreateWithFlags(&oh_layer.stream, cudaStreamNonBlocking));
     oh_require_cuda(call, cudaHostAlloc((void **)&oh_layer.result, sizeof *oh_layer.result, cudaHostAllocMapped));
@@ -74,7 +74,10 @@ static void settle_on_gpu(const char *call)
 onehop_team_t *oh_complete_world(const char *call)
 {
     if (!oh_layer.world) {
-        oh_complain(0, call, "NVSHMEM is not initialised; call nvshmem_init first, and nvshmem_finalize last");
+        oh_complain(0, call,
+                    oh_layer.is_forked
+                        ? "this process was forked from a PE; make NVSHMEM's calls in the parent"
+                        : "NVSHMEM is not initialised; call nvshmem_init first, and nvshmem_finalize last");
         oh_end_job();
     }
     if (!oh_layer.is_complete)
@@ -126,9 +129,11 @@ static int init_first(const char *call, onehop_config_t *config)
         return oh_code_of(call, status);
     oh_layer.place = place;
     oh_layer.references = 1;
+    oh_layer.is_forked = false;
     if (place.pe == 0)
         oh_list_variables(&oh_layer.settings);
     oh_start_watch();
+    oh_handle_exit_and_fork();
     return NVSHMEMX_SUCCESS;
 }
 
@@ -187,14 +192,10 @@ int nvshmemx_init_status(void)
                                 : NVSHMEM_STATUS_NOT_INITIALIZED;
 }
 
-/* A kernel that has failed never ends, so the watch must outlast the wait for the GPU. */
-static void leave_gpu(const char *call)
+static void leave_gpu(void)
 {
     CUcontext before = current_context();
     OH_DRIVER(cuCtxSetCurrent)(oh_layer.context);
-    cudaError_t error = cudaDeviceSynchronize();
-    oh_require(call, onehop_check(oh_layer.world));
-    oh_require_cuda(call, error);
     oh_clear_modules();
     oh_close_teams();
     oh_forget_memory();
@@ -207,10 +208,13 @@ void nvshmem_finalize(void)
 {
     if (!oh_layer.world || --oh_layer.references > 0)
         return;
-    if (oh_layer.is_complete)
-        leave_gpu(__func__);
-    /* Here the world is still there to say whether a failure was another PE's nvshmem_global_exit. */
-    oh_require(__func__, onehop_host_barrier(oh_layer.world));
+    if (!oh_layer.has_drained_at_exit) { /* or CUDA may be gone */
+        /* A kernel that has failed never ends, so the watch must outlast this wait for the GPU. And here the world is
+         * still there to say whether a failure was another PE's nvshmem_global_exit. */
+        oh_require(__func__, onehop_drain(oh_layer.world));
+        if (oh_layer.is_complete)
+            leave_gpu();
+    }
     oh_stop_watch();
     onehop_team_t *world = oh_layer.world;
     oh_layer = (oh_layer_t){.place = oh_layer.place};

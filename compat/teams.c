@@ -204,7 +204,7 @@ int nvshmemx_team_init(nvshmem_team_t *team, nvshmem_team_config_t *config, long
 
 void nvshmem_team_destroy(nvshmem_team_t team)
 {
-    if (team == NVSHMEM_TEAM_INVALID)
+    if (team == NVSHMEM_TEAM_INVALID || oh_layer.is_forked)
         return;
     oh_complete_world(__func__);
     onehop_team_t *native = onehop_nvshmem_team(team);

@@ -244,6 +244,7 @@ bool oh_read_variables(const char *call, oh_settings_t *settings)
     *settings = (oh_settings_t){0};
     reader_t reader = {call, settings, true};
     read_heap(&reader);
+    set(&reader, NULL, "patient", "on"); /* NVSHMEM's programs know no timeouts */
     read_network(&reader);
     read_interface(&reader);
     read_log_file(&reader);

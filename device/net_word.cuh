@@ -171,9 +171,8 @@ struct oh_update_of_word {
  * lose each round. */
 OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, const uint64_t *word, oh_update_of_word update)
 {
-    const int log2_ns_a_tick = 20;
     uint32_t lanes = __match_any_sync(__match_any_sync(__activemask(), (uint64_t)link.queue), (uint64_t)word);
-    uint32_t start = oh_clock_ns() >> log2_ns_a_tick;
+    oh_patience patience;
     uint64_t guess = __shfl_sync(lanes, update.expected << (update.form >> 16), oh_first_lane(lanes));
     __syncwarp(lanes); /* what each lane posted earlier is in the ring before the leader's request */
 #pragma unroll 1
@@ -183,9 +182,10 @@ OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, const uint64_t *word, oh_
             return {earlier, true};
         oh_net_word found = {};
         if (oh_lane() == oh_first_lane(lanes)) {
-            uint32_t ticks = (uint32_t)(oh_clock_ns() >> log2_ns_a_tick) - start;
-            if (link.timeout_ns && ticks > (link.timeout_ns >> log2_ns_a_tick) + 1)
-                oh_fail(oh_handle_of(link), ONEHOP_ERR_TIMEOUT, oh_incident_on(link, OH_WAITED_FOR_ATOMIC));
+            auto describe = [&] { return oh_incident_on(link, OH_WAITED_FOR_ATOMIC); };
+            oh_verdict verdict = patience.after_poll(oh_handle_of(link), describe);
+            if (verdict.status)
+                oh_fail(oh_handle_of(link), verdict.status, describe(), verdict.record);
             else
                 found = oh_fetch_word(link, OH_OPCODE_COMPARE_SWAP, word, desired, guess);
         }

@@ -14,7 +14,7 @@ onehop_status_t oh_describe_abort(int pe, int code)
 onehop_status_t onehop_abort_with_code(onehop_team_t *team, int code)
 {
     OH_TRACE_CALL();
-    OH_REQUIRE(team);
+    OH_REQUIRE_TEAM(team);
     oh_world_t *world = team->world;
     oh_monitor_collect(world);
     oh_control_fail(world->control, oh_describe_abort(world->mesh.pe, code));

@@ -8,7 +8,7 @@
 onehop_status_t onehop_host_barrier(onehop_team_t *team)
 {
     OH_TRACE_CALL();
-    OH_REQUIRE(team);
+    OH_REQUIRE_TEAM(team);
     oh_monitor_collect(team->world);
     OH_NOTE_CALL(team, __func__, 0);
     onehop_status_t drained = oh_network_drain(team->world);

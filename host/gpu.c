@@ -1,6 +1,7 @@
 #include "host/gpu.h"
 
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/units.h"
 
@@ -124,7 +125,7 @@ bool oh_gpu_reaches(const oh_gpu_t *gpu, const void *pointer)
 
 onehop_status_t oh_gpu_finish(const oh_gpu_t *gpu, uint64_t timeout, const char *action)
 {
-    uint64_t deadline = oh_deadline_in(timeout);
+    uint64_t deadline = oh_deadline_in(timeout), warning_time = oh_warning_time();
     cudaError_t state;
     for (uint64_t pause = 10000; (state = cudaStreamQuery(gpu->stream)) == cudaErrorNotReady;
          pause = OH_MIN(2 * pause, OH_MILLISECOND)) {
@@ -132,6 +133,8 @@ onehop_status_t oh_gpu_finish(const oh_gpu_t *gpu, uint64_t timeout, const char 
             return OH_ERROR(ONEHOP_ERR_TIMEOUT,
                             "the GPU did not %s within %s; a kernel that fills it may be waiting for this call", action,
                             oh_format_time(timeout).text);
+        if (oh_warning_is_due(&warning_time))
+            oh_warn("the GPU has yet to %s; a kernel that fills it may be waiting for this call", action);
         oh_sleep(pause);
     }
     return oh_runtime_status(state, action);

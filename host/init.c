@@ -22,12 +22,15 @@
 /* A PE that already has an error stays only this long to tell the others. */
 #define PATIENCE_WITH_AN_ERROR (3 * OH_SECOND)
 
+/* So that a silent PE is named within a minute. */
+#define LONGEST_AUTO_SILENCE (50 * OH_SECOND)
+
 enum { LEAST_AUTO_CHANNELS = 128 };
 
 static uint64_t longest_silence(const oh_options_t *options)
 {
     if (options->heartbeat_timeout == OH_AUTO_INDEX)
-        return options->timeout ? OH_MAX(options->timeout / 2, 2 * OH_SECOND) : 0;
+        return options->timeout ? OH_MIN(OH_MAX(options->timeout / 2, 2 * OH_SECOND), LONGEST_AUTO_SILENCE) : 0;
     return options->heartbeat_timeout ? OH_MAX(options->heartbeat_timeout, OH_SECOND) : 0;
 }
 
@@ -45,10 +48,13 @@ static onehop_status_t connect_pes(oh_world_t *world, const onehop_config_t *con
         return OH_NO_HOST_MEMORY();
     for (int pe = 0; pe < n_pes; pe++)
         pes[pe] = pe;
+    uint64_t silence = longest_silence(&world->options);
+    if (world->options.patient && !world->options.timeout_is_set) /* from here on there are heartbeats */
+        world->options.timeout = 0;
     world->team.party = (oh_party_t){NULL, world->mesh.id, world->options.timeout, world->mesh.pe, n_pes, pes};
     OH_TRY(oh_control_open(&world->mesh, oh_monitor_hooks(world), &world->control));
     world->team.party.control = world->control;
-    oh_control_limit_silence(world->control, longest_silence(&world->options));
+    oh_control_limit_silence(world->control, silence);
     return ONEHOP_OK;
 }
 
@@ -271,6 +277,7 @@ static onehop_status_t open_world(int node, const onehop_config_t *given, bool t
     if (!world)
         return OH_NO_HOST_MEMORY();
     world->team.world = world;
+    world->fork_depth = oh_fork_depth();
     pthread_mutex_init(&world->lock, NULL);
     pthread_mutex_init(&world->monitor.lock, NULL);
     pthread_mutex_init(&world->recorder.lock, NULL);
@@ -332,42 +339,99 @@ onehop_status_t onehop_init(const onehop_config_t *config, onehop_team_t **world
     return oh_world_open(config, world);
 }
 
-/* Every wait in our kernels has a deadline and watches the abort word, so this ends. */
+/* Every wait in our kernels watches the abort word, so a failure ends this. */
 static onehop_status_t drain_gpu(oh_world_t *world)
 {
     if (!world->gpu.stream) /* onehop_init_end has not got that far */
         return ONEHOP_OK;
     OH_ON_GPU(&world->gpu);
+    world->monitor.draining_since = oh_awake_time();
     onehop_status_t status = oh_runtime_status(cudaDeviceSynchronize(), "finish the GPU's work");
+    world->monitor.draining_since = 0;
     oh_monitor_collect(world);
     return status == ONEHOP_OK ? oh_network_drain(world) : status;
 }
 
-/* The first barrier comes before the drain: PEs that share a GPU wait for each other's kernels there, so all must have
- * launched their last. */
-static onehop_status_t leave_together(oh_world_t *world)
+static bool shares_its_process(const oh_mesh_t *mesh)
 {
-    const oh_party_t *party = &world->team.party;
-    oh_monitor_collect(world);
+    for (int pe = 0; pe < mesh->n_pes; pe++)
+        if (pe != mesh->pe && mesh->places[pe].process == mesh->places[mesh->pe].process)
+            return true;
+    return false;
+}
+
+/* A PE that still sends heartbeats may be writing the job's results, so only the user's own timeout holds here. */
+static oh_party_t party_for_ending(const oh_world_t *world)
+{
+    oh_party_t party = world->team.party;
+    party.timeout = world->options.timeout_is_set ? party.timeout : 0;
+    return party;
+}
+
+/* Threads of one process may share a GPU, where the drain waits for each other's kernels, so all must have launched
+ * their last. Otherwise the drain comes first, and tells PEs whose kernels wait for this one that they do so in vain.
+ */
+static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool uses_gpu)
+{
+    oh_party_t party = party_for_ending(world);
+    bool meets_first = shares_its_process(&world->mesh);
     OH_NOTE_CALL(&world->team, "onehop_finalize", 0);
-    OH_TRY(oh_party_agree(party, OH_CALL_FINALIZE, ONEHOP_OK));
-    OH_TRY(oh_party_agree(party, OH_CALL_FINALIZE, drain_gpu(world)));
-    return oh_party_disperse(party, OH_CALL_FINALIZE);
+    if (uses_gpu)
+        oh_monitor_collect(world);
+    OH_TRY(oh_control_failure(world->control));
+    OH_TRY(oh_control_announce(world->control, OH_STAGE_NO_MORE_CALLS));
+    if (meets_first)
+        OH_TRY(oh_party_agree(&party, OH_CALL_FINALIZE, ONEHOP_OK));
+    onehop_status_t status = uses_gpu ? drain_gpu(world) : ONEHOP_OK;
+    if (status != ONEHOP_OK)
+        return OH_ERROR_ON(world->mesh.pe, status);
+    OH_TRY(oh_control_announce(world->control, OH_STAGE_IDLE));
+    if (!meets_first) /* every PE makes two rounds, whatever its process */
+        OH_TRY(oh_party_agree(&party, OH_CALL_FINALIZE, ONEHOP_OK));
+    OH_TRY(oh_party_agree(&party, call, ONEHOP_OK));
+    oh_control_forget_stages(world->control);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t require_world(const onehop_team_t *team, const char *call, const char *remedy)
+{
+    return team == &team->world->team ? ONEHOP_OK
+                                      : OH_ERROR(ONEHOP_ERR_INVALID, "%s: this team is not a world; %s", call, remedy);
+}
+
+onehop_status_t onehop_drain(onehop_team_t *team)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_TEAM(team);
+    OH_TRY(require_world(team, __func__, "pass the one from onehop_init"));
+    oh_world_t *world = team->world;
+    onehop_status_t status = drain_together(world, OH_CALL_DRAIN, true);
+    world->was_drained = status == ONEHOP_OK;
+    return status == ONEHOP_OK ? status : oh_monitor_conclude(world, oh_control_fail(world->control, status));
 }
 
 onehop_status_t onehop_finalize(onehop_team_t *team)
 {
-    OH_TRACE_CALL();
     OH_REQUIRE(team);
     oh_world_t *world = team->world;
-    if (team != &world->team)
-        return OH_ERROR(ONEHOP_ERR_INVALID,
-                        "onehop_finalize: this team is not a world; release it with onehop_team_destroy");
-    onehop_status_t status = leave_together(world);
+    if (oh_is_inherited(world))
+        return ONEHOP_OK;
+    OH_TRACE_CALL();
+    OH_TRY(require_world(team, __func__, "release it with onehop_team_destroy"));
+    /* Late in an exit CUDA may be gone, and the end of the process releases all anyway. */
+    bool uses_gpu = !(world->was_drained && oh_is_exiting());
+    oh_party_t party = party_for_ending(world);
+    onehop_status_t status = drain_together(world, OH_CALL_FINALIZE, uses_gpu);
+    if (status == ONEHOP_OK)
+        status = oh_party_disperse(&party, OH_CALL_FINALIZE);
     if (status != ONEHOP_OK) {
         oh_control_fail(world->control, status);
-        drain_gpu(world);
+        if (uses_gpu)
+            drain_gpu(world);
         status = world->monitor.reported ? ONEHOP_OK : oh_control_failure(world->control);
     }
-    return destroy_world(world, status);
+    if (uses_gpu)
+        return destroy_world(world, status);
+    oh_control_close(world->control);
+    return status;
 }

@@ -1,5 +1,6 @@
 /* A team of PEs that share only an id. Each announces itself to the whole parent, whose other PEs never look. */
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "base/trace.h"
 #include "base/units.h"
@@ -33,9 +34,19 @@ static onehop_status_t hear_claim(const oh_party_t *parent, uint64_t tag, int fr
     return ONEHOP_OK;
 }
 
+/* A PE that makes no more calls is no member, since a member would still be in this one. */
+static onehop_status_t require_enough_pes(const oh_party_t *parent, int n_pes)
+{
+    for (int i = 0, n_left = parent->n_pes; i < parent->n_pes; i++)
+        if (oh_control_has_reached(parent->control, parent->world_pes[i], OH_STAGE_NO_MORE_CALLS) && --n_left < n_pes)
+            return oh_describe_departure(parent->world_pes[i], parent->world_pes[parent->pe], "onehop_team_join");
+    return ONEHOP_OK;
+}
+
 static onehop_status_t find_members(const oh_party_t *parent, uint64_t id, claim_t mine, int *members)
 {
     uint64_t tag = oh_hash(~parent->tag, &id, sizeof id), deadline = oh_deadline_in(parent->timeout);
+    uint64_t warning_time = oh_warning_time();
     memset(members, -1, (size_t)mine.n_pes * sizeof *members);
     for (int to = 0; to < parent->n_pes; to++)
         OH_TRY(oh_control_send(parent->control, parent->world_pes[to], tag, &mine, sizeof mine, -1));
@@ -44,6 +55,9 @@ static onehop_status_t find_members(const oh_party_t *parent, uint64_t id, claim
             OH_TRY(hear_claim(parent, tag, from, members, mine.n_pes, &n_heard));
         if (n_heard == mine.n_pes)
             return ONEHOP_OK;
+        OH_TRY(require_enough_pes(parent, mine.n_pes));
+        if (oh_warning_is_due(&warning_time))
+            oh_warn_of_wait(parent->world_pes[parent->pe], "the other members", "onehop_team_join");
         if (oh_expired(deadline))
             return OH_ERROR(ONEHOP_ERR_TIMEOUT,
                             "only %d of %d PEs joined a team within %s, as seen by PE %d; all must pass the same id",

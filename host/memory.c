@@ -36,6 +36,8 @@ onehop_status_t onehop_malloc(onehop_team_t *team, size_t bytes, void **ptr)
 onehop_status_t onehop_free(onehop_team_t *team, void *ptr)
 {
     OH_TRACE_CALL();
+    if (team && oh_is_inherited(team->world))
+        return ONEHOP_OK;
     OH_REQUIRE_GPU(team);
     if (!ptr || oh_block_release(team->world, ptr, OH_BLOCK_USER))
         return ONEHOP_OK;

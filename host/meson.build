@@ -4,7 +4,7 @@ host_sources = files('abort.c', 'about.c', 'blocks.c', 'collective.c', 'element.
                      'rmsnorm.c', 'scratch.c', 'selftest.c', 'split.c', 'team.c', 'topology.c', 'transfer.c', 'window.c')
 host_sources += files('attach.c', 'network_annex.c')
 host_sources += files('moe.c', 'moe_calls.c', 'moe_incident.c', 'moe_scratch.c')
-host_sources += files('record.c', 'record_signal.c', 'recorder.c', 'shrink.c', 'straggler.c')
+host_sources += files('record.c', 'record_signal.c', 'recorder.c', 'shrink.c', 'straggler.c', 'long_wait.c')
 library_deps = [cudart_dep, threads_dep, dl_dep]
 
 # Everything but the kernels. `onehop info` and the unit tests link it, to reach what the library does not export.

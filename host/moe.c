@@ -176,7 +176,7 @@ static void forget(onehop_moe_t *moe)
 onehop_status_t onehop_moe_destroy(onehop_moe_t *moe)
 {
     OH_TRACE_CALL();
-    if (moe) {
+    if (moe && !oh_is_inherited(moe->team->world)) {
         oh_block_release(moe->team->world, moe->memory, OH_BLOCK_SCRATCH);
         forget(moe);
     }

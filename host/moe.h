@@ -24,7 +24,8 @@ cudaError_t oh_moe_fill(const onehop_moe_t *moe);
 /* At the world's end. */
 void oh_moe_forget_all(oh_world_t *world);
 
-/* "MoE combine 3", of a wait or of corruption. */
+/* "combine", and "MoE combine 3", of a wait or of corruption. */
+const char *oh_moe_name_kind(const oh_incident_t *incident);
 oh_phrase_t oh_moe_name_call(const oh_incident_t *incident);
 
 /* As oh_describe_failure. `peer` names the PE in the record's `detail`. */

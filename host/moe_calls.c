@@ -117,6 +117,7 @@ onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch
 {
     OH_TRACE_CALL();
     OH_REQUIRE(moe);
+    OH_TRY(oh_refuse_inherited(moe->team->world));
     OH_REQUIRE(args);
     onehop_moe_dispatch_t call;
     OH_TRY(oh_read_sized("onehop_moe_dispatch_t", args, &call, sizeof call));
@@ -134,6 +135,7 @@ onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t
 {
     OH_TRACE_CALL();
     OH_REQUIRE(moe);
+    OH_TRY(oh_refuse_inherited(moe->team->world));
     OH_REQUIRE(args);
     onehop_moe_combine_t call;
     OH_TRY(oh_read_sized("onehop_moe_combine_t", args, &call, sizeof call));

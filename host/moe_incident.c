@@ -22,11 +22,16 @@ static const char *name_awaited(uint64_t what)
     return names[what % (OH_MOE_AWAITED_TABLE + 1)];
 }
 
+const char *oh_moe_name_kind(const oh_incident_t *incident)
+{
+    bool returns = incident->expected == OH_MOE_AWAITED_RETURN || incident->expected == OH_MOE_AWAITED_FAR_RETURN;
+    return returns ? "combine" : "dispatch";
+}
+
 oh_phrase_t oh_moe_name_call(const oh_incident_t *incident)
 {
     oh_phrase_t name;
-    bool returns = incident->expected == OH_MOE_AWAITED_RETURN || incident->expected == OH_MOE_AWAITED_FAR_RETURN;
-    snprintf(name.text, sizeof name.text, "MoE %s %" PRIu64, returns ? "combine" : "dispatch", incident->seen + 1);
+    snprintf(name.text, sizeof name.text, "MoE %s %" PRIu64, oh_moe_name_kind(incident), incident->seen + 1);
     return name;
 }
 

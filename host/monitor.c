@@ -4,6 +4,7 @@
 #include "base/system.h"
 #include "base/trace.h"
 #include "host/heap.h"
+#include "host/long_wait.h"
 #include "host/network.h"
 #include "host/recorder.h"
 
@@ -17,16 +18,51 @@
 static atomic_bool is_exiting;
 static atomic_int n_ticking;
 
+static _Atomic unsigned exit_depth; /* the fork depth of the process that all this is about */
+static oh_monitor_t *open_monitors;
+static pthread_mutex_t open_monitors_lock = PTHREAD_MUTEX_INITIALIZER;
+
+bool oh_is_exiting(void)
+{
+    return is_exiting;
+}
+
 static void end_ticks(void)
 {
+    if (exit_depth != oh_fork_depth())
+        return;
     is_exiting = true;
-    /* A forked child may have inherited a count that nobody lowers. */
     for (uint64_t deadline = oh_deadline_in(LONGEST_DELIVERY / 10); n_ticking && !oh_expired(deadline);)
         oh_sleep(OH_MILLISECOND);
+    /* A later exit handler may wait for a kernel, whose deadline must then do without the host's clock. */
+    pthread_mutex_lock(&open_monitors_lock);
+    for (oh_monitor_t *monitor = open_monitors; monitor; monitor = monitor->next_open)
+        __atomic_store_n(&monitor->board->clock, 0, __ATOMIC_RELAXED);
+    pthread_mutex_unlock(&open_monitors_lock);
+}
+
+static void enlist(oh_monitor_t *monitor)
+{
+    pthread_mutex_lock(&open_monitors_lock);
+    monitor->next_open = open_monitors;
+    open_monitors = monitor;
+    pthread_mutex_unlock(&open_monitors_lock);
+}
+
+static void delist(const oh_monitor_t *monitor)
+{
+    pthread_mutex_lock(&open_monitors_lock);
+    oh_monitor_t **place = &open_monitors;
+    while (*place && *place != monitor)
+        place = &(*place)->next_open;
+    if (*place)
+        *place = monitor->next_open;
+    pthread_mutex_unlock(&open_monitors_lock);
 }
 
 static void end_ticks_at_exit(void)
 {
+    exit_depth = oh_fork_depth();
     (void)atexit(end_ticks);
 }
 
@@ -97,9 +133,18 @@ void oh_monitor_unless_exiting(oh_world_t *world, void (*work)(oh_world_t *world
     n_ticking--;
 }
 
+static void serve_kernels(oh_world_t *world)
+{
+    if (!world->monitor.record)
+        return;
+    oh_long_waits_keep_time(world);
+    oh_monitor_collect(world);
+    oh_long_waits_judge(world);
+}
+
 static void on_tick(void *world)
 {
-    oh_monitor_unless_exiting(world, oh_monitor_collect);
+    oh_monitor_unless_exiting(world, serve_kernels);
     oh_monitor_unless_exiting(world, oh_recorder_tick);
     oh_network_watch(world);
 }
@@ -122,19 +167,23 @@ uint64_t oh_monitor_heap_bytes(const oh_world_t *world)
 onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health)
 {
     oh_failure_record_t *record;
-    size_t bytes = oh_monitor_heap_bytes(world) + sizeof(oh_journal_t);
+    size_t bytes = oh_monitor_heap_bytes(world) + sizeof(oh_wait_board_t) + sizeof(oh_journal_t);
     OH_TRY(oh_runtime_status(cudaHostAlloc((void **)&record, bytes, cudaHostAllocMapped | cudaHostAllocPortable),
                              "allocate the failure record"));
     memset(record, 0, bytes);
-    world->monitor.journal = (oh_journal_t *)((char *)record + HEAD_BYTES);
+    world->monitor.board = (oh_wait_board_t *)((char *)record + HEAD_BYTES);
+    world->monitor.journal = (oh_journal_t *)(world->monitor.board + 1);
     world->monitor.waits = (oh_wait_account_t *)(world->monitor.journal + 1);
+    oh_long_waits_keep_time(world);
     world->monitor.record = record;
+    enlist(&world->monitor);
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, end_ticks_at_exit);
     oh_health_t healthy = {0};
     OH_TRY(oh_runtime_status(cudaHostGetDevicePointer((void **)&healthy.record, record, 0), "map the failure record"));
     healthy.interrupted.record = healthy.record + OH_INTERRUPTED_WAIT;
-    healthy.journal = (oh_journal_t *)((char *)healthy.record + HEAD_BYTES);
+    healthy.board = world->monitor.board_for_gpu = (oh_wait_board_t *)((char *)healthy.record + HEAD_BYTES);
+    healthy.journal = (oh_journal_t *)(healthy.board + 1);
     healthy.host_waits = (oh_wait_account_t *)(healthy.journal + 1);
     healthy.waits = (oh_wait_account_t *)((char *)health + HEAD_BYTES);
     OH_TRY(oh_runtime_status(cudaMemsetAsync(health, 0, oh_monitor_heap_bytes(world), world->gpu.stream),
@@ -153,12 +202,14 @@ void oh_monitor_close(oh_monitor_t *monitor)
 {
     if (monitor->courier_started)
         pthread_join(monitor->courier, NULL);
+    delist(monitor);
     if (monitor->record)
         cudaFreeHost(monitor->record);
 }
 
 onehop_status_t oh_monitor_check(oh_world_t *world)
 {
+    OH_TRY(oh_refuse_inherited(world));
     oh_monitor_collect(world);
     onehop_status_t failure = oh_control_failure(world->control);
     if (failure == ONEHOP_OK)
@@ -190,7 +241,7 @@ int onehop_blamed_pe(const onehop_team_t *team)
 onehop_status_t onehop_abort(onehop_team_t *team)
 {
     OH_TRACE_CALL();
-    OH_REQUIRE(team);
+    OH_REQUIRE_TEAM(team);
     oh_world_t *world = team->world;
     oh_monitor_collect(world);
     oh_control_fail(world->control,

@@ -12,6 +12,9 @@ onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health);
 /* After the control channel has closed. */
 void oh_monitor_close(oh_monitor_t *monitor);
 
+/* Whether the process has begun to exit, so that CUDA may be gone. */
+bool oh_is_exiting(void);
+
 /* For our own threads: does work that reads the kernels' records, unless the process is exiting. */
 void oh_monitor_unless_exiting(oh_world_t *world, void (*work)(oh_world_t *world));
 

@@ -1,5 +1,6 @@
 /* Watching the network's queues from the host, and saying what went wrong on one. */
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/units.h"
 #include "host/network.h"
 #include "ibgda/completions.h"
@@ -88,12 +89,14 @@ onehop_status_t oh_network_drain(oh_world_t *world)
     const oh_queues_t *queues = &world->network.queues;
     if (!world->network.is_up)
         return ONEHOP_OK;
-    uint64_t deadline = oh_deadline_in(world->options.timeout);
+    uint64_t deadline = oh_deadline_in(world->options.timeout), warning_time = oh_warning_time();
     for (const oh_send_queue_t *ring = queues->rings; ring < queues->rings + queues->count; ring++)
         for (uint16_t ticket = oh_ring_last_posted(ring); !oh_ring_has_completed(ring, ticket);) {
             OH_TRY(oh_control_failure(world->control));
             if (oh_expired(deadline))
                 return oh_control_fail(world->control, describe_silence(world, ring, world->options.timeout));
+            if (oh_warning_is_due(&warning_time))
+                oh_warn_of_wait(world->mesh.pe, oh_pe_list_of(ring->peer).text, "a request to the NIC");
             oh_sleep(OH_MILLISECOND / 50);
         }
     oh_network_watch(world);

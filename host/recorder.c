@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "host/long_wait.h"
 #include "host/monitor.h"
 #include "host/record.h"
 #include "host/record_signal.h"
@@ -212,11 +213,13 @@ static bool has_news(const oh_world_t *world)
 {
     const oh_recorder_t *recorder = &world->recorder;
     return (!recorder->has_announced && oh_control_has_verdict(world->control)) || lacks_interruption(world) ||
+           oh_long_waits_have_warning(world) ||
            oh_record_signal_count(world->options.record_signal) != recorder->n_signals;
 }
 
 static void write_news(oh_world_t *world)
 {
+    oh_long_waits_warn(world);
     catch_up(world);
     unsigned n_signals = oh_record_signal_count(world->options.record_signal);
     if (n_signals != world->recorder.n_signals)

@@ -35,7 +35,8 @@ static onehop_status_t call_roll(oh_world_t *world, oh_roll_t *roll, onehop_conf
         config->n_pes += oh_roll_has(roll, pe);
     }
     bool is_minority = 2 * config->n_pes < mesh->n_pes;
-    if ((config->pe || is_minority || !is_in_time) && oh_job_from_unique_id(&id, &job) == ONEHOP_OK)
+    bool may_have_twin = 2 * config->n_pes == mesh->n_pes && !oh_roll_has(roll, 0) && !roll->is_only_one;
+    if ((config->pe || is_minority || may_have_twin || !is_in_time) && oh_job_from_unique_id(&id, &job) == ONEHOP_OK)
         oh_job_release_port(&job);
     if (!is_in_time)
         return OH_ERROR(ONEHOP_ERR_PEER_LOST,
@@ -47,6 +48,11 @@ static onehop_status_t call_roll(oh_world_t *world, oh_roll_t *roll, onehop_conf
                         "onehop_shrink found only %d of %d PEs, and the rest may be going on elsewhere; to go on with "
                         "fewer than half, use onehop_init with a unique id",
                         config->n_pes, mesh->n_pes);
+    if (may_have_twin)
+        return OH_ERROR(ONEHOP_ERR_PEER_LOST,
+                        "onehop_shrink found exactly half of the %d PEs, and the half with PE 0 may be cut off and "
+                        "going on elsewhere; if you know that it is not, use onehop_init with a unique id",
+                        mesh->n_pes);
     return ONEHOP_OK;
 }
 

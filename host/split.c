@@ -188,7 +188,7 @@ onehop_status_t onehop_team_create(onehop_team_t *parent, const int *pes, int n_
 onehop_status_t onehop_team_destroy(onehop_team_t *team)
 {
     OH_TRACE_CALL();
-    if (!team)
+    if (!team || oh_is_inherited(team->world))
         return ONEHOP_OK;
     oh_world_t *world = team->world;
     if (team == &world->team)

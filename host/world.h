@@ -1,6 +1,7 @@
 /* The host's objects: a world, and its teams. */
 #ifndef ONEHOP_HOST_WORLD_H
 #define ONEHOP_HOST_WORLD_H
+#include "base/fork.h"
 #include "base/health.h"
 #include "base/journal.h"
 #include "base/options.h"
@@ -73,17 +74,35 @@ typedef struct {
     _Atomic uint64_t entries_taken; /* of the endpoint's table of buffers, a bit each */
 } oh_network_t;
 
-/* The host's side of base/health.h. */
+/* The control thread's own, but for the first four fields while `is_ready`, which are then the logging thread's. */
 typedef struct {
+    oh_pe_list_t awaited;
+    const char *unnamed; /* what is awaited, if no PE */
+    char call[96];
+    uint32_t slots_gathered; /* a bit each */
+    atomic_bool is_ready;
+    uint64_t gathered_by; /* not 0 while a warning is being put together */
+    uint32_t warned_at;   /* by the board's clock */
+    struct {
+        uint32_t since, count;
+    } in_vain[OH_LONG_WAIT_SLOTS]; /* reports of one wait for a PE that is idle for good */
+} oh_long_waits_t;
+
+/* The host's side of base/health.h. */
+typedef struct oh_monitor {
+    struct oh_monitor *next_open;
     pthread_mutex_t lock; /* guards `health` and starting the courier */
     _Atomic(oh_failure_record_t *) record;
-    oh_journal_t *journal;    /* these two follow the record */
+    oh_wait_board_t *board, *board_for_gpu;
+    oh_journal_t *journal;    /* the board and these two follow the record */
     oh_wait_account_t *waits; /* by world PE */
     struct oh_health *health;
     pthread_t courier;
     bool courier_started;
     _Atomic uint64_t delivery_deadline; /* not 0 while the courier is on its way */
     atomic_bool reported;               /* some call has returned the failure */
+    oh_long_waits_t long_waits;
+    _Atomic uint64_t draining_since; /* not 0 while finalize waits for the GPU */
 } oh_monitor_t;
 
 typedef struct {
@@ -127,7 +146,9 @@ struct oh_world {
     char *config_options; /* as given, or NULL */
     oh_mesh_t mesh;
     oh_control_t *control;
-    bool awaits_gpu; /* from onehop_init_begin until onehop_init_end has succeeded */
+    unsigned fork_depth; /* of the process that made it */
+    bool was_drained;    /* by onehop_drain */
+    bool awaits_gpu;     /* from onehop_init_begin until onehop_init_end has succeeded */
     oh_gpu_t gpu;
     oh_gpu_facts_t *gpus; /* by PE */
     oh_placement_t placement;
@@ -152,10 +173,31 @@ struct oh_world {
             return OH_ERROR(ONEHOP_ERR_INVALID, "%s: `" #pointer "` is NULL", __func__);                               \
     } while (0)
 
+/* In a forked child, where the world has no threads, no connections and no GPU, and a lock may be held for good. */
+static inline bool oh_is_inherited(const oh_world_t *world)
+{
+    return world->fork_depth != oh_fork_depth();
+}
+
+static inline onehop_status_t oh_refuse_inherited(const oh_world_t *world)
+{
+    return oh_is_inherited(world) ? OH_ERROR(ONEHOP_ERR_INVALID,
+                                             "this process was forked from PE %d, and cannot use its world; make "
+                                             "onehop's calls in the parent",
+                                             world->mesh.pe)
+                                  : ONEHOP_OK;
+}
+
+#define OH_REQUIRE_TEAM(team)                                                                                          \
+    do {                                                                                                               \
+        OH_REQUIRE(team);                                                                                              \
+        OH_TRY(oh_refuse_inherited((team)->world));                                                                    \
+    } while (0)
+
 /* For the calls that need the team's GPU or heap. */
 #define OH_REQUIRE_GPU(team)                                                                                           \
     do {                                                                                                               \
-        OH_REQUIRE(team);                                                                                              \
+        OH_REQUIRE_TEAM(team);                                                                                         \
         if ((team)->world->awaits_gpu)                                                                                 \
             return OH_ERROR(ONEHOP_ERR_INVALID, "%s: this world has no GPU yet; call onehop_init_end first",           \
                             __func__);                                                                                 \

@@ -63,11 +63,11 @@ OH_OUT_OF_LINE uint32_t oh_await_counter(oh_link link, const uint64_t *counter, 
     oh_patience patience;
     for (uint32_t kind; (kind = oh_poll_counter(link.queue, counter, ticket)) != OH_CQE_DONE;) {
         bool is_silent = kind == OH_CQE_INVALID;
-        oh_verdict verdict =
-            is_silent ? patience.after_poll(oh_handle_of(link)) : oh_verdict{ONEHOP_ERR_NETWORK, OH_OWN_FAILURE};
+        auto describe = [&] { return oh_incident_on(link, is_silent ? OH_WAITED_FOR_NIC : OH_NIC_REPORTED_ERROR); };
+        oh_verdict verdict = is_silent ? patience.after_poll(oh_handle_of(link), describe)
+                                       : oh_verdict{ONEHOP_ERR_NETWORK, OH_OWN_FAILURE};
         if (verdict.status) {
-            oh_incident_t incident = oh_incident_on(link, is_silent ? OH_WAITED_FOR_NIC : OH_NIC_REPORTED_ERROR);
-            oh_fail(oh_handle_of(link), verdict.status, incident, verdict.record);
+            oh_fail(oh_handle_of(link), verdict.status, describe(), verdict.record);
             return false;
         }
     }

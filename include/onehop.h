@@ -9,7 +9,9 @@
  *            (ONEHOP_ERR_INVALID), a full heap (NOMEM) or PEs that disagree (MISMATCH) harm nothing. A timeout, a lost
  *            peer, a network error, an abort, a wrong checksum, or a bad argument in a kernel fails the whole world for
  *            good: every call that communicates then returns that first failure. No call waits for a peer longer than
- *            option `timeout`.
+ *            option `timeout`, but see onehop_finalize. Time in which the process is suspended does not count.
+ * Forks.     In a forked child, onehop_finalize, onehop_free and the calls that destroy do nothing and succeed. Others
+ *            that return a status refuse the parent's worlds with ONEHOP_ERR_INVALID.
  * Structs.   Argument structs begin with their own `size`, have no tail padding, and take zero as the default, so
  *            that they can grow. */
 #ifndef ONEHOP_H
@@ -47,8 +49,15 @@ onehop_status_t onehop_init(const onehop_config_t *config, onehop_team_t **world
 
 /* Collective; after a failure, local. Waits for all work on the GPU, as cudaFree does, so no kernel there may be
  * waiting for something that this thread does later. Then it releases the world, its teams and its heap, whatever it
- * returns. It returns a failure only if no earlier call has. To leave alone, call onehop_abort first. */
+ * returns. It returns a failure only if no earlier call has. To leave alone, call onehop_abort first. Unless option
+ * `timeout` is set, it waits for a PE as long as that sends heartbeats. A PE that still awaits this one in a
+ * collective fails the world with ONEHOP_ERR_MISMATCH. */
 onehop_status_t onehop_finalize(onehop_team_t *world);
+
+/* Collective. The waiting of onehop_finalize alone: for this GPU's work, and for every PE. No other thread may use the
+ * world meanwhile. The world stays, to be asked about a failure. After this call, an onehop_finalize in an exit handler
+ * that runs after onehop's own makes no CUDA call, and leaves the memory to the end of the process. */
+onehop_status_t onehop_drain(onehop_team_t *world);
 
 /* Local; no CUDA call. Makes the secret that the PEs of one job pass to onehop_init. It serves one host, unless the
  * variable ONEHOP_INTERFACE is set, and PE 0 must run on the host that made it. */
@@ -67,7 +76,8 @@ onehop_status_t onehop_launch_info(onehop_launch_info_t *info);
 
 /* Collective. The two halves of onehop_init, between which a PE can choose its GPU whichever way the PEs met. The first
  * makes no CUDA call, and gives this PE's `place`. Until the second has succeeded, the world serves only onehop_my_pe,
- * onehop_n_pes, onehop_host_barrier, onehop_check, the aborts and onehop_finalize, which releases it in any case. */
+ * onehop_n_pes, onehop_host_barrier, onehop_check, the aborts, onehop_drain and onehop_finalize, which releases it in
+ * any case. */
 onehop_status_t onehop_init_begin(const onehop_config_t *config, onehop_team_t **world, onehop_launch_info_t *place);
 onehop_status_t onehop_init_end(onehop_team_t *world);
 
@@ -285,8 +295,9 @@ int onehop_abort_code(const onehop_team_t *team, int *code);
 /* Collective on the survivors of a failed world. Finalizes it, and makes a world of those that call within option
  * `timeout`, on the same GPUs and with the same options. A PE that is gone, is silent or calls onehop_finalize is left
  * out without a wait. The PEs keep their order; `former_pes` may be NULL, or has room for the old world's PEs and gets
- * each new PE's old number. Fewer than half the PEs get ONEHOP_ERR_PEER_LOST. The old world is released whatever this
- * returns, unless it has not failed or is no whole world, or `smaller` is NULL. */
+ * each new PE's old number. Fewer than half the PEs get ONEHOP_ERR_PEER_LOST; so do PEs that come too late, and an
+ * exact half without PE 0 if the other half may only be cut off. The old world is released whatever this returns,
+ * unless it has not failed or is no whole world, or `smaller` is NULL. */
 onehop_status_t onehop_shrink(onehop_team_t *world, onehop_team_t **smaller, int *former_pes);
 
 /* Local; any thread; no CUDA call; also after a failure. Writes this PE's flight record, for `onehop report`. With a

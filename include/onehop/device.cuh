@@ -40,7 +40,8 @@ template <class T> using onehop_value = typename onehop_same<T>::type;
 /* The same team on another channel, from 0 to onehop_n_channels - 1. A channel serves one group at a time. */
 ONEHOP_DEVICE onehop_dev_t onehop_channel(onehop_dev_t dev, int channel);
 
-/* The same team with another deadline for its waits (0: none). */
+/* The same team with another deadline for its waits (0: none). A wait gives up some 35 ms after its deadline, once the
+ * host has shown that the process is not suspended. */
 ONEHOP_DEVICE onehop_dev_t onehop_with_timeout(onehop_dev_t dev, uint64_t nanoseconds);
 
 /* The world's failure, or ONEHOP_OK. A loop round onehop_test should look now and then: it takes a microsecond. */

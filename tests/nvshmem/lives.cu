@@ -2,6 +2,7 @@
 #include "check.h"
 
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 __global__ void shift(int *word)
@@ -133,6 +134,61 @@ static void end_badly(const char *how, int number)
     printf("went on\n");
 }
 
+/* PE 0 takes its time, for longer than the layer gives a PE that is gone, and then reads from a peer. */
+static void slow_root(bool all_return)
+{
+    int *word = (int *)nvshmem_malloc(sizeof *word), pe = nvshmem_my_pe();
+    nvshmem_int_p(word, 100 + pe, pe);
+    nvshmem_barrier_all();
+    if (pe == 0) {
+        sleep(3);
+        CHECK(nvshmem_int_g(word, nvshmem_n_pes() - 1) == 99 + nvshmem_n_pes());
+    }
+    if (pe == 1 && !all_return)
+        nvshmem_finalize();
+}
+
+static void last_pe_returns(bool others_wait_on_gpu)
+{
+    work();
+    if (nvshmem_my_pe() == nvshmem_n_pes() - 1)
+        exit(0);
+    others_wait_on_gpu ? nvshmemx_barrier_all_on_stream(0) : nvshmem_barrier_all();
+    cudaDeviceSynchronize();
+    nvshmem_barrier_all();
+    printf("went on\n");
+}
+
+static int *kept_block;
+
+static void end_from_handler()
+{
+    nvshmem_free(kept_block);
+    nvshmem_finalize();
+}
+
+static int status_of_child(void (*deed)())
+{
+    int status = -1;
+    pid_t child = fork();
+    if (child == 0)
+        deed();
+    CHECK(waitpid(child, &status, 0) == child && WIFEXITED(status));
+    return WEXITSTATUS(status);
+}
+
+static void forks()
+{
+    kept_block = (int *)nvshmem_malloc(sizeof *kept_block);
+    atexit(end_from_handler);
+    if (nvshmem_my_pe() == 0) {
+        CHECK(status_of_child([] { exit(0); }) == 0);
+        CHECK(status_of_child([] { nvshmem_global_exit(9); }) == 9);
+        CHECK(status_of_child(nvshmem_barrier_all) == 1);
+    }
+    work();
+}
+
 int main(int argc, char **argv)
 {
     const char *name = argv[1];
@@ -150,12 +206,18 @@ int main(int argc, char **argv)
         nvshmem_init();
         if (strcmp(name, "work") == 0 || strcmp(name, "no_finalize") == 0)
             work();
+        else if (strcmp(name, "slow_root") == 0)
+            slow_root(number);
+        else if (strcmp(name, "returns") == 0)
+            last_pe_returns(number);
+        else if (strcmp(name, "forks") == 0)
+            forks();
         else if (strcmp(name, "limits") == 0)
             limits(number);
         else
             end_badly(name, (int)number);
     }
-    if (strcmp(name, "no_finalize") != 0)
+    if (strcmp(name, "no_finalize") != 0 && strcmp(name, "slow_root") != 0 && strcmp(name, "forks") != 0)
         nvshmem_finalize();
     printf("PE %d ends\n", nvshmem_my_pe());
     return 0;

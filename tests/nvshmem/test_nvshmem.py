@@ -73,7 +73,22 @@ class Ending(Job):
         self.assertEqual(len(list(self.dir.glob("records/*"))), 3)
 
     def test_finalize_may_be_left_out(self):
-        self.live("no_finalize")
+        self.assertEqual(self.live("no_finalize").stderr, "")
+
+    def test_pes_that_return_wait_for_a_slow_one(self):
+        self.assertEqual(self.live("slow_root", 1).stderr, "")
+        errors = self.live("slow_root", 0, ONEHOP_WARN_AFTER="1s").stderr
+        self.assertRegex(errors, "PE 2 has waited 1 s for PE 0 in onehop_finalize")
+        self.assertNotIn("error", errors)
+
+    def test_a_pe_that_returns_is_not_waited_for(self):
+        for on_gpu, call in ((0, "onehop_host_barrier"), (1, "barrier 2 on the GPU")):
+            errors = self.live("returns", on_gpu, status=1).stderr
+            self.assertRegex(errors, f"PE 2 is in onehop_finalize while PE [01] is in {call}")
+
+    def test_a_forked_child_ends_alone(self):
+        errors = self.live("forks", ASAN_OPTIONS="detect_leaks=0").stderr  # a child has lost its parent's threads
+        self.assertRegex(errors, r"\Aonehop: nvshmem_barrier_all: this process was forked from a PE.*\n\Z")
 
 
 class Variables(Job):
@@ -102,6 +117,7 @@ class Variables(Job):
         ).stderr
         options = set(re.search(r"onehop: options (\S+)", errors)[1].split(","))
         wanted = "gid_index=3 traffic_class=96 queue_depth=1024 fabric=off net=none nic=^mlx5_0+mlx5_3 interface=lo"
+        wanted += " patient=on"
         self.assertLessEqual(set(wanted.split()), options)
         self.assertNotIn("service_level=2", options)
         self.assertIn("PE 0 of 1: GPU 0", errors)

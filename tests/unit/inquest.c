@@ -6,7 +6,7 @@
 
 #include <sys/socket.h>
 
-enum { N_PES = 16, PES_A_NODE = 4, NOBODY = -1 };
+enum { N_PES = 16, PES_A_NODE = 4, NOBODY = 0 };
 
 typedef struct {
     oh_mesh_t mesh;
@@ -57,13 +57,13 @@ static void connect_all(pe_t *pes, oh_place_t *places)
     }
 }
 
-/* `dead` has a bit for each PE. The PE `late` calls the roll only once the others have finished theirs. */
-static void lose(unsigned dead, int late)
+/* Both have a bit for each PE. The `late` ones call the roll only once the others have finished theirs. */
+static void lose(unsigned dead, unsigned late)
 {
     pe_t pes[N_PES] = {0};
     oh_place_t places[N_PES];
     connect_all(pes, places);
-    unsigned present = ~dead & ~(late == NOBODY ? 0 : 1U << late) & ((1U << N_PES) - 1);
+    unsigned present = ~dead & ~late & ((1U << N_PES) - 1);
     for (int pe = 0; pe < N_PES; pe++) {
         pes[pe].patience = late == NOBODY ? 60 * OH_SECOND : OH_SECOND;
         if (!(dead >> pe & 1))
@@ -83,16 +83,43 @@ static void lose(unsigned dead, int late)
         int blamed = pes[pe].cause.blamed_pe;
         CHECK(pes[pe].cause.status == ONEHOP_ERR_PEER_LOST && blamed >= 0 && dead >> blamed & 1);
         CHECK_THAT(strcmp(pes[pe].cause.message, lowest->cause.message) == 0, "PE %d, dead %x", pe, dead);
-        CHECK(pes[pe].is_in_time && *(const char *)&pes[pe].roll.id == lowest->mesh.pe);
+        CHECK(pes[pe].is_in_time && pes[pe].roll.is_only_one && *(const char *)&pes[pe].roll.id == lowest->mesh.pe);
         for (int other = 0; other < N_PES; other++)
             CHECK_THAT(oh_roll_has(&pes[pe].roll, other) == (present >> other & 1), "PE %d, dead %x", pe, dead);
     }
-    if (late != NOBODY) {
-        survive(&pes[late]);
-        CHECK(!pes[late].is_in_time);
-    }
+    for (int pe = 0; pe < N_PES; pe++)
+        if (late >> pe & 1)
+            CHECK_OK(oh_start_thread(&pes[pe].thread, "pe", survive, &pes[pe]));
+    for (int pe = 0; pe < N_PES; pe++)
+        if (late >> pe & 1) {
+            pthread_join(pes[pe].thread, NULL);
+            CHECK_THAT(!pes[pe].is_in_time, "PE %d, late %x", pe, late);
+        }
     for (int pe = 0; pe < N_PES; pe++)
         oh_control_close(pes[pe].control);
+}
+
+/* The lower half keeps its connections and says nothing, so for all that the upper half knows, it goes on too. */
+static void cut_in_half(void)
+{
+    pe_t pes[N_PES] = {0};
+    oh_place_t places[N_PES];
+    connect_all(pes, places);
+    for (pe_t *self = pes + N_PES / 2; self < pes + N_PES; self++) {
+        self->patience = 60 * OH_SECOND;
+        CHECK_OK(oh_control_open(&self->mesh, (oh_control_hooks_t){NULL, ignore_tick, ignore_failure}, &self->control));
+        oh_control_limit_silence(self->control, 2 * OH_SECOND);
+        CHECK_OK(oh_start_thread(&self->thread, "pe", survive, self));
+    }
+    for (const pe_t *self = pes + N_PES / 2; self < pes + N_PES; self++) {
+        pthread_join(self->thread, NULL);
+        CHECK(self->is_in_time && !self->roll.is_only_one && !oh_roll_has(&self->roll, 0));
+    }
+    for (int pe = 0; pe < N_PES; pe++) {
+        oh_control_close(pes[pe].control);
+        for (int other = 0; other < N_PES; other++)
+            oh_close(&pes[pe].fds[other]);
+    }
 }
 
 int main(void)
@@ -102,6 +129,8 @@ int main(void)
     lose(two, NOBODY);
     lose(first_node, NOBODY);
     lose(two_nodes, NOBODY);
-    lose(two, 0);
+    lose(two, first);
+    lose(first, two_nodes);
+    cut_in_half();
     return 0;
 }

@@ -17,12 +17,14 @@ static oh_options_t read_well(const char *config)
 static void every_default_is_valid(void)
 {
     oh_options_t defaults = read_well(NULL);
-    CHECK(defaults.heap_size == 1 << 30 && defaults.timeout == 120 * OH_SECOND && defaults.net == OH_NET_AUTO);
+    CHECK(defaults.heap_size == 1 << 30 && defaults.timeout == 600 * OH_SECOND && defaults.net == OH_NET_AUTO);
+    CHECK(!defaults.timeout_is_set && read_well("timeout=10min").timeout_is_set);
     for (const oh_option_t *option = oh_option_table; option < oh_option_table + oh_n_options; option++) {
         char config[4 * OH_OPTION_TEXT_BYTES];
         snprintf(config, sizeof config, "%s=%s,%s=%s", option->name, option->fallback, option->name,
                  oh_option_value(option, &defaults).text);
         oh_options_t again = read_well(config);
+        again.timeout_is_set = false;
         CHECK_THAT(memcmp(&again, &defaults, sizeof again) == 0, "%s", config);
     }
 }

@@ -138,6 +138,33 @@ static void zero_is_no_deadline(test_t *t)
     CHECK_PROBE(t, probe, "no deadline");
 }
 
+__global__ void wait_by_another_clock(probe_t probe, oh_health_t *health, oh_wait_board_t *board, uint64_t *signal)
+{
+    onehop_dev_t dev = onehop_with_timeout(probe.dev, SHORT_NS);
+    health->record = dev.internal.health->record;
+    health->board = board;
+    dev.internal.health = health;
+    EXPECT_OK(onehop_wait(dev, ONEHOP_THREAD, signal, ONEHOP_EQ, 1));
+}
+
+/* A GPU runs on while its process is suspended, and then sees the host's clock stand still, as this one does. */
+static void no_deadline_passes_without_the_host(test_t *t)
+{
+    uint64_t *signal = symmetric_array<uint64_t>(t, 1);
+    oh_wait_board_t stopped = {1, UINT32_MAX}, *board = (oh_wait_board_t *)test_device_memory(t, sizeof stopped);
+    oh_health_t *health = (oh_health_t *)test_device_memory(t, sizeof *health);
+    test_upload(t, board, &stopped, sizeof stopped);
+    probe_t probe = make_probe(t, THREADS);
+    test_barrier(t);
+    if (t->pe == 0)
+        wait_by_another_clock<<<1, 1, 0, t->stream>>>(probe, health, board, signal);
+    if (t->pe == 1) {
+        test_sleep_ms(400);
+        CHECK_OK(onehop_signal_on_stream(t->world, signal, ONEHOP_SET, 1, 0, t->stream));
+    }
+    CHECK_PROBE(t, probe, "stopped host");
+}
+
 /* ---- After a failure ---- */
 
 /* The world's deadline is far off, so a wait that ignored the failure would outlast the test. */
@@ -227,6 +254,7 @@ static const test_case_t cases[] = {
     {"split_barrier", last_pe_is_missing<SPLIT_BARRIER>, NULL, true},
     {"sync", last_pe_is_missing<SYNC>, NULL, true},
     {"zero_is_no_deadline", zero_is_no_deadline, NULL, false},
+    {"no_deadline_passes_without_the_host", no_deadline_passes_without_the_host, NULL, false},
     {"after_a_timeout", after_a_timeout, NULL, true},
     {"after_an_abort", after_an_abort, NULL, true},
 };
