@@ -155,7 +155,7 @@ static onehop_status_t set_option(const oh_option_t *option, slice_t value, oh_o
     else
         return refuse_value(option, value);
     if (option->offset == offsetof(oh_options_t, timeout))
-        options->timeout_is_set = value.start != option->fallback;
+        options->timeout_is_set = true;
     return ONEHOP_OK;
 }
 
@@ -178,6 +178,8 @@ static onehop_status_t apply_setting(slice_t setting, oh_options_t *options)
 onehop_status_t oh_option_read(const oh_option_t *option, oh_options_t *options)
 {
     set_option(option, trimmed(option->fallback, strlen(option->fallback)), options);
+    if (option->offset == offsetof(oh_options_t, timeout))
+        options->timeout_is_set = false;
     const char *variable = getenv(oh_option_variable(option).text);
     slice_t value = variable ? trimmed(variable, strlen(variable)) : (slice_t){NULL, 0};
     return value.length ? set_option(option, value, options) : ONEHOP_OK;

@@ -8,7 +8,7 @@ failures_programs = [
              dependencies: harness_dep, link_language: 'c')]
 
 # One test for each class of each test_*.py.
-failures_tests = {'report': ['Hangs', 'Living', 'Checksums', 'Files', 'Log'], 'waits': ['Slow', 'Suspended', 'Forked']}
+failures_tests = {'report': ['Hangs', 'Living', 'Checksums', 'Files', 'Log'], 'waits': ['Slow', 'Suspended', 'Halves', 'Forked']}
 if libibverbs_dep.found() and sim_has_nic
   failures_tests += {'report': failures_tests['report'] + ['Relays', 'Stragglers'], 'stops': ['Kill', 'Stop'],
                      'waits': failures_tests['waits'] + ['TwoNodes']}

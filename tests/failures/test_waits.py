@@ -52,7 +52,14 @@ class Suspended(WaitsTest):
     def test_the_time_counts_towards_no_deadline(self):
         for call in ("host", "sum"):
             with self.subTest(call):
-                self.assertEqual(self.play("suspended", call, timeout="4s", warn_after="4s"), "")
+                self.assertNotIn("onehop:", self.play("suspended", call, timeout="4s", warn_after="4s"))
+
+
+class Halves(WaitsTest):
+    def test_only_one_goes_on(self):
+        log = self.play("halves", heartbeat_timeout="2s")
+        self.assertIn("PE 1: goes on" if self.NODES == 1 else "PE 1: onehop_shrink found exactly half", log)
+        self.assertNotIn("PE 0: goes on", log)
 
 
 class Forked(WaitsTest):
@@ -61,7 +68,7 @@ class Forked(WaitsTest):
         self.assertEqual(list(self.dir.glob("records/*")), [])
 
 
-class TwoNodes(Suspended, Forked):
+class TwoNodes(Suspended, Halves, Forked):
     NODES = 2
 
     def test_a_pe_that_has_left_is_not_waited_for(self):

@@ -81,11 +81,9 @@ static void await_child(pid_t child)
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-/* Each PE has a child stop it for longer than the timeout, once the others are in the call. */
-static void suspended(const char *call)
+/* A child stops this PE for 5 s, once the call that follows has begun. */
+static pid_t stop_soon()
 {
-    CHECK_OK(make_call(call));
-    CHECK_OK(onehop_host_barrier(world));
     pid_t parent = getpid(), child = fork();
     if (child == 0) {
         test_sleep_ms(300);
@@ -93,9 +91,31 @@ static void suspended(const char *call)
         test_sleep_ms(5000);
         _exit(kill(parent, SIGCONT));
     }
+    return child;
+}
+
+static void suspended(const char *call)
+{
+    CHECK_OK(make_call(call));
+    CHECK_OK(onehop_host_barrier(world));
+    pid_t child = stop_soon();
     be_late(800);
     CHECK_OK(make_call(call));
     await_child(child);
+}
+
+/* PE 0, which is half of the job, falls silent. */
+static void halves()
+{
+    pid_t child = pe == 0 ? stop_soon() : 0;
+    while (onehop_check(world) == ONEHOP_OK)
+        test_sleep_ms(10);
+    onehop_status_t status = onehop_shrink(world, &world, NULL);
+    fprintf(stderr, "PE %d: %s\n", pe, status ? onehop_last_error() : "goes on");
+    if (status == ONEHOP_OK)
+        CHECK_OK(onehop_finalize(world));
+    if (child)
+        await_child(child);
 }
 
 static void use_world_in_child()
@@ -148,8 +168,8 @@ int main(int argc, char **argv)
         be_late(3000);
     }
     start();
-    if (is(scene, "leaves_early")) {
-        leaves_early(call);
+    if (is(scene, "leaves_early") || is(scene, "halves")) {
+        is(scene, "halves") ? halves() : leaves_early(call);
         return 0;
     }
     if (is(scene, "late_twice"))

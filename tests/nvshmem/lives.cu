@@ -138,6 +138,7 @@ static void end_badly(const char *how, int number)
 static void slow_root(bool all_return)
 {
     int *word = (int *)nvshmem_malloc(sizeof *word), pe = nvshmem_my_pe();
+    CHECK(onehop_dev(onehop_nvshmem_team(NVSHMEM_TEAM_WORLD)).internal.timeout_ns == 0); /* too long to wait out */
     nvshmem_int_p(word, 100 + pe, pe);
     nvshmem_barrier_all();
     if (pe == 0) {

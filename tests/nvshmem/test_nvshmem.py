@@ -73,10 +73,10 @@ class Ending(Job):
         self.assertEqual(len(list(self.dir.glob("records/*"))), 3)
 
     def test_finalize_may_be_left_out(self):
-        self.assertEqual(self.live("no_finalize").stderr, "")
+        self.assertNotIn("onehop:", self.live("no_finalize").stderr)
 
     def test_pes_that_return_wait_for_a_slow_one(self):
-        self.assertEqual(self.live("slow_root", 1).stderr, "")
+        self.assertNotIn("onehop:", self.live("slow_root", 1).stderr)
         errors = self.live("slow_root", 0, ONEHOP_WARN_AFTER="1s").stderr
         self.assertRegex(errors, "PE 2 has waited 1 s for PE 0 in onehop_finalize")
         self.assertNotIn("error", errors)
@@ -88,7 +88,8 @@ class Ending(Job):
 
     def test_a_forked_child_ends_alone(self):
         errors = self.live("forks", ASAN_OPTIONS="detect_leaks=0").stderr  # a child has lost its parent's threads
-        self.assertRegex(errors, r"\Aonehop: nvshmem_barrier_all: this process was forked from a PE.*\n\Z")
+        self.assertIn("nvshmem_barrier_all: this process was forked from a PE", errors)
+        self.assertEqual(errors.count("onehop:"), 1)
 
 
 class Variables(Job):

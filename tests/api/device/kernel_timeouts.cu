@@ -151,7 +151,8 @@ __global__ void wait_by_another_clock(probe_t probe, oh_health_t *health, oh_wai
 static void no_deadline_passes_without_the_host(test_t *t)
 {
     uint64_t *signal = symmetric_array<uint64_t>(t, 1);
-    oh_wait_board_t stopped = {1, UINT32_MAX}, *board = (oh_wait_board_t *)test_device_memory(t, sizeof stopped);
+    oh_wait_board_t stopped = {1, UINT32_MAX, {}, {}},
+                    *board = (oh_wait_board_t *)test_device_memory(t, sizeof stopped);
     oh_health_t *health = (oh_health_t *)test_device_memory(t, sizeof *health);
     test_upload(t, board, &stopped, sizeof stopped);
     probe_t probe = make_probe(t, THREADS);
