@@ -26,8 +26,21 @@ static int open_log(const char *path)
     return open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
 }
 
+/* A thread of the parent may have held it. */
+static void free_lock_in_child(void)
+{
+    settings.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+}
+
+static void watch_forks(void)
+{
+    pthread_atfork(NULL, NULL, free_lock_in_child);
+}
+
 onehop_status_t oh_log_configure(const oh_options_t *options)
 {
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, watch_forks);
     const char *path = options->log_file.text;
     int fd = *path ? open_log(path) : -1;
     onehop_status_t status = *path && fd < 0 ? OH_SYSTEM_ERROR("write to it") : ONEHOP_OK;

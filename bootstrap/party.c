@@ -23,6 +23,11 @@ static const char *call_name(uint32_t call)
     return call < OH_COUNT_OF(names) ? names[call] : "an unknown call";
 }
 
+static bool is_ending(uint32_t call)
+{
+    return call == OH_CALL_FINALIZE || call == OH_CALL_DRAIN;
+}
+
 static onehop_status_t fail_for_absence(const oh_party_t *party, oh_call_t call, const oh_pe_list_t *absent)
 {
     return oh_control_fail(
@@ -45,13 +50,12 @@ onehop_status_t oh_describe_departure(int pe, int waiter, const char *call)
 static oh_pe_list_t list_absent(const oh_party_t *party, oh_call_t call, uint64_t deadline)
 {
     oh_control_t *control = party->control;
-    bool is_ending = call == OH_CALL_FINALIZE || call == OH_CALL_DRAIN;
     oh_pe_list_t absent = {0};
     for (const int *pe = party->world_pes; pe < party->world_pes + party->n_pes; pe++) {
-        if (oh_control_await(control, *pe, party->tag, deadline, is_ending))
+        if (oh_control_await(control, *pe, party->tag, deadline, is_ending(call)))
             continue;
         /* It looks again, since the letter and the announcement may both have come just now. */
-        if (!is_ending && oh_control_has_reached(control, *pe, OH_STAGE_NO_MORE_CALLS) &&
+        if (!is_ending(call) && oh_control_has_reached(control, *pe, OH_STAGE_NO_MORE_CALLS) &&
             !oh_control_await(control, *pe, party->tag, 0, true))
             oh_control_fail(control, oh_describe_departure(*pe, party->world_pes[party->pe], call_name(call)));
         oh_pe_list_add(&absent, *pe);
@@ -101,6 +105,8 @@ static onehop_status_t open_letter(const oh_party_t *party, oh_call_t call, cons
         memcpy(&envelope, letter->data, sizeof envelope);
     const char *body = letter->data + sizeof envelope;
     size_t length = letter->frame.bytes - sizeof envelope;
+    if (is_ending(call) && !is_ending(envelope.call)) /* as the other PE will put it */
+        return oh_describe_departure(party->world_pes[party->pe], letter->frame.from, call_name(envelope.call));
     if (envelope.call != call || (envelope.status == ONEHOP_OK && length != bytes))
         return OH_ERROR_OF(
             letter->frame.from, ONEHOP_ERR_MISMATCH,
