@@ -143,6 +143,7 @@ onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch
 {
     OH_TRACE_CALL();
     OH_REQUIRE(moe);
+    OH_TRY(oh_refuse_inherited(moe->team->world));
     const oh_entry_t entry = {__func__, moe->team, stream};
     onehop_moe_dispatch_t call = {0};
     onehop_status_t failure = oh_monitor_check(moe->team->world);
@@ -161,6 +162,7 @@ onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t
 {
     OH_TRACE_CALL();
     OH_REQUIRE(moe);
+    OH_TRY(oh_refuse_inherited(moe->team->world));
     const oh_entry_t entry = {__func__, moe->team, stream};
     onehop_moe_combine_t call;
     OH_TRY(oh_read_args(&entry, "onehop_moe_combine_t", args, &call, sizeof call));

@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/system.h"
+#include "host/long_wait.h"
 #include "host/monitor.h"
 #include "host/record.h"
 #include "host/record_signal.h"
@@ -179,7 +180,7 @@ static void announce(oh_world_t *world)
     oh_record_t *record = take_record(world, "failure");
     oh_outcome_t failure = oh_outcome_of(oh_control_failure(world->control));
     /* A program that ends with a code of its own knows why, and the code may be 0. */
-    oh_log(oh_is_abort_with_code(&failure) ? OH_LOG_INFO : OH_LOG_ERROR, "PE %d, %s: %s (%s; %s%s)", world->mesh.pe,
+    oh_log(failure.has_abort_code ? OH_LOG_INFO : OH_LOG_ERROR, "PE %d, %s: %s (%s; %s%s)", world->mesh.pe,
            record ? name_last_operation(record).text : "out of memory", failure.message,
            onehop_status_name((onehop_status_t)failure.status),
            recorder->folder ? "see onehop report " : "ONEHOP_RECORD_DIR would keep flight records",
@@ -212,11 +213,13 @@ static bool has_news(const oh_world_t *world)
 {
     const oh_recorder_t *recorder = &world->recorder;
     return (!recorder->has_announced && oh_control_has_verdict(world->control)) || lacks_interruption(world) ||
+           oh_long_waits_have_warning(world) ||
            oh_record_signal_count(world->options.record_signal) != recorder->n_signals;
 }
 
 static void write_news(oh_world_t *world)
 {
+    oh_long_waits_warn(world);
     catch_up(world);
     unsigned n_signals = oh_record_signal_count(world->options.record_signal);
     if (n_signals != world->recorder.n_signals)
