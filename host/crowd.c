@@ -4,9 +4,6 @@
 
 #include <stdlib.h>
 
-/* Grids are sized so that any two fit together. */
-enum { ALWAYS_FIT = 2 };
-
 onehop_status_t oh_crowd_add(oh_crowd_t *crowd, oh_tenant_t **tenant)
 {
     oh_tenant_t *place = crowd->tenants;
@@ -48,7 +45,7 @@ static bool streams_overfill(const oh_crowd_t *crowd)
         largest[i] = tenant;
         n_streams += i == n_streams;
         total += tenant->share - counted;
-        if (total > 1 && n_streams > ALWAYS_FIT)
+        if (total > 1 && n_streams > OH_CALLS_THAT_FIT)
             return true;
     }
     return false;

@@ -26,6 +26,9 @@ typedef struct {
     atomic_bool may_overfill; /* if each tenant's graphs were launched on a stream of their own */
 } oh_crowd_t;
 
+/* Grids are sized so that this many fit together, whatever they are. */
+enum { OH_CALLS_THAT_FIT = 2 };
+
 /* Calls that take less are never counted or queued: a GPU's hardware queues run too few at once to fill it. */
 enum { OH_SHARES_A_GPU = 64 };
 #define OH_LEAST_SHARE (1.0F / OH_SHARES_A_GPU)

@@ -4,13 +4,15 @@
 #include "host/moe.h"
 #include "host/monitor.h"
 #include "host/network.h"
+#include "host/recorder.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
-static const char *const kinds[8] = {"a collective",  "an AllReduce", "a reduce-scatter",          "an all-gather",
-                                     "an all-to-all", "a broadcast",  "an AllReduce with RMSNorm", "a call"};
+static const char *const kinds[8] = {
+    "a collective",  "an AllReduce", "a reduce-scatter",          "an all-gather",
+    "an all-to-all", "a broadcast",  "an AllReduce with RMSNorm", "a call after refused ones"};
 
 static oh_phrase_t name_peer(oh_world_t *world, uint32_t team_id, int pe)
 {
@@ -67,13 +69,15 @@ oh_phrase_t oh_name_call(uint64_t signature)
                                              " (and)", " (or)",  " (xor)", ""};
     uint32_t kind = OH_SIGNED_KIND(signature), dtype = OH_SIGNED_DTYPE(signature) % (OH_DTYPE_BITS + 1),
              detail = OH_SIGNED_DETAIL(signature);
-    if (kind == 0)
-        return (oh_phrase_t){"a collective"};
+    oh_phrase_t name;
+    if (kind == 0 || kind == OH_AFTER_REFUSALS) {
+        snprintf(name.text, sizeof name.text, "%s", kinds[kind]);
+        return name;
+    }
     char ending[32] = "";
     if (kind == OH_BROADCAST || kind == OH_ALLREDUCE_RMSNORM)
         snprintf(ending, sizeof ending, kind == OH_BROADCAST ? " (root %u)" : " (hidden %u)",
                  kind == OH_BROADCAST ? detail : 8 * detail);
-    oh_phrase_t name;
     snprintf(name.text, sizeof name.text, "%s of %" PRIu64 " %s%s",
              kind == OH_ALLREDUCE && detail ? "the halves of an AllReduce" : kinds[kind],
              OH_SIGNED_BYTES(signature) / (dtype % OH_DTYPE_BITS ? OH_DTYPE_BYTES(dtype) : 1), types[dtype],
@@ -121,6 +125,11 @@ oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team
     case OH_CALLS_DIFFER:
         return (oh_incident_facts_t){"other call", member, false, oh_name_call(incident->expected),
                                      oh_name_call(incident->seen)};
+    case OH_MOE_REFUSALS_DIFFER:
+        return (oh_incident_facts_t){.what = "other call",
+                                     .peer = member,
+                                     .expected = {"an MoE dispatch"},
+                                     .seen = {"an MoE dispatch after other refusals"}};
     case OH_CORRUPTED_ON_THE_WAY:
         return (oh_incident_facts_t){"corrupt data", member, false, oh_name_call(incident->expected), {""}};
     case OH_RESULTS_DIFFER:
@@ -162,6 +171,57 @@ static onehop_status_t describe_results(oh_world_t *world, const oh_failure_reco
                     OH_MAX(incident->address, incident->seen), call.text, name_channel(world, record).text, own.text);
 }
 
+typedef struct {
+    uint64_t own, peers;
+} refusals_t;
+
+static uint64_t refusals_in(uint64_t header)
+{
+    return OH_SIGNED_KIND(header) == OH_AFTER_REFUSALS ? OH_SIGNED_DETAIL(header) : 0;
+}
+
+/* How many calls each of two PEs that disagree has had refused. */
+static refusals_t refusals_of(const oh_incident_t *incident)
+{
+    if (incident->cause == OH_MOE_REFUSALS_DIFFER)
+        return (refusals_t){incident->expected, incident->seen};
+    if (incident->cause == OH_CALLS_DIFFER)
+        return (refusals_t){refusals_in(incident->expected), refusals_in(incident->seen)};
+    return (refusals_t){0, 0};
+}
+
+static onehop_status_t describe_refusals(const oh_failure_record_t *record, int me, const char *peer)
+{
+    const refusals_t refusals = refusals_of(&record->incident);
+    const bool is_moe = record->incident.cause == OH_MOE_REFUSALS_DIFFER, is_own = refusals.own > refusals.peers;
+    const uint64_t most = OH_MAX(refusals.own, refusals.peers);
+    oh_phrase_t own;
+    snprintf(own.text, sizeof own.text, "PE %d", me);
+    if (refusals.own == refusals.peers)
+        return OH_ERROR(record->status,
+                        "%s and %s are in different calls, after one that both had refused; every member must make the "
+                        "same calls, with equal arguments",
+                        peer, own.text);
+    return OH_ERROR(record->status,
+                    "%s had %" PRIu64 " %s%s refused, but %s had %" PRIu64
+                    ", so their calls no longer pair; mend the argument that the refusal named, or call onehop_abort "
+                    "when a call is refused",
+                    is_own ? own.text : peer, most, is_moe ? "MoE dispatch" : "call",
+                    most == 1 ? ""
+                    : is_moe  ? "es"
+                              : "s",
+                    is_own ? peer : own.text, OH_MIN(refusals.own, refusals.peers));
+}
+
+bool oh_awaits_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
+{
+    if (cause != OH_WAITED_IN_COLLECTIVE && cause != OH_WAITED_IN_BARRIER && cause != OH_WAITED_IN_NORM &&
+        cause != OH_WAITED_IN_MOE)
+        return false;
+    return world->crowd.is_crowded ||
+           (world->crowd.may_overfill && oh_recorder_was_overtaken(world, team_id, OH_CALLS_THAT_FIT));
+}
+
 static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
@@ -169,6 +229,11 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
     int me = world->mesh.pe, detail = incident->detail;
     oh_quantity_t timeout = oh_format_time(record->timeout_ns);
     oh_phrase_t peer = name_peer(world, record->team_id, detail), address = name_address(world, incident->address);
+    if (refusals_of(incident).own || refusals_of(incident).peers)
+        return describe_refusals(record, me, peer.text);
+    if (oh_awaits_room(world, incident->cause, record->team_id))
+        return OH_ERROR(status, "a collective on PE %d waited %s for %s" OH_CROWD_CAUSE, me, timeout.text,
+                        incident->cause == OH_WAITED_IN_NORM ? "its other blocks" : peer.text);
     switch (incident->cause) {
     case OH_WAITED_FOR_WORD:
         return OH_ERROR(status,
@@ -217,8 +282,8 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
         if (record->channel >= world->n_channels)
             return OH_ERROR(
                 status,
-                "PE %d ran two collectives of one team at once or out of order, from two streams; order the streams "
-                "with an event, or give each a team of its own with onehop_team_split",
+                "PE %d ran two collectives of one team at once; with option order_graphs off, order each launch of a "
+                "graph with a stream or an event",
                 me);
         return OH_ERROR(
             status,
@@ -313,7 +378,8 @@ int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record)
 static int find_blamed(oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
-    if (incident->cause == OH_RESULTS_DIFFER && incident->address < incident->seen)
+    if ((incident->cause == OH_RESULTS_DIFFER && incident->address < incident->seen) ||
+        refusals_of(incident).own > refusals_of(incident).peers)
         return world->mesh.pe;
     int peer = oh_peer_in(world, record);
     bool is_own = peer < 0 && record->status != ONEHOP_ERR_TIMEOUT && record->status != ONEHOP_ERR_CORRUPT;

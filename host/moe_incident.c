@@ -65,8 +65,8 @@ static onehop_status_t describe_mistake(uint32_t status, const oh_incident_t *in
                         me);
     default:
         return OH_ERROR(status,
-                        "PE %d ran two calls on one MoE object at once; order the streams with an event, or give each "
-                        "an object of its own",
+                        "PE %d ran two calls on one MoE object at once; order a kernel that makes such calls against "
+                        "the others with an event, or give it an object of its own",
                         me);
     }
 }

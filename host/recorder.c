@@ -89,6 +89,21 @@ static void watch_rings(oh_world_t *world)
     }
 }
 
+bool oh_recorder_was_overtaken(const oh_world_t *world, uint32_t team_id, int count)
+{
+    const oh_journal_entry_t *ring = world->monitor.journal->rings[OH_STREAM_RING];
+    oh_journal_entry_t entry;
+    uint64_t last = 0;
+    for (int i = 0; i < OH_RING_ENTRIES; i++)
+        if (read_entry(&ring[i], &entry) && entry.team_id == team_id)
+            last = OH_MAX(last, entry.position);
+    uint64_t others = 0; /* a bit each; teams that share one only make the answer more cautious */
+    for (int i = 0; i < OH_RING_ENTRIES && last; i++)
+        if (read_entry(&ring[i], &entry) && entry.position > last)
+            others |= UINT64_C(1) << entry.team_id % 64;
+    return __builtin_popcountll(others) >= count;
+}
+
 static int newest_first(const void *a, const void *b)
 {
     uint64_t first = ((const oh_journal_entry_t *)a)->position, second = ((const oh_journal_entry_t *)b)->position;

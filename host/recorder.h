@@ -18,6 +18,9 @@ void oh_recorder_tick(oh_world_t *world);
 /* Logs the world's failure and writes the record, unless that has been done. This thread's message stays. */
 void oh_recorder_announce(oh_world_t *world);
 
+/* Whether, since a team's last stream-ordered call began, those of at least `count` other teams have. */
+bool oh_recorder_was_overtaken(const oh_world_t *world, uint32_t team_id, int count);
+
 /* ---- Entries. A `name` must last for ever. ---- */
 
 /* A stream-ordered call, or another that has no number. `peer` is a member, or -1. */

@@ -44,8 +44,8 @@ onehop_status_t oh_enqueue_in_sequence(const oh_entry_t *entry, const oh_sequenc
         status = admit_and_launch(entry, call, &on);
     if (status == ONEHOP_OK || is_invalidated)
         return status;
-    return oh_control_fail(world->control,
-                           OH_ERROR_OF(world->mesh.pe, status, "PE %d, in %s: %s", world->mesh.pe, entry->name, oh_message()));
+    return oh_control_fail(world->control, OH_ERROR_OF(world->mesh.pe, status, "PE %d, in %s: %s", world->mesh.pe,
+                                                       entry->name, oh_message()));
 }
 
 static cudaError_t launch_count(oh_launch_t how, const void *n_refused)
