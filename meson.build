@@ -12,15 +12,17 @@ dl_dep = cc.find_library('dl', required: false)
 m_dep = cc.find_library('m', required: false)
 project_includes = include_directories('.', 'include')
 
-# These are opened at run time, so the build takes only their headers.
+# These are opened at run time, so the build takes only their headers. Look for nothing optional with a compiler check:
+# Meson would keep its "no" after the package has come.
 optional_headers = []
 foreach name, version : {'pmix': '>=3.0', 'hwloc': '>=2.1', 'libibverbs': '>=1.12'}
-  found = dependency(name, version: version, required: get_option(name), include_type: 'system')
+  found = dependency(name, version: version, method: 'pkg-config', required: get_option(name), include_type: 'system')
   optional_headers += found.partial_dependency(compile_args: true, includes: true)
   add_project_arguments('-DOH_HAS_@0@=@1@'.format(name.to_upper(), found.found().to_int()), language: 'c')
   set_variable(name + '_dep', found)
   summary(name, found.found(), section: 'Features', bool_yn: true)
 endforeach
+verbs_headers = libibverbs_dep.partial_dependency(compile_args: true, includes: true)
 pmix_libdir = pmix_dep.found() ? pmix_dep.get_variable(pkgconfig: 'libdir', default_value: '') : ''
 add_project_arguments('-DOH_PMIX_LIBDIR="@0@"'.format(pmix_libdir), language: 'c')
 

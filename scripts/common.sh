@@ -25,6 +25,7 @@ TEST_PACKAGES=(
     slurm-client:srun
     slurmctld:slurmctld
     slurmd:slurmd
+    xz-utils:xz
 )
 # The compiler without conda's own gcc, which the package cuda-nvcc would put in front of the system's.
 CUDA_PACKAGES=(cuda-version=13.0 cuda-nvcc-impl cuda-cudart-dev cuda-driver-dev cuda-nvrtc-dev)
@@ -111,24 +112,31 @@ provide_nvcc() {
     export PATH=$DEPS_DIR/cuda/bin:$PATH
 }
 
+# A library has its version too, since the build passes over one that is too old.
 present_packages() {
-    local entry
+    local entry probe
     for entry in "${TEST_PACKAGES[@]}"; do
-        ! is_present "${entry#*:}" || echo "${entry%%:*}"
+        probe=${entry#*:}
+        is_present "$probe" || continue
+        echo "${entry%%:*}"
+        [[ $probe != *.pc ]] || pkg-config --modversion "${probe%.pc}"
     done
 }
 
-# configure DIR [MESON-OPTION...]: ninja keeps a configured folder up to date, but does not notice new packages.
+# configure DIR [MESON-OPTION...]: ninja keeps a configured folder up to date, but does not notice packages come or go.
 configure() {
-    local dir=$1 packages output
+    local dir=$1 known=$1/packages.txt packages output
     shift
     packages=$(present_packages)
     if [[ -f $dir/build.ninja ]]; then
-        [[ -f $dir/packages.txt && $(<"$dir/packages.txt") == "$packages" ]] && return
+        # A newer build.ninja was not made by us, so it may have seen other packages.
+        [[ ! $dir/build.ninja -nt $known && $(<"$known") == "$packages" ]] && return
+        # Meson remembers each library that it has found. This fails on a folder of another Meson, which starts afresh.
+        meson configure --clearcache "$dir" &>/dev/null || true
         set -- --reconfigure "$@"
     fi
     note "Configuring $dir"
-    output=$(meson setup "$dir" "$SOURCE_DIR" "$@" 2>&1) && echo "$packages" >"$dir/packages.txt" && return
+    output=$(meson setup "$dir" "$SOURCE_DIR" "$@" 2>&1) && echo "$packages" >"$known" && return
     printf '%s\n' "$output" >&2
     [[ $output != *"Meson version is"* ]] || note "For a newer Meson, run: python3 -m pip install --user meson"
     return 1

@@ -7,7 +7,7 @@ failures_programs = [
 
 # One test for each class of each test_*.py.
 failures_tests = {'report': ['Hangs', 'Living', 'Checksums', 'Files', 'Log']}
-if libibverbs_dep.found() and sim_has_nic
+if libibverbs_dep.found()
   failures_tests += {'report': failures_tests['report'] + ['Relays', 'Stragglers'], 'stops': ['Kill', 'Stop']}
 endif
 failures_env = python_test_env + {'PYTHONPATH': python_test_env['PYTHONPATH'] + ':' + meson.project_source_root() / 'tests/launch'}

@@ -4,7 +4,7 @@ launch_programs = [executable('launch-pe', 'pe.c', link_with: launch_support, de
                    executable('launch-failed-calls', 'failed_calls.c', link_with: launch_support,
                               dependencies: harness_dep),
                    shared_library('nvidia-ml', 'mock_nvml.c', soversion: 1)]
-mpi_dep = dependency('ompi-c', required: false, include_type: 'system')
+mpi_dep = dependency('ompi-c', method: 'pkg-config', required: false, include_type: 'system')
 if mpi_dep.found()
   launch_programs += executable('launch-mpi-pe', 'mpi_pe.c', link_with: launch_support,
                                 dependencies: [harness_dep, mpi_dep])

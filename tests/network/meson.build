@@ -1,4 +1,3 @@
-verbs_headers = libibverbs_dep.partial_dependency(compile_args: true, includes: true)
 copying_verbs = shared_library('ibverbs', 'copying_verbs.c', soversion: 1, dependencies: [verbs_headers, cudart_dep, threads_dep])
 copying_verbs_env = environment({'ONEHOP_NVLINK': 'off', 'ONEHOP_NET': 'proxy'})
 copying_verbs_env.prepend('LD_LIBRARY_PATH', meson.current_build_dir())

@@ -1,8 +1,8 @@
-if not sim_has_nic
+if not libibverbs_dep.found()
   subdir_done()
 endif
 
-nic_programs = {'count': executable('nic-count', 'count.c', dependencies: dl_dep)}
+nic_programs = {'count': executable('nic-count', 'count.c', dependencies: [dl_dep, verbs_headers])}
 foreach name : ['calls', 'transfers', 'rings', 'peers', 'timing', 'orderings']
   nic_programs += {name: executable('nic-' + name, cuda_object.process(name + '.cu', extra_args: sim_test_flags),
                                     dependencies: sim_test_dependencies, link_with: [sim_verbs, sim_mlx5],
@@ -21,7 +21,7 @@ endforeach
 
 # One boot of the guest for all its programs.
 system_verbs = [cc.find_library('ibverbs', required: false), cc.find_library('mlx5', required: false)]
-if libibverbs_dep.found() and system_verbs[0].found() and system_verbs[1].found()
+if system_verbs[0].found() and system_verbs[1].found()
   nic_system = executable('nic-system', cuda_object.process('system_nic.cu', extra_args: sim_test_flags),
                           dependencies: [sim_test_dependencies, system_verbs], link_language: 'c')
   test('soft-roce', find_program('../rigs/run-in-rxe-guest'), args: [files('soft-roce'), meson.project_build_root()],

@@ -36,7 +36,7 @@ nvshmem_classes = is_plain_build ? ['Headers', 'RealHeaders'] : []
 nvshmem_depends = [onehop_command, libonehop_nvshmem, names_table, nvshmem_programs['lives'], nvshmem_programs['p2p'], sim_libraries]
 if get_option('simulator')
   nvshmem_classes += ['Starting', 'Ending', 'Variables', 'Benchmark'] + (is_plain_build ? ['Building'] : [])
-  if libibverbs_dep.found() and sim_has_nic
+  if libibverbs_dep.found()
     nvshmem_classes += 'NetworkVariables'
     nvshmem_runs += {
       'names.two-nodes': ['names', ['--sim', '-n', '4', '--nodes', '2'], []],

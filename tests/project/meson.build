@@ -15,7 +15,7 @@ endif
 
 if get_option('simulator')
   nvtx_recorder = []
-  if cc.has_header('nvtx3/nvToolsExt.h', dependencies: cuda_headers_dep)
+  if fs.exists(cuda_include_dir / 'nvtx3/nvToolsExt.h')
     nvtx_recorder = shared_module('nvtx-recorder', 'nvtx_recorder.c', dependencies: [cuda_headers_dep, dl_dep])
   endif
   test('project.Nvtx', python, args: [files('test_project.py'), 'Nvtx'], env: python_test_env,

@@ -10,19 +10,20 @@ python_test_env = {'TEST_BUILD_DIR': meson.project_build_root(), 'TEST_NVCC': nv
 tools_tests = {'run': ['Usage', 'Environment', 'Failure', 'Tagging', 'Signals', 'Leftovers'],
                'scripts': ['GpuCheck', 'TestAndBench', 'Installing']}
 if get_option('b_sanitize') == 'none' # it is all Python
-  tools_tests += {'report_bench': ['Verdicts', 'Plots'] + (get_option('simulator') ? ['FreshRuns'] : [])}
+  tools_tests += {'packages': ['ComingAndGoing', 'WithoutNic'], 'report_input': ['Size', 'Damage', 'Saved'],
+                  'report_bench': ['Verdicts', 'Plots'] + (get_option('simulator') ? ['FreshRuns'] : [])}
 endif
 if get_option('simulator')
   tools_tests += {'run': tools_tests['run'] + ['Simulator'],
                   'scripts': tools_tests['scripts'] + ['GpuCheckOnSimulator'],
                   'bench': ['Dispatch'],
                   'bench_results': ['Results'],
-                  'bench_calls': libibverbs_dep.found() and sim_has_nic ? ['OneNode', 'TwoNodes'] : ['OneNode'],
+                  'bench_calls': libibverbs_dep.found() ? ['OneNode', 'TwoNodes'] : ['OneNode'],
                   'bench_moe': ['OneNode'],
                   'bench_suite': ['Flags', 'AsOnGpus', 'BesideNccl'],
                   'cc': ['Linking', 'Relocatable', 'Architectures', 'Driver', 'Faults']}
   if get_option('b_sanitize') == 'none' # these would only run the same host code for longer
-    tools_tests += {'bench_moe': ['OneNode', 'Targets'] + (libibverbs_dep.found() and sim_has_nic ? ['TwoNodes'] : [])}
+    tools_tests += {'bench_moe': ['OneNode', 'Targets'] + (libibverbs_dep.found() ? ['TwoNodes'] : [])}
   endif
 endif
 foreach topic, classes : tools_tests

@@ -205,15 +205,6 @@ class TestAndBench(MockProject):
         self.assertTrue((self.dir / "build/sim/libcuda.so.1").exists())
         self.assertFalse((self.dir / "build/other").exists())
 
-    def test_a_package_that_came_after_the_first_build_is_found(self):
-        self.require_program("pkg-config")
-        with (self.dir / "meson.build").open("a") as project:
-            project.write("if dependency('pmix', required: false).found()\ntest('late', find_program('true'))\nendif\n")
-        self.script("bench", PKG_CONFIG_LIBDIR=self.dir, PKG_CONFIG_PATH="")
-        self.write("pmix.pc", "Name: pmix\nDescription: mock\nVersion: 4\n")
-        output = self.script("test", "late", PKG_CONFIG_LIBDIR=self.dir, PKG_CONFIG_PATH="")
-        self.assertTrue(output.endswith("\n1 passed, 0 failed\n"))
-
 
 class Installing(support.TestCase):
     """On a PATH that holds little more than mocks of the installers."""

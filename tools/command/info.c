@@ -21,6 +21,7 @@ int info_command(const char *const *arguments)
     }
     if (simulated) {
         simulator_enable();
+        simulator_mention_missing_nic();
         simulator_size_node(1);
     }
     become_program(argv.items);

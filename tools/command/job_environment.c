@@ -52,6 +52,8 @@ void set_job_environment(const job_t *job)
 {
     if (job->simulated)
         simulator_enable();
+    if (job->simulated && job->n_nodes > 1)
+        simulator_mention_missing_nic();
     if (job->checked) {
         set_variable("GPUSIM_CHECK", "1");
         set_variable("GPUSIM_SEED", text_of("%" PRIu64, job->seed));

@@ -43,6 +43,20 @@ static const char *find_runtime_name(const char *simulator_dir)
     return name;
 }
 
+static bool wants_system_nic(void)
+{
+    const char *nic = getenv("GPUSIM_NIC");
+    return nic && strcmp(nic, "system") == 0;
+}
+
+void simulator_mention_missing_nic(void)
+{
+    if (!OH_HAS_LIBIBVERBS && !wants_system_nic())
+        say("this build has no software NIC, so simulated nodes have no network. Install libibverbs-dev and "
+            "pkg-config, and build again after 'meson configure -Dlibibverbs=enabled'; or run scripts/test, which "
+            "installs them.");
+}
+
 void simulator_enable(void)
 {
     const layout_t *layout = find_layout();
@@ -55,8 +69,12 @@ void simulator_enable(void)
     if (strpbrk(dir, ":;"))
         fail("the loader cannot search %s. Move onehop to a path without ':' or ';'.", dir);
 
-    const char *nic = getenv("GPUSIM_NIC");
-    if (!nic || strcmp(nic, "system") != 0)
+    if (OH_HAS_LIBIBVERBS && !wants_system_nic()) {
+        /* Or the loader would take the system's, which know no simulated NIC. */
+        require_part(text_of("%s/nic/libibverbs.so.1", dir));
+        require_part(text_of("%s/nic/libmlx5.so.1", dir));
+    }
+    if (!wants_system_nic())
         prepend_to_variable("LD_LIBRARY_PATH", text_of("%s/nic", dir));
     prepend_to_variable("LD_LIBRARY_PATH", dir);
     /* Full paths also win over a program's RPATH, but LD_PRELOAD cannot hold a space. */

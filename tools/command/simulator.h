@@ -8,6 +8,8 @@
 void simulator_announce(const char *why_no_gpu);
 /* Sets the environment that all PEs share. */
 void simulator_enable(void);
+/* Says so if this build has no software NIC. It is no error, since nodes may share NVLink or need no network. */
+void simulator_mention_missing_nic(void);
 /* Gives the simulated node at least a GPU a PE, unless the user chose a number. */
 void simulator_size_node(int n_local_pes);
 
