@@ -136,7 +136,7 @@ onehop_status_t onehop_atomic_on_stream(onehop_team_t *team, onehop_atomic_t ato
     if (!is_plain && !team->world->heap.peer_atomics && !team->dev.internal.queues && pe != team->party.pe)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "%s: PE %d cannot take it, as this job's GPUs are linked without native atomics (PCIe); use "
-                        "stores, with a word for each sender",
+                        "stores, with a word for each sender" OH_OR_SHOW_THE_GPUS,
                         __func__, pe);
     oh_atomic_call_t call = {atomic, dtype, dst, earlier, operand, expected, pe};
     return oh_runtime_status(oh_launch_atomic(oh_launch_on(team, stream), &team->dev, &call), "start the atomic");

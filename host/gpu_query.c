@@ -81,7 +81,9 @@ onehop_status_t oh_gpu_link_to(int ordinal, const CUuuid *peer, oh_gpu_link_t *l
     if (other < 0) {
         CUuuid own = {{0}};
         OH_TRY(oh_gpu_uuid(ordinal, &own));
-        atomics = !oh_nvml_denies_atomics(oh_uuid_text(&own).text, oh_uuid_text(peer).text);
+        /* Atomics over PCIe would lose updates, so they need evidence. Multicast means an NVSwitch, which joins all. */
+        bool has_switch = oh_gpu_attribute(ordinal, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
+        atomics = oh_nvml_finds_atomics(oh_uuid_text(&own).text, oh_uuid_text(peer).text, has_switch);
     } else if (other != ordinal) { /* asking about a GPU and itself is an error */
         cudaError_t error = cudaDeviceCanAccessPeer(&access, ordinal, other);
         if (error == cudaSuccess && access)

@@ -32,4 +32,7 @@ typedef struct {
 } oh_gpu_link_t;
 onehop_status_t oh_gpu_link_to(int ordinal, const CUuuid *peer, oh_gpu_link_t *link);
 
+/* Ends the refusal of an atomic, since a link of which nothing is known counts as one without them. */
+#define OH_OR_SHOW_THE_GPUS ". If they do have NVLink, list them all in each PE's CUDA_VISIBLE_DEVICES"
+
 #endif

@@ -279,7 +279,7 @@ onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t
     case OH_NO_PEER_ATOMICS:
         return OH_ERROR(status,
                         "%s is the target of an atomic from PE %d, but this job's GPUs are linked without native "
-                        "atomics (PCIe); use ONEHOP_SET, with a word for each sender",
+                        "atomics (PCIe); use ONEHOP_SET, with a word for each sender" OH_OR_SHOW_THE_GPUS,
                         peer.text, me);
     case OH_WAITED_IN_MOE:
     case OH_MOE_OUT_OF_TURN:

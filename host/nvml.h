@@ -6,8 +6,8 @@
 
 onehop_status_t oh_nvml_load(void);
 
-/* Whether NVML says that the link between two GPUs of this host, named by UUID, has no native atomics. False if it
- * cannot tell. */
-bool oh_nvml_denies_atomics(const char *from, const char *to);
+/* Whether NVML shows that the link between two GPUs of this host, named by UUID, has native atomics. Gives `otherwise`
+ * if it cannot tell. */
+bool oh_nvml_finds_atomics(const char *from, const char *to, bool otherwise);
 
 #endif

@@ -46,7 +46,7 @@ static onehop_status_t check_signal(const onehop_team_t *team, const char *call,
         pe != team->party.pe)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "%s: PE %d cannot take ONEHOP_ADD, as this job's GPUs are linked without native atomics "
-                        "(PCIe); use ONEHOP_SET, with a word for each sender",
+                        "(PCIe); use ONEHOP_SET, with a word for each sender" OH_OR_SHOW_THE_GPUS,
                         call, pe);
     return ONEHOP_OK;
 }

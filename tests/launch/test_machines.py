@@ -107,15 +107,22 @@ class Links(JobTest):
         reports = self.job(3, "atomic", env={"GPUSIM_NATIVE_ATOMICS": 0})
         self.assert_all(reports, 3, "UNSUPPORTED", r"without native atomics \(PCIe\); use ONEHOP_SET", "atomic")
 
-    def test_nvml_answers_for_hidden_gpus(self):
-        def atomic(answer, has_atomics):
-            env = {"LD_LIBRARY_PATH": PROGRAM_DIR, "MOCK_P2P_STATUS": answer, "GPUSIM_NATIVE_ATOMICS": has_atomics}
-            return self.job(2, "atomic", steps=visible(0, 1), env=env)
-
+    def test_atomics_to_a_hidden_gpu_need_evidence(self):
         ok, not_supported, unknown = 0, 5, 6
-        self.assert_all(atomic(not_supported, 0), 2, "UNSUPPORTED", "without native atomics", "atomic")
-        for answer in (ok, unknown, None):
-            self.assert_all(atomic(answer, 1), 2, field="atomic")
+        gpu, switch = 0, 2
+        for has_atomics, evidence in (
+            (1, {"MOCK_P2P_STATUS": ok}),
+            (1, {"MOCK_FAR_END": switch}),
+            (1, {"GPUSIM_MULTICAST": 1, "LD_LIBRARY_PATH": None}),
+            (0, {"MOCK_P2P_STATUS": not_supported, "MOCK_FAR_END": switch}),
+            (0, {"MOCK_P2P_STATUS": unknown, "MOCK_FAR_END": gpu}),
+            (0, {"LD_LIBRARY_PATH": None}),
+        ):
+            with self.subTest(evidence):
+                env = {"LD_LIBRARY_PATH": PROGRAM_DIR, "GPUSIM_NATIVE_ATOMICS": has_atomics, **evidence}
+                reports = self.job(2, "atomic", steps=visible(0, 1), env=env)
+                refusal = () if has_atomics else ("UNSUPPORTED", "without native atomics.*CUDA_VISIBLE_DEVICES")
+                self.assert_all(reports, 2, *refusal, field="atomic")
 
 
 class Placement(JobTest):
