@@ -162,7 +162,7 @@ OH_OUT_OF_LINE oh_put_rest oh_put_part(oh_link link, oh_part part, char *dst, co
                 oh_wqe_transfer(link.queue, index, OH_OPCODE_WRITE, oh_on_the_peer(link, dst), staged(), length());
             });
             oh_give_back(&link.queue->endpoint->staging, chunk, link.queue, ticket);
-            is_posted = ticket;
+            is_posted = oh_note_write(link, ticket);
         }
     }
     return {is_posted ? oh_put_rest::kNothing : oh_put_rest::kFailed, 0};
@@ -191,6 +191,7 @@ OH_INLINE bool oh_net_put(const oh_link &link, const oh_group &group, void *dst,
                                {at + length == bytes ? signal.word : nullptr, signal.value, signal.op});
         at += length;
     } while (ticket && at < bytes);
+    oh_atomic_max(signal.word && signal.op == ONEHOP_ADD ? &link.queue->last_add : &link.queue->last_write, ticket);
     return ticket && (!blocking || is_inline || rest.kind != oh_put_rest::kAll || oh_await_completion(link, ticket));
 }
 

@@ -34,6 +34,7 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_link link, void *
     uint64_t ticket = 1;
     if (rank == 0) {
         ticket = oh_post_together(link, [&](uint64_t index) {
+            oh_note_write(link, index + 1);
             oh_vector *wqe =
                 oh_wqe_begin_write(link.queue, index, 0, oh_on_the_peer(link, dst), bytes == kBytes ? bytes : 0);
             if (bytes == kBytes)
@@ -101,8 +102,10 @@ OH_OUT_OF_LINE oh_net_word oh_net_atomic(oh_link link, uint32_t opcode, const ui
 
 OH_OUT_OF_LINE bool oh_net_add(oh_link link, const uint64_t *word, uint64_t addend)
 {
-    return oh_post_together(link,
-                            [&](uint64_t index) { oh_wqe_add(link.queue, index, oh_on_the_peer(link, word), addend); });
+    return oh_post_together(link, [&](uint64_t index) {
+        oh_wqe_add(link.queue, index, oh_on_the_peer(link, word), addend);
+        oh_atomic_max(&link.queue->last_add, index + 1);
+    });
 }
 
 /* For a lane that no other would share a queue with. */

@@ -1,16 +1,19 @@
 /* Flush, fence and quiet. Over NVLink a fence covers every channel, and only tile puts are ever in flight. A NIC may
- * place writes in any order, so there a fence waits as a quiet does. */
+ * place writes in any order, so there a fence waits for their completions. */
 #ifndef ONEHOP_DEVICE_ORDER_CUH
 #define ONEHOP_DEVICE_ORDER_CUH
 #include "route.cuh"
 
-/* Completes the network's part of a thread's operations, and gives the world's failure. */
-OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels)
+/* Completes the network's part of a thread's operations, and gives the world's failure. For a fence, it is enough that
+ * the target's own kernels see the writes. */
+OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels, bool is_fence = false)
 {
     onehop_status_t failure = oh_status(dev);
     if (!oh_has_network(dev) || failure)
         return failure;
-    return oh_settle_queues(dev, oh_group_of(ONEHOP_THREAD), all_channels);
+    return oh_finish_queues(dev, oh_group_of(ONEHOP_THREAD), all_channels, [&](const oh_link &link) {
+        return is_fence && link.queue->peer_orders_writes ? oh_drain(link) : oh_settle(link);
+    });
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scope)
@@ -28,7 +31,7 @@ ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scop
 
 ONEHOP_DEVICE onehop_status_t onehop_fence(onehop_dev_t dev)
 {
-    onehop_status_t failure = oh_complete_requests(dev, false);
+    onehop_status_t failure = oh_complete_requests(dev, false, true);
     oh_bulk_await_writes();
     oh_fence_release(); /* shows earlier puts to a peer that acquires a later store */
     return failure;

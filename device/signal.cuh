@@ -57,8 +57,8 @@ ONEHOP_DEVICE onehop_status_t onehop_signal(onehop_dev_t dev, uint64_t *signal, 
     if (!way.by_nic)
         return oh_release_signal(dev, way, failure, {signal, value, op}, pe);
     oh_link link = oh_link_to(dev, pe);
-    bool is_posted =
-        op == ONEHOP_ADD ? oh_net_add(link, signal, value) : oh_post_write(link, nullptr, {}, 0, {signal, value, op});
+    bool is_posted = op == ONEHOP_ADD ? oh_net_add(link, signal, value)
+                                      : oh_note_write(link, oh_post_write(link, nullptr, {}, 0, {signal, value, op}));
     return is_posted ? ONEHOP_OK : oh_status(dev);
 }
 

@@ -43,7 +43,8 @@ uint64_t oh_network_heap_bytes(const oh_world_t *world)
 typedef struct {
     oh_nic_address_t address;
     uint64_t heap;
-    uint32_t heap_key, orders_writes;
+    uint32_t heap_key;
+    uint16_t orders_writes, needs_flushes;
 } card_t;
 
 typedef struct {
@@ -57,6 +58,14 @@ typedef struct {
     card_t *cards;                         /* by PE */
     uint32_t *own_numbers, *their_numbers; /* of the queue pairs, by queue */
 } builder_t;
+
+static bool is_mapped_by_another_gpu(const oh_world_t *world)
+{
+    for (int pe = 0; pe < world->mesh.n_pes; pe++)
+        if (world->heap.slots[pe] >= 0 && memcmp(&world->gpus[pe].uuid, &world->gpu.facts.uuid, sizeof(CUuuid)) != 0)
+            return true;
+    return false;
+}
 
 static onehop_status_t open_nic(builder_t *builder, card_t *card)
 {
@@ -76,8 +85,10 @@ static onehop_status_t open_nic(builder_t *builder, card_t *card)
     OH_TRY(oh_region_open(&network->nic, builder->results, result_bytes, OH_HOST_BUFFER, &network->results));
     OH_TRY(oh_runtime_status(oh_preload_network_test(), "load the network's self-test"));
     int ordering = oh_gpu_attribute(world->gpu.ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+    int needed = is_mapped_by_another_gpu(world) ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES
+                                                 : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     *card = (card_t){network->nic.address, (uintptr_t)world->heap.base, network->heap.remote_key,
-                     ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER};
+                     ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, ordering < needed};
     return ONEHOP_OK;
 }
 
@@ -96,6 +107,7 @@ static onehop_status_t connect_queues(const builder_t *builder)
         ring->remote_offset = (int64_t)(card->heap - (uintptr_t)world->heap.base);
         ring->remote_sink = own_sink + (uint64_t)ring->remote_offset;
         ring->peer_orders_writes = card->orders_writes;
+        ring->last_add = card->needs_flushes ? 0 : OH_NO_ADD_NEEDED;
         ring->endpoint = builder->network->endpoint;
         ring->health = (oh_health_t *)(builder->in_heap + builder->layout.trial_health);
         /* A late packet of an earlier trial must not fit this one. */

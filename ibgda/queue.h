@@ -67,9 +67,15 @@ typedef struct oh_send_queue {
 
     /* The tickets up to which requests are: given out, published, and known to be complete. */
     uint64_t reserved, published, completed;
-    uint64_t last_read;             /* into GPU memory, with no DUMP of its own */
-    uint64_t last_dump, last_flush; /* that a quiet has posted */
-    uint64_t spare[10];
+    uint64_t last_read; /* into GPU memory, with no DUMP of its own */
+    uint64_t last_dump; /* that a quiet has posted */
+    /* A program's last write; and a signal's or a quiet's last add, which pushes the writes before it ahead. */
+    uint64_t last_write, last_add;
+    uint64_t spare[9];
 } oh_send_queue_t;
+
+/* `last_add` where every GPU that maps the peer's heap sees a completed write. It is above all tickets, and as a signed
+ * number below them, so that posting needs no flag. */
+#define OH_NO_ADD_NEEDED 0x8000000000000000ull
 
 #endif

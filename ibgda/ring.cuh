@@ -172,39 +172,52 @@ OH_INLINE bool oh_drain(const oh_link &link)
     return oh_await_completion(link, oh_load_relaxed(&link.queue->reserved));
 }
 
+/* Tells oh_settle of a write with no add behind it, and gives its ticket back. */
+OH_INLINE uint64_t oh_note_write(const oh_link &link, uint64_t ticket)
+{
+    oh_atomic_max(&link.queue->last_write, ticket);
+    return ticket;
+}
+
+/* Another thread may have posted that DUMP or add since `reserved` was read. */
+OH_INLINE uint64_t oh_latest_of(uint64_t reserved, uint64_t last_dump, uint64_t last_add)
+{
+    return max((int64_t)max(reserved, last_dump), (int64_t)last_add);
+}
+
 /* Whether oh_settle would have nothing to do. Its loads overlap each other and the next queue's, and acquire nothing.
  */
 OH_INLINE bool oh_is_idle(const oh_send_queue_t *queue)
 {
     uint64_t reserved = oh_load_relaxed(&queue->reserved), completed = oh_load_relaxed(&queue->completed);
     uint64_t last_read = oh_load_relaxed(&queue->last_read), last_dump = oh_load_relaxed(&queue->last_dump);
-    /* Another thread may have posted that DUMP since `reserved` was read. */
-    return (max(reserved, last_dump) <= completed) & (last_read <= last_dump) &
-           (oh_load_relaxed(&queue->peer_orders_writes) != 0);
+    uint64_t last_write = oh_load_relaxed(&queue->last_write), last_add = oh_load_relaxed(&queue->last_add);
+    return (oh_latest_of(reserved, last_dump, last_add) <= completed) & (last_read <= last_dump) &
+           (last_write <= last_add);
 }
 
-/* As oh_drain, and until kernels can see their data: a read's here, and a write's on the peer. */
+/* As oh_drain, and until kernels can see their data: a read's here, and a write's on the peer and its neighbours. */
 OH_OUT_OF_LINE bool oh_settle(oh_link link)
 {
     oh_send_queue_t *queue = link.queue;
     uint64_t ticket = oh_load_relaxed(&queue->reserved);
-    uint64_t last_dump = oh_load_relaxed(&queue->last_dump), last_flush = oh_load_relaxed(&queue->last_flush);
+    uint64_t last_dump = oh_load_relaxed(&queue->last_dump), last_add = oh_load_relaxed(&queue->last_add);
     uint32_t dumps = oh_load_relaxed(&queue->last_read) > last_dump;
-    uint32_t flushes = !queue->peer_orders_writes && ticket > last_flush;
-    ticket = max(ticket, max(last_dump, last_flush));
+    uint32_t flushes = oh_load_relaxed(&queue->last_write) > last_add;
+    ticket = oh_latest_of(ticket, last_dump, last_add);
     if (dumps | flushes) {
         ticket = oh_post(link, dumps + flushes, [&](uint64_t index) {
-            if (dumps)
+            if (dumps) {
                 oh_wqe_dump(queue, index);
-            if (flushes) /* an atomic reads the peer's GPU memory, which pushes the writes ahead */
+                oh_atomic_max(&queue->last_dump, index + 1);
+            }
+            if (flushes) { /* an atomic reads the peer's GPU memory, which pushes the writes ahead */
                 oh_wqe_add(queue, index + dumps, queue->remote_sink, 0);
+                oh_atomic_max(&queue->last_add, index + dumps + 1);
+            }
         });
         if (!ticket)
             return false;
-        if (dumps)
-            oh_atomic_max(&queue->last_dump, ticket);
-        if (flushes)
-            oh_atomic_max(&queue->last_flush, ticket);
     }
     return oh_await_completion(link, ticket);
 }
