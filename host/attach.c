@@ -30,6 +30,74 @@ static onehop_status_t compare(const oh_world_t *world, oh_call_t call, onehop_s
     return status;
 }
 
+/* ---- Gaps ---- */
+
+/* The lowest offset that has room for `bytes`; `annex_used` if no gap has. */
+static uint64_t find_room(const oh_heap_t *heap, uint64_t bytes)
+{
+    uint64_t found = heap->annex_used;
+    for (const oh_attachment_t *above = heap->attachments; above; above = above->below) {
+        uint64_t gap = above->below ? above->below->offset + above->below->bytes : 0;
+        found = above->offset - gap >= bytes ? gap : found;
+    }
+    return found;
+}
+
+/* The link that leads to the highest buffer at `offset` or below. */
+static oh_attachment_t **link_to(oh_heap_t *heap, uint64_t offset)
+{
+    oh_attachment_t **link = &heap->attachments;
+    while (*link && (*link)->offset > offset)
+        link = &(*link)->below;
+    return link;
+}
+
+static void unmap(const oh_heap_t *heap, uint64_t start, uint64_t end)
+{
+    oh_window_unmap(heap->window, heap->slot_bytes + start, heap->slot_bytes + end);
+}
+
+/* The NIC's region cannot have a gap, so with a network each is filled with one granule, mapped again and again. */
+static onehop_status_t provide_filler(oh_world_t *world)
+{
+    oh_heap_t *heap = &world->heap;
+    if (!world->network.is_up || heap->filler)
+        return ONEHOP_OK;
+    return oh_driver_status(oh_driver.cuMemCreate(&heap->filler, heap->granularity, &heap->properties, 0),
+                            "allocate what takes a detached buffer's place");
+}
+
+static onehop_status_t fill(const oh_world_t *world, uint64_t start, uint64_t end)
+{
+    const oh_heap_t *heap = &world->heap;
+    int slot = heap->slots[world->mesh.pe];
+    for (uint64_t offset = start; offset < end; offset += heap->granularity) {
+        OH_TRY(oh_window_map(heap->window, slot, heap->slot_bytes + offset, heap->filler, heap->granularity));
+        OH_TRY(oh_window_grant(heap->window, slot, world->gpu.ordinal));
+    }
+    return ONEHOP_OK;
+}
+
+/* Collective. Unmaps a range below `annex_used`, which the NIC must let go of first. It then reaches only the heap. */
+static onehop_status_t open_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
+{
+    OH_TRY(oh_network_cover(world, call, 0));
+    unmap(&world->heap, start, end);
+    return ONEHOP_OK;
+}
+
+/* Collective. Lets the NIC reach the buffers round that range again. The world cannot go on without them. */
+static onehop_status_t close_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
+{
+    if (!world->network.is_up)
+        return ONEHOP_OK;
+    OH_TRY(oh_party_agree(&world->team.party, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
+    onehop_status_t status = oh_party_agree(&world->team.party, call, fill(world, start, end));
+    if (status == ONEHOP_OK)
+        status = oh_network_cover(world, call, world->heap.annex_used);
+    return status == ONEHOP_OK ? status : oh_control_fail(world->control, status);
+}
+
 /* ---- Attaching ---- */
 
 static const char *name_types(unsigned types)
@@ -81,10 +149,10 @@ static onehop_status_t check_range(const oh_heap_t *heap, const void *buffer, si
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "onehop_attach: the %zu bytes at %p are not one whole allocation; pass the %zu bytes at 0x%llx",
                         bytes, buffer, mapped, start);
-    if (bytes > heap->annex_bytes - heap->annex_used)
+    if (bytes > heap->annex_bytes - find_room(heap, bytes))
         return OH_ERROR(ONEHOP_ERR_NOMEM,
-                        "onehop_attach: the annex has no room for %zu bytes, with %" PRIu64 " of %" PRIu64
-                        " in use; raise option annex_size (ONEHOP_ANNEX_SIZE), or detach the latest buffers",
+                        "onehop_attach: the annex has no room for %zu bytes, with buffers up to %" PRIu64
+                        " of its %" PRIu64 "; raise option annex_size (ONEHOP_ANNEX_SIZE), or detach some",
                         bytes, (uint64_t)heap->annex_used, heap->annex_bytes);
     return ONEHOP_OK;
 }
@@ -98,7 +166,7 @@ static onehop_status_t check_and_rest(oh_world_t *world, const void *buffer, siz
 }
 
 static onehop_status_t map_everywhere(oh_world_t *world, onehop_status_t status,
-                                      CUmemGenericAllocationHandle allocation, size_t bytes)
+                                      CUmemGenericAllocationHandle allocation, uint64_t offset, size_t bytes)
 {
     oh_heap_t *heap = &world->heap;
     int other;
@@ -107,12 +175,19 @@ static onehop_status_t map_everywhere(oh_world_t *world, onehop_status_t status,
         return OH_ERROR(
             ONEHOP_ERR_MISMATCH,
             "onehop_attach: the buffers of PE 0 and PE %d differ in size; give every PE one of the same size", other);
-    status = oh_heap_extend(world, allocation, bytes);
+    bool is_in_gap = offset < heap->annex_used;
+    if (is_in_gap)
+        OH_TRY(open_gap(world, OH_CALL_ATTACH, offset, offset + bytes));
+    status = oh_heap_extend(world, offset, allocation, bytes);
     if (status == ONEHOP_OK)
-        status = oh_network_cover(world, OH_CALL_ATTACH, heap->annex_used + bytes);
-    if (status != ONEHOP_OK)
-        oh_window_trim(heap->window, heap->slot_bytes + heap->annex_used);
-    return status;
+        status = oh_network_cover(world, OH_CALL_ATTACH, is_in_gap ? heap->annex_used : offset + bytes);
+    if (status == ONEHOP_OK)
+        return ONEHOP_OK;
+    oh_outcome_t refusal = oh_outcome_of(status);
+    unmap(heap, offset, offset + bytes);
+    if (is_in_gap)
+        OH_TRY(close_gap(world, OH_CALL_ATTACH, offset, offset + bytes));
+    return oh_raise(&refusal);
 }
 
 static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, void **symmetric)
@@ -132,29 +207,45 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
                   "onehop_attach: %p is not memory of CUDA's VMM API; make the buffer with cuMemCreate and cuMemMap",
                   buffer)
             : check_and_rest(world, buffer, bytes, allocation);
-    status = map_everywhere(world, status, allocation, bytes);
+    uint64_t offset = find_room(heap, bytes);
+    status = map_everywhere(world, status, allocation, offset, bytes);
     if (is_retained)
         oh_driver.cuMemRelease(allocation);
     if (status != ONEHOP_OK || !attachment || !symmetric) {
         free(attachment);
         return status;
     }
-    *attachment = (oh_attachment_t){.below = heap->attachments, .offset = heap->annex_used, .bytes = bytes};
-    heap->attachments = attachment;
-    heap->annex_used += bytes;
+    oh_attachment_t **link = link_to(heap, offset);
+    *attachment = (oh_attachment_t){.below = *link, .offset = offset, .bytes = bytes};
+    *link = attachment;
+    heap->annex_used = heap->attachments->offset + heap->attachments->bytes;
     *symmetric = heap->base + heap->slot_bytes + attachment->offset;
     return ONEHOP_OK;
 }
 
 /* ---- Detaching ---- */
 
-/* The annex in use once `leaving` has gone. The NIC's region cannot have a gap, so only its end moves. */
-static uint64_t used_without(const oh_heap_t *heap, const oh_attachment_t *leaving)
+/* The gap below the buffer goes with it. */
+static onehop_status_t unmap_highest(oh_world_t *world)
 {
-    const oh_attachment_t *top = heap->attachments;
-    while (top && (top == leaving || top->is_detached))
-        top = top->below;
-    return top ? top->offset + top->bytes : 0;
+    oh_heap_t *heap = &world->heap;
+    const oh_attachment_t *next = heap->attachments->below;
+    uint64_t used = next ? next->offset + next->bytes : 0;
+    OH_TRY(oh_network_cover(world, OH_CALL_DETACH, used));
+    unmap(heap, used, heap->annex_bytes);
+    heap->annex_used = used;
+    if (!next && heap->filler) {
+        oh_driver.cuMemRelease(heap->filler);
+        heap->filler = 0;
+    }
+    return ONEHOP_OK;
+}
+
+static onehop_status_t unmap_lower(oh_world_t *world, uint64_t start, uint64_t end)
+{
+    OH_TRY(oh_party_agree(&world->team.party, OH_CALL_DETACH, provide_filler(world)));
+    OH_TRY(open_gap(world, OH_CALL_DETACH, start, end));
+    return close_gap(world, OH_CALL_DETACH, start, end);
 }
 
 static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t bytes)
@@ -162,9 +253,7 @@ static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t b
     OH_ON_GPU(&world->gpu);
     oh_heap_t *heap = &world->heap;
     uint64_t offset = (uintptr_t)symmetric - (uintptr_t)heap->base - heap->slot_bytes;
-    oh_attachment_t *leaving = heap->attachments;
-    while (leaving && (leaving->offset != offset || leaving->is_detached))
-        leaving = leaving->below;
+    oh_attachment_t **link = link_to(heap, offset), *leaving = *link && (*link)->offset == offset ? *link : NULL;
     onehop_status_t status =
         !leaving
             ? OH_ERROR(ONEHOP_ERR_INVALID,
@@ -181,14 +270,9 @@ static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t b
         return OH_ERROR(ONEHOP_ERR_MISMATCH,
                         "onehop_detach: PE 0 and PE %d name different buffers; detach in the same order on every PE",
                         other);
-    uint64_t used = used_without(heap, leaving);
-    if (used != heap->annex_used)
-        OH_TRY(oh_network_cover(world, OH_CALL_DETACH, used));
-    leaving->is_detached = true;
-    for (oh_attachment_t *top; (top = heap->attachments) && top->is_detached; free(top))
-        heap->attachments = top->below;
-    heap->annex_used = used;
-    oh_window_trim(heap->window, heap->slot_bytes + used);
+    OH_TRY(leaving == heap->attachments ? unmap_highest(world) : unmap_lower(world, offset, offset + bytes));
+    *link = leaving->below;
+    free(leaving);
     /* So that on return no peer holds the memory. */
     return oh_party_agree(&world->team.party, OH_CALL_DETACH, ONEHOP_OK);
 }

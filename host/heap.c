@@ -20,6 +20,7 @@ typedef struct {
     const oh_place_t *places;
     CUmemGenericAllocationHandle allocation;
     bool allocated;
+    uint64_t offset;        /* in each slot */
     fabric_offer_t *offers; /* by PE */
     int *domains;           /* by PE: its domain's lowest PE */
     int *descriptors;       /* by PE: of the other processes of this node, on a process's first PE; else -1 */
@@ -198,14 +199,14 @@ static onehop_status_t map_allocations(const builder_t *builder, uint64_t bytes)
 {
     const oh_heap_t *heap = &builder->world->heap;
     int me = builder->party->pe;
-    OH_TRY(oh_window_map(heap->window, heap->slots[me], builder->allocation, bytes));
+    OH_TRY(oh_window_map(heap->window, heap->slots[me], builder->offset, builder->allocation, bytes));
     for (int pe = 0; pe < builder->party->n_pes && imports(builder, me); pe++) {
         if (heap->slots[pe] < 0 || same_process(builder, pe))
             continue;
         CUmemGenericAllocationHandle imported;
         onehop_status_t status = oh_driver_status(import(builder, pe, &imported), "import it");
         if (status == ONEHOP_OK) {
-            status = oh_window_map(heap->window, heap->slots[pe], imported, bytes);
+            status = oh_window_map(heap->window, heap->slots[pe], builder->offset, imported, bytes);
             oh_driver.cuMemRelease(imported);
         }
         if (status != ONEHOP_OK)
@@ -367,12 +368,14 @@ static onehop_status_t extend(builder_t *builder, uint64_t bytes)
     return oh_party_agree(party, OH_CALL_ATTACH, grant_access(builder, &atomics));
 }
 
-onehop_status_t oh_heap_extend(oh_world_t *world, CUmemGenericAllocationHandle allocation, uint64_t bytes)
+onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericAllocationHandle allocation,
+                               uint64_t bytes)
 {
     builder_t builder;
     onehop_status_t opened = open_builder(world, &builder);
     onehop_status_t status = oh_party_agree(builder.party, OH_CALL_ATTACH, opened);
     builder.allocation = allocation;
+    builder.offset = world->heap.slot_bytes + offset;
     if (opened == ONEHOP_OK && status == ONEHOP_OK)
         status = extend(&builder, bytes);
     close_builder(&builder);
@@ -382,6 +385,8 @@ onehop_status_t oh_heap_extend(oh_world_t *world, CUmemGenericAllocationHandle a
 void oh_heap_close(oh_heap_t *heap)
 {
     oh_window_release(heap->window);
+    if (heap->filler)
+        oh_driver.cuMemRelease(heap->filler);
     oh_ledger_clear(&heap->ledger);
     for (oh_attachment_t *top; (top = heap->attachments); free(top))
         heap->attachments = top->below;

@@ -12,9 +12,10 @@ void oh_heap_close(oh_heap_t *heap);
 /* The handle types by which this PE's memory reaches the rest of its domain. */
 unsigned oh_heap_handle_types(const oh_world_t *world);
 
-/* Collective. Maps each PE's allocation after what its heap holds, throughout its domain. After a failure the caller
- * trims the window. */
-onehop_status_t oh_heap_extend(oh_world_t *world, CUmemGenericAllocationHandle allocation, uint64_t bytes);
+/* Collective. Maps each PE's allocation at `offset` in its annex, throughout its domain. After a failure the caller
+ * unmaps that range. */
+onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericAllocationHandle allocation,
+                               uint64_t bytes);
 
 /* The distance from this PE's heap to a world PE's, or OH_NOT_MAPPED. */
 int64_t oh_heap_offset_to(const oh_world_t *world, int world_pe);

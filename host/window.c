@@ -8,7 +8,7 @@
 #include <stdlib.h>
 
 typedef struct mapping {
-    struct mapping *below;
+    struct mapping *earlier;
     uint64_t offset, bytes;
     uint64_t granted; /* a bit for each GPU ordinal */
 } mapping_t;
@@ -86,7 +86,7 @@ void oh_window_release(oh_window_t *window)
     pthread_mutex_unlock(&windows_lock);
     if (!last)
         return;
-    oh_window_trim(window, 0);
+    oh_window_unmap(window, 0, UINT64_MAX);
     oh_driver.cuMemAddressFree(window->base, reserved_bytes(window));
     free(window);
 }
@@ -96,14 +96,14 @@ char *oh_window_slot(const oh_window_t *window, int slot)
     return (char *)(uintptr_t)slot_address(window, slot);
 }
 
-onehop_status_t oh_window_map(oh_window_t *window, int slot, CUmemGenericAllocationHandle allocation, uint64_t bytes)
+onehop_status_t oh_window_map(oh_window_t *window, int slot, uint64_t offset, CUmemGenericAllocationHandle allocation,
+                              uint64_t bytes)
 {
     mapping_t *mapping = malloc(sizeof *mapping);
     if (!mapping)
         return OH_NO_HOST_MEMORY();
     pthread_mutex_lock(&window->lock);
-    mapping_t *below = window->last_mappings[slot];
-    *mapping = (mapping_t){.below = below, .offset = below ? below->offset + below->bytes : 0, .bytes = bytes};
+    *mapping = (mapping_t){.earlier = window->last_mappings[slot], .offset = offset, .bytes = bytes};
     CUresult result = oh_driver.cuMemMap(slot_address(window, slot) + mapping->offset, bytes, 0, allocation, 0);
     if (result == CUDA_SUCCESS)
         window->last_mappings[slot] = mapping;
@@ -113,13 +113,18 @@ onehop_status_t oh_window_map(oh_window_t *window, int slot, CUmemGenericAllocat
     return oh_driver_status(result, "map a heap");
 }
 
-void oh_window_trim(oh_window_t *window, uint64_t bytes)
+void oh_window_unmap(oh_window_t *window, uint64_t start, uint64_t end)
 {
     pthread_mutex_lock(&window->lock);
     for (int slot = 0; slot < window->n_slots; slot++)
-        for (mapping_t *last; (last = window->last_mappings[slot]) && last->offset >= bytes; free(last)) {
-            oh_driver.cuMemUnmap(slot_address(window, slot) + last->offset, last->bytes);
-            window->last_mappings[slot] = last->below;
+        for (mapping_t **place = &window->last_mappings[slot], *mapping; (mapping = *place);) {
+            if (mapping->offset < start || mapping->offset >= end) {
+                place = &mapping->earlier;
+                continue;
+            }
+            oh_driver.cuMemUnmap(slot_address(window, slot) + mapping->offset, mapping->bytes);
+            *place = mapping->earlier;
+            free(mapping);
         }
     pthread_mutex_unlock(&window->lock);
 }

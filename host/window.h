@@ -16,13 +16,14 @@ void oh_window_release(oh_window_t *window);
 char *oh_window_slot(const oh_window_t *window, int slot);
 uint64_t oh_window_stride(const oh_window_t *window); /* from one slot to the next */
 
-/* Maps after what the slot holds. The mapping keeps the allocation alive, so the caller may release its handle. */
-onehop_status_t oh_window_map(oh_window_t *window, int slot, CUmemGenericAllocationHandle allocation, uint64_t bytes);
+/* The mapping keeps the allocation alive, so the caller may release its handle. */
+onehop_status_t oh_window_map(oh_window_t *window, int slot, uint64_t offset, CUmemGenericAllocationHandle allocation,
+                              uint64_t bytes);
 
-/* Unmaps, in every slot, what lies past its first `bytes`. */
-void oh_window_trim(oh_window_t *window, uint64_t bytes);
+/* Unmaps, in every slot, what starts from offset `start` up to `end`. */
+void oh_window_unmap(oh_window_t *window, uint64_t start, uint64_t end);
 
-/* Lets a GPU read and write a slot's last mapping. */
+/* Lets a GPU read and write a slot's latest mapping. */
 onehop_status_t oh_window_grant(oh_window_t *window, int slot, int ordinal);
 
 #endif

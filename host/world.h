@@ -40,7 +40,6 @@ struct onehop_team {
 typedef struct oh_attachment {
     struct oh_attachment *below;
     uint64_t offset, bytes; /* in the annex */
-    bool is_detached;       /* and still mapped, under one that is not */
 } oh_attachment_t;
 
 typedef struct {
@@ -51,12 +50,13 @@ typedef struct {
     uint64_t slot_bytes, granularity;
     CUmemAllocationProp properties;
     uint64_t annex_bytes;         /* addresses after the slot, for attached buffers */
-    _Atomic uint64_t annex_used;  /* mapped, with no gap */
+    _Atomic uint64_t annex_used;  /* up to the end of the highest buffer */
     oh_attachment_t *attachments; /* from the highest down */
     bool peer_atomics;            /* on every mapped link of the world */
     int first_apart;              /* the first PE outside PE 0's NVLink domain, */
     const char *why_apart;        /* and why; NULL where one domain holds the world */
     oh_ledger_t ledger;
+    CUmemGenericAllocationHandle filler; /* one granule, mapped into every gap between buffers for the NIC; or 0 */
 } oh_heap_t;
 
 typedef struct {

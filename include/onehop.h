@@ -137,8 +137,7 @@ onehop_status_t onehop_unregister(onehop_team_t *team, void *buffer);
  */
 onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, void **symmetric);
 
-/* Undoes that, and waits likewise. The memory is held until the buffers attached after it are detached too.
- * onehop_finalize detaches all. */
+/* Undoes that, in any order, and waits likewise. On return no PE holds the memory. onehop_finalize detaches all. */
 onehop_status_t onehop_detach(onehop_team_t *world, void *symmetric, size_t bytes);
 
 /* ---- Stream-ordered transfers ----

@@ -112,6 +112,51 @@ static void attached_and_detached(test_t *t)
     free_vmm_buffer(left.own, left.bytes);
 }
 
+/* As a program that replaces its oldest buffer, for more bytes in all than the annex has. */
+static void the_oldest_goes_first(test_t *t)
+{
+    gpusim_holdings_t before = holdings(t);
+    buffer_t big = make(TWO_UNITS), top = make(UNIT);
+    CHECK_OK(attach(t, &big));
+    CHECK_OK(attach(t, &top));
+    uint64_t with_both = holdings(t).device_bytes;
+    discard(t, big);
+    CHECK(!t->simulated || holdings(t).device_bytes < with_both);
+    check_traffic(t, top, 1);
+
+    buffer_t oldest = top;
+    for (uint64_t round = 0; round < 5; round++) {
+        buffer_t newest = make(UNIT);
+        CHECK_OK(attach(t, &newest));
+        CHECK(newest.symmetric == big.symmetric + round % 2 * UNIT);
+        check_traffic(t, oldest, 2 + 2 * round);
+        discard(t, oldest);
+        check_traffic(t, newest, 3 + 2 * round);
+        oldest = newest;
+    }
+    discard(t, oldest);
+    check_holdings(t, before);
+}
+
+static void a_failure_in_a_gap_harms_nothing(test_t *t)
+{
+    if (!t->simulated || t->threaded)
+        return;
+    buffer_t low = make(UNIT), high = make(UNIT);
+    CHECK_OK(attach(t, &low));
+    CHECK_OK(attach(t, &high));
+    CHECK_OK(onehop_detach(t->world, low.symmetric, UNIT));
+    gpusim_holdings_t before = holdings(t);
+    CHECK(t->pe > 0 || IN_DRIVER(gpusim_inject)("GPUSIM_FAIL", "call=cuMemSetAccess"));
+    CHECK(attach(t, &low) != ONEHOP_OK && strstr(onehop_last_error(), test_pe_name(0)));
+    check_holdings(t, before);
+    check_traffic(t, high, 1);
+    CHECK_OK(attach(t, &low));
+    check_traffic(t, low, 2);
+    discard(t, low); /* onehop_finalize gets a gap */
+    free_vmm_buffer(high.own, UNIT);
+}
+
 /* The last PE alone makes most of them. */
 static void mistakes_harm_nothing(test_t *t)
 {
@@ -189,6 +234,8 @@ static void refused_by_the_nic(test_t *t)
 
 static const test_case_t cases[] = {
     {"attached_and_detached", attached_and_detached, "annex_size=6M", false},
+    {"the_oldest_goes_first", the_oldest_goes_first, "annex_size=6M", false},
+    {"a_failure_in_a_gap_harms_nothing", a_failure_in_a_gap_harms_nothing, "annex_size=6M", false},
     {"mistakes_harm_nothing", mistakes_harm_nothing, "annex_size=6M", false},
     {"failed_calls_harm_nothing", failed_calls_harm_nothing, "annex_size=6M", false},
     {"refused_by_the_nic", refused_by_the_nic, "annex_size=6M", false},
