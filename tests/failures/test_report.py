@@ -193,7 +193,7 @@ class Files(SceneTest):
             (self.write("empty.json", ""), "it is empty"),
             (self.dir / "nowhere.json", "No such file"),
         ):
-            self.assertRegex(self.onehop("report", path, status=1).stderr, f"skipping {path}: .*{words}")
+            self.assertRegex(self.onehop("report", path, status=1).stderr, f"skipping (a record of )?{path}: .*{words}")
         self.assertIn(finding, self.onehop("report", newer, *paths).stdout)
         self.onehop("report", status=2)
 

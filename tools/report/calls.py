@@ -20,7 +20,7 @@ class Front:
     series: Series
     operation: Operation
     name: str
-    entered: list[int]
+    entered: set[int]
     behind: list[int]  # who have not, although the others wait
 
 
@@ -56,9 +56,7 @@ class Calls:
             return None
         if series.name == "host":
             return record.teams[series.team].host_calls
-        ring = record.ring_of(series)
-        numbers = (operation.number for operation in ring.operations if operation.series == series)
-        return max(numbers, default=0 if ring.is_complete else None)
+        return record.last_numbers.get(series, 0 if record.ring_of(series).is_complete else None)
 
     def is_awaited(self, late: Record, entered: dict[int, Operation]) -> bool:
         """Whether some PE was already stuck in the call when `late` wrote its record."""
@@ -82,7 +80,7 @@ class Calls:
                 for pe, record in self.records.items()
                 if self.last_number(record, series) == operation.number - 1 and self.is_awaited(record, entered)
             ]
-            yield Front(series, operation, self.name(series, operation), sorted(entered), behind)
+            yield Front(series, operation, self.name(series, operation), set(entered), behind)
 
     def differences(self) -> Iterator[tuple[list[int], str]]:
         """The PEs that differ from most, and how, at the first such call of each series. The host reports its own."""

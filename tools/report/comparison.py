@@ -48,11 +48,11 @@ def conditions(run: Run) -> dict[str, object]:
     return {"benchmark": run.benchmark, "pes": run.pes, "gpu": run.gpu, "gpus": run.gpus, **run.workload}
 
 
-def group(runs: list[Run]) -> list[Repeats]:
+def group(runs: list[Run]) -> dict[str, Repeats]:
     groups: dict[str, Repeats] = {}
     for run in runs:
         groups.setdefault(str(conditions(run)), []).append(run)
-    return list(groups.values())
+    return groups
 
 
 def pair_up(stored: list[Run], new: list[Run]) -> list[tuple[Repeats, Repeats]]:
@@ -61,15 +61,17 @@ def pair_up(stored: list[Run], new: list[Run]) -> list[tuple[Repeats, Repeats]]:
         raise IncomparableError("a model with a measurement. Take both runs on GPUs, or both on the simulator")
     if len(gpus := dict.fromkeys(run.gpu for run in stored + new)) > 1:
         raise IncomparableError(f"unlike hardware: {' and '.join(gpus)}. Store a run for each kind of machine")
-    for before, after in ((before, after) for before in stored for after in new):
+    stored_groups, new_groups = group(stored), group(new)
+    kinds = [(before[0], after[0]) for before in stored_groups.values() for after in new_groups.values()]
+    for before, after in kinds:
         if before.pes == after.pes and before.gpus != after.gpus:
             raise IncomparableError(
                 f"unlike hardware: {before.pes} PEs were on {before.gpus} GPUs, and are on {after.gpus}. "
                 "Store a run for each kind of machine"
             )
-    pairs = [(before, [run for run in new if conditions(run) == conditions(before[0])]) for before in group(stored)]
+    pairs = [(before, new_groups.get(key, [])) for key, before in stored_groups.items()]
     if not any(after for _, after in pairs):
-        nearest = min((differences(conditions(a), conditions(b)) for a in stored for b in new), key=len)
+        nearest = min((differences(conditions(a), conditions(b)) for a, b in kinds), key=len)
         raise IncomparableError(f"unlike runs: {'; '.join(nearest[:4])}. Give both the same options")
     return pairs
 
@@ -129,7 +131,8 @@ def count_wrong(runs: list[Run]) -> int:
 def compare_repeats(stored: Repeats, new: Repeats, tolerance: float) -> Finding:
     if not new:
         return Finding(Verdict.INCONCLUSIVE, "it was not run again", [])
-    if changes := [change for a in stored for b in new for change in differences(a.route, b.route)]:
+    before, after = ({str(run.route): run.route for run in runs}.values() for runs in (stored, new))
+    if changes := [change for a in before for b in after for change in differences(a, b)]:
         return Finding(Verdict.FAIL, f"the transport changed: {'; '.join(dict.fromkeys(changes))}", [])
     if count_wrong(stored):
         return Finding(Verdict.INCONCLUSIVE, "the stored run has wrong results, so store another", [])

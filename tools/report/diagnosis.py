@@ -8,7 +8,7 @@ from collections.abc import Callable
 from calls import Calls, Front
 from documents import Document, UnusableError
 from flight import Failure, Incident, Record
-from words import name_pes, name_time
+from words import name_other_pes, name_pes, name_time
 
 MOST_LINES_OF_A_KIND = 4
 
@@ -37,8 +37,8 @@ class World:
         first = next(iter(self.records.values()))
         n_pes = self.calls.n_pes
         text = f"World {first.world}, {first.time or 'time unknown'}: records from {len(self.records)} of {n_pes} PEs"
-        if missing := set(range(n_pes)) - self.records.keys():
-            text += f"; none from {name_pes(missing)}"
+        if len(self.records) < n_pes:
+            text += f"; none from {name_other_pes(self.records, n_pes)}"
         if cut := [pe for pe, record in self.records.items() if not record.is_whole]:
             text += f"; cut short or damaged from {name_pes(cut)}"
         return f"{text}."
@@ -183,12 +183,15 @@ class World:
 def report(documents: list[Document], complain: Callable[[str], None]) -> list[str]:
     """A paragraph for each world, the oldest first. Of a PE's records, the latest counts."""
     worlds: dict[str, list[Record]] = {}
+    skipped: Counter[str] = Counter()
     for document in documents:
         try:
             record = Record(document)
             worlds.setdefault(record.world, []).append(record)
         except UnusableError as error:
-            complain(f"skipping {document.path}: {'' if document.is_whole else 'it is cut short, and '}{error}")
+            skipped[f"{document.path}: {'' if document.is_whole else 'it is cut short, and '}{error}"] += 1
+    for cause, count in skipped.items():
+        complain(f"skipping {f'{count} records' if count > 1 else 'a record'} of {cause}")
     lines: list[str] = []
     for records in sorted(worlds.values(), key=lambda records: min(record.time for record in records)):
         records.sort(key=lambda record: (record.pe, record.uptime_ns, record.is_whole))

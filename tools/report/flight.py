@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from documents import Document, UnusableError
+from documents import Document, UnusableError, shown
 
 FORMAT_VERSION = 1
 MOST_PES = 1 << 20
@@ -19,12 +19,14 @@ class MissingError(UnusableError):
 
 def need(fields: object, name: str, kind: type[T]) -> T:
     if not isinstance(fields, dict):
-        raise UnusableError(f'there is {fields!r:.40} where an object with "{name}" belongs')
+        raise UnusableError(f'there is {shown(fields)} where an object with "{name}" belongs')
     if name not in fields:
         raise MissingError(f'"{name}" is missing')
     value = fields[name]
     if not isinstance(value, kind) or (kind is int and isinstance(value, bool)):
-        raise UnusableError(f'"{name}" is {value!r:.40}, which is no {kind.__name__}')
+        raise UnusableError(f'"{name}" is {shown(value)}, which is no {kind.__name__}')
+    if isinstance(value, int) and value.bit_length() > 64:
+        raise UnusableError(f'"{name}" has more than 64 bits')
     return value
 
 
@@ -112,6 +114,7 @@ class Record:
         self.on_streams = self.read_ring(optional(fields, "on_streams", dict), self.read_gpu_operation)
         self.in_kernels = self.read_ring(optional(fields, "in_kernels", dict), self.read_gpu_operation)
         self.on_host = self.read_ring(optional(fields, "on_host", dict), self.read_host_call)
+        self.last_numbers = {item.series: item.number for item in sorted(self.operations(), key=lambda i: i.number)}
 
     def each(self, items: list[Any] | None, read: Callable[[Any], T]) -> list[T]:
         """In a record that is cut short, the last item may lack fields."""

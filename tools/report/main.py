@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
 import signal
 import sys
 from collections.abc import Iterator
@@ -20,12 +21,13 @@ from runs import Run, read_runs
 from words import printable
 
 REFUSED = 2
-DESCRIPTION = """\
+DESCRIPTION = f"""\
 Flight records: merges those of a job's PEs, and says which PE was absent, different, slow or wrong.
   Records may be missing or cut short. The exit status is 1 if none could be used.
 Output of `onehop bench --json`, or gpu-check's bench.json: plots latency against size.
 Two such files, a stored one and then a new one: compares them.
-  The exit status is 0 for PASS, 1 for FAIL, 2 if they cannot be compared, and 3 for INCONCLUSIVE."""
+  The exit status is 0 for PASS, 1 for FAIL, 2 if they cannot be compared, and 3 for INCONCLUSIVE.
+A file may have up to {documents.MOST_MIB} MiB, and a folder any number of files."""
 
 
 def complain(message: str) -> None:
@@ -34,7 +36,7 @@ def complain(message: str) -> None:
 
 def files_in(paths: list[Path]) -> Iterator[Path]:
     for path in paths:
-        if not path.is_dir():
+        if not os.path.isdir(path):  # which, unlike Path's, leaves every error to the reader
             yield path
         elif records := sorted(path.glob("onehop-*.json")):
             yield from records
@@ -43,7 +45,8 @@ def files_in(paths: list[Path]) -> Iterator[Path]:
 
 
 def say(lines: list[str]) -> None:
-    sys.stdout.buffer.write("".join(f"{printable(line)}\n" for line in lines).encode())
+    with open(1, "w", encoding="utf-8", closefd=False) as output:
+        output.writelines(f"{printable(line)}\n" for line in lines)
 
 
 def percentage(text: str) -> float:
@@ -77,6 +80,7 @@ def parse_options() -> argparse.Namespace:
 def read_file(path: Path, records: list[Document], kinds: set[Kind]) -> list[Run] | None:
     """Adds its flight records and its kinds, and returns its benchmark runs; None if any of it is unusable."""
     runs: list[Run] = []
+    n_records = len(records)
     try:
         for document in documents.read(path):
             kinds.add(document.kind)
@@ -87,7 +91,7 @@ def read_file(path: Path, records: list[Document], kinds: set[Kind]) -> list[Run
             else:
                 raise UnusableError(f"it is {document.kind.value}, and neither a flight record nor a benchmark's")
     except UnusableError as error:
-        complain(f"skipping {path}: {error}")
+        complain(f"skipping {'part of ' if len(records) > n_records else ''}{path}: {error}")
         return None
     return runs
 
@@ -121,9 +125,10 @@ def compare(stored: list[Run] | None, new: list[Run] | None, options: argparse.N
 
 def plot(runs: list[Run], image: Path | None) -> None:
     charts: list[Chart] = []
+    n_files = len({run.path for run in runs})
     for run in runs:
         for chart in charts_of(run):
-            if len({other.path for other in runs}) > 1:
+            if n_files > 1:
                 chart.notes.insert(0, f"From {run.path}.")
             say([*[""] * bool(charts), *text_plot.plot(chart)])
             charts.append(chart)
@@ -147,4 +152,12 @@ def main() -> int:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)
-    sys.exit(main())
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    with contextlib.suppress(MemoryError):  # leaving it frees the memory for the message
+        try:
+            sys.exit(main())
+        except OSError as error:
+            complain(f"cannot write the report: {error.strerror}")
+            sys.exit(REFUSED)
+    complain("there is not enough memory for these files; give fewer, or raise `ulimit -v`")
+    sys.exit(REFUSED)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from documents import Document, UnusableError
+from documents import Document, UnusableError, shown
 
 NEWEST_FORMAT = 1
 OURS, NCCL = "onehop", "NCCL"
@@ -78,7 +78,7 @@ def optional(fields: dict[str, Any], name: str, kind: type[T]) -> T | None:
         value = None
     if not isinstance(value, kind):
         wanted = {int: "a count", float: "a number", str: "text", bool: "true or false", list: "a list"}
-        raise UnusableError(f'its "{name}" is {fields[name]!r:.40}, and must be {wanted.get(kind, "an object")}')
+        raise UnusableError(f'its "{name}" is {shown(fields[name])}, and must be {wanted.get(kind, "an object")}')
     return value
 
 
@@ -86,6 +86,14 @@ def required(fields: dict[str, Any], name: str, kind: type[T]) -> T:
     if (value := optional(fields, name, kind)) is None:
         raise UnusableError(f'it lacks "{name}", so it is not as `onehop bench --json` wrote it')
     return value
+
+
+def setting(fields: dict[str, Any], name: str, default: object = None) -> object:
+    """A value that is only shown and compared."""
+    value = fields.get(name)
+    if value is None or isinstance(value, (str, bool)):
+        return default if value is None else value
+    return required(fields, name, int)
 
 
 def objects_in(fields: dict[str, Any], name: str) -> list[dict[str, Any]]:
@@ -116,13 +124,13 @@ def place_of(benchmark: str, row: dict[str, Any]) -> tuple[str, str]:
     if benchmark == "allreduce":
         return "", algorithm if algorithm in (*BASELINES, "fused-rmsnorm") else OURS
     if "transport" not in row:
-        raise UnusableError(f"its benchmark {benchmark!r} is not allreduce or moe, and has no device call's rows")
+        raise UnusableError(f"its benchmark {shown(benchmark)} is not allreduce or moe, and has no device call's rows")
     return required(row, "transport", str), OURS
 
 
 def route_of(fields: dict[str, Any], rows: list[dict[str, Any]]) -> dict[str, object]:
-    route: dict[str, object] = {name: fields[name] for name in ROUTE if name in fields}
-    if transports := sorted({str(row["transport"]) for row in rows if "transport" in row}):
+    route: dict[str, object] = {name: setting(fields, name) for name in ROUTE if name in fields}
+    if transports := sorted({required(row, "transport", str) for row in rows if "transport" in row}):
         route["transport"] = " and ".join(transports)
     elif "transport" not in route and fields["benchmark"] == "allreduce":  # older files tell it by the algorithm
         spans_nodes = any(row["algorithm"] in ("direct", "rails", "split-rails") for row in rows)
@@ -145,9 +153,9 @@ def read_run(path: Path, fields: dict[str, Any]) -> Run:
         gpu=required(hardware, "gpu", str),
         gpus=required(hardware, "gpus", int),
         pes=required(fields, "pes", int),
-        workload={name: fields.get(name, default) for name, default in WORKLOAD.items()},
+        workload={name: setting(fields, name, default) for name, default in WORKLOAD.items()},
         route={},
-        software={"onehop": fields.get("onehop_version"), "CUDA driver": hardware.get("cuda_driver")},
+        software={"onehop": setting(fields, "onehop_version"), "CUDA driver": setting(hardware, "cuda_driver")},
         empty_kernel_us=optional(fields, "empty_kernel_us", float),
         model={name: required(model, name, float) for name in model},
     )
