@@ -33,6 +33,23 @@ __device__ bool try_atomics(const oh_link &link, uint64_t *counter, uint64_t las
     return found.valid && expect(link, found.bits == first + step, OH_PROBED_COMPARE_SWAP);
 }
 
+/* Each would show a wrong mask or byte order, and the first two a carry into the other half. */
+constexpr uint32_t LOW_FIRST = 0xf1f2f3f4, LOW_STEP = 0x1020304f, FLIPPED = 0x0ff0f00f, RAISED = 0x80000201;
+constexpr uint32_t LOW_LAST = ((LOW_FIRST + LOW_STEP) ^ FLIPPED) | RAISED, HIGH_LAST = 0x05060708;
+
+__device__ bool try_masked_atomics(const oh_link &link, uint32_t *halves)
+{
+    auto post = [&](oh_update_kind kind, uint32_t *half, uint32_t operand, uint32_t expected) {
+        return oh_net_apply(link, kind, half, operand, expected, false).valid;
+    };
+    if (!post(OH_UPDATE_SWAP, halves, LOW_FIRST, 0) || !post(OH_UPDATE_add, halves, LOW_STEP, 0) ||
+        !post(OH_UPDATE_xor, halves, FLIPPED, 0) || !post(OH_UPDATE_or, halves, RAISED, 0) ||
+        !post(OH_UPDATE_COMPARE_SWAP, halves + 1, HIGH_LAST, 0))
+        return false;
+    oh_net_word found = oh_net_apply(link, OH_UPDATE_COMPARE_SWAP, halves, 0, ~LOW_LAST, true);
+    return found.valid && expect(link, found.bits == LOW_LAST, OH_PROBED_MASKED_ATOMICS);
+}
+
 __device__ void try_queue(const oh_link &link, oh_probe_t *own, oh_probe_t::oh_probe_target *target, uint64_t stamp)
 {
     oh_group alone = oh_group_of(ONEHOP_THREAD);
@@ -40,14 +57,16 @@ __device__ void try_queue(const oh_link &link, oh_probe_t *own, oh_probe_t::oh_p
         own->sent[i] = stamp + i;
     if (!oh_net_put(link, alone, target->written, own->sent, sizeof own->sent, false,
                     {&target->signal, ~stamp, ONEHOP_SET}) ||
-        !try_atomics(link, &target->counter, stamp) || !oh_settle(link) ||
+        !try_atomics(link, &target->counter, stamp) || !try_masked_atomics(link, target->halves) || !oh_settle(link) ||
         !oh_net_get(link, alone, &own->read_back, target, sizeof *target, true))
         return;
     bool intact = own->read_back.signal == ~stamp;
     for (int i = 0; i < OH_PROBE_WORDS; i++)
         intact &= own->read_back.written[i] == stamp + i;
-    if (expect(link, intact, OH_PROBED_WRITE_AND_READ))
-        expect(link, own->read_back.counter == stamp, OH_PROBED_ATOMIC_BYTE_ORDER);
+    if (expect(link, intact, OH_PROBED_WRITE_AND_READ) &&
+        expect(link, own->read_back.counter == stamp, OH_PROBED_ATOMIC_BYTE_ORDER))
+        expect(link, own->read_back.halves[0] == LOW_LAST && own->read_back.halves[1] == HIGH_LAST,
+               OH_PROBED_MASKED_ATOMICS);
 }
 
 __global__ void __launch_bounds__(THREADS) try_queues(onehop_dev_t dev, oh_probe_t *probes, uint64_t seed)

@@ -14,6 +14,7 @@ typedef struct {
     /* Written by the queue with this number on the other PE. */
     struct oh_probe_target {
         uint64_t written[OH_PROBE_WORDS], signal, counter;
+        uint32_t halves[2];
     } target;
     struct oh_probe_target read_back;
 } oh_probe_t;

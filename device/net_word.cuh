@@ -82,7 +82,7 @@ struct oh_net_word {
     bool valid;
 };
 
-/* One of the NIC's own two atomics. */
+/* One of the NIC's two atomics on 8 bytes. */
 OH_INLINE oh_net_word oh_fetch_word(const oh_link &link, uint32_t opcode, const uint64_t *word, uint64_t operand,
                                     uint64_t compare)
 {
@@ -111,7 +111,41 @@ OH_OUT_OF_LINE bool oh_net_add_alone(oh_link link, const uint64_t *word, uint64_
     return oh_post(link, 1, [&](uint64_t index) { oh_wqe_add(link.queue, index, oh_on_the_peer(link, word), addend); });
 }
 
-/* ---- The other atomics, from compare-swap on the 8 bytes round the value ---- */
+/* ---- The NIC's atomics on 4 bytes ---- */
+
+OH_INLINE oh_net_word oh_fetch_masked(const oh_link &link, uint32_t opcode, const uint32_t *word,
+                                      oh_masked_operands_t operands)
+{
+    oh_net_result result = oh_fetch_result(link, [&](uint64_t index, oh_keyed slot) {
+        oh_wqe_masked(link.queue, index, opcode, oh_on_the_peer(link, word), operands, slot);
+    });
+    return {oh_reversed(result.bits.word[0]), result.valid};
+}
+
+OH_OUT_OF_LINE oh_net_word oh_net_masked(oh_link link, uint32_t opcode, const uint32_t *word,
+                                         oh_masked_operands_t operands)
+{
+    return oh_fetch_masked(link, opcode, word, operands);
+}
+
+OH_OUT_OF_LINE bool oh_post_masked(oh_link link, uint32_t opcode, const uint32_t *word, oh_masked_operands_t operands)
+{
+    return oh_post_together(link, [&](uint64_t index) {
+        oh_wqe_masked(link.queue, index, opcode, oh_on_the_peer(link, word), operands, oh_sink_of(link.queue));
+    });
+}
+
+/* ---- The other atomics, from compare-swap ---- */
+
+OH_INLINE oh_net_word oh_swap_if(const oh_link &link, const uint64_t *word, uint64_t expected, uint64_t desired)
+{
+    return oh_fetch_word(link, OH_OPCODE_COMPARE_SWAP, word, desired, expected);
+}
+
+OH_INLINE oh_net_word oh_swap_if(const oh_link &link, const uint32_t *word, uint32_t expected, uint32_t desired)
+{
+    return oh_fetch_masked(link, OH_OPCODE_MASKED_COMPARE_SWAP, word, {desired, expected, ~0u, ~0u});
+}
 
 enum oh_update_kind : uint32_t {
     OH_UPDATE_add,
@@ -123,11 +157,9 @@ enum oh_update_kind : uint32_t {
     OH_UPDATE_FLOAT_ADD
 };
 
-OH_INLINE uint64_t oh_updated(oh_update_kind kind, uint32_t bytes, uint64_t old, uint64_t operand, uint64_t expected)
+OH_INLINE uint64_t oh_updated(oh_update_kind kind, uint64_t old, uint64_t operand)
 {
     switch (kind) {
-    case OH_UPDATE_add:
-        return old + operand;
     case OH_UPDATE_and:
         return old & operand;
     case OH_UPDATE_or:
@@ -136,49 +168,43 @@ OH_INLINE uint64_t oh_updated(oh_update_kind kind, uint32_t bytes, uint64_t old,
         return old ^ operand;
     case OH_UPDATE_SWAP:
         return operand;
-    case OH_UPDATE_COMPARE_SWAP:
-        return old == expected ? operand : old;
     default:
-        return bytes == 4 ? __float_as_uint(__uint_as_float(old) + __uint_as_float(operand))
-                          : __double_as_longlong(__longlong_as_double(old) + __longlong_as_double(operand));
+        return __double_as_longlong(__longlong_as_double(old) + __longlong_as_double(operand));
     }
 }
 
-/* One lane's update of an 8-byte word, or of half of it. */
-struct oh_update_of_word {
-    uint32_t form; /* the kind, the value's bytes and its first bit, a byte each */
-    uint64_t operand, expected;
+/* On 4 bytes the NIC lacks only the add of floats. */
+OH_INLINE uint32_t oh_updated(oh_update_kind, uint32_t old, uint32_t operand)
+{
+    return __float_as_uint(__uint_as_float(old) + __uint_as_float(operand));
+}
 
-    /* Applies the updates of `lanes` in turn to `*word`, and gives the value that this lane's found. */
-    OH_INLINE uint64_t apply_all(uint32_t lanes, uint64_t *word) const
-    {
-        uint32_t bytes = form >> 8 & 0xff, shift = form >> 16;
-        uint64_t mask = (bytes == 8 ? ~0ull : 0xffffffffull) << shift, earlier = 0;
+/* Applies the updates of `lanes` in turn to `*word`, and gives the value that this lane's found. */
+template <class Word> OH_INLINE Word oh_apply_in_turn(uint32_t lanes, oh_update_kind kind, Word operand, Word *word)
+{
+    Word earlier = 0;
 #pragma unroll 1
-        for (uint32_t left = lanes; left; left &= left - 1) {
-            if (oh_lane() == oh_first_lane(left)) {
-                earlier = (*word & mask) >> shift;
-                uint64_t updated = oh_updated((oh_update_kind)(form & 0xff), bytes, earlier, operand, expected);
-                *word = (*word & ~mask) | (updated << shift & mask);
-            }
-            *word = __shfl_sync(lanes, *word, oh_first_lane(left));
-        }
-        return earlier;
+    for (uint32_t left = lanes; left; left &= left - 1) {
+        if (oh_lane() == oh_first_lane(left))
+            *word = oh_updated(kind, earlier = *word, operand);
+        *word = __shfl_sync(lanes, *word, oh_first_lane(left));
     }
-};
+    return earlier;
+}
 
 /* Gives the earlier value. Lanes on one word send one compare-swap for all their updates, or all but one of them would
  * lose each round. */
-OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, const uint64_t *word, oh_update_of_word update)
+template <class Word>
+OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, oh_update_kind kind, const Word *word, Word operand)
 {
     const int log2_ns_a_tick = 20;
     uint32_t lanes = __match_any_sync(__match_any_sync(__activemask(), (uint64_t)link.queue), (uint64_t)word);
     uint32_t start = oh_clock_ns() >> log2_ns_a_tick;
-    uint64_t guess = __shfl_sync(lanes, update.expected << (update.form >> 16), oh_first_lane(lanes));
+    Word guess = 0;
     __syncwarp(lanes); /* what each lane posted earlier is in the ring before the leader's request */
 #pragma unroll 1
     for (bool swapped = false;;) {
-        uint64_t desired = guess, earlier = update.apply_all(lanes, &desired);
+        Word desired = guess, earlier = oh_apply_in_turn(lanes, kind, operand, &desired);
         if (swapped)
             return {earlier, true};
         oh_net_word found = {};
@@ -187,32 +213,58 @@ OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, const uint64_t *word, oh_
             if (link.timeout_ns && ticks > (link.timeout_ns >> log2_ns_a_tick) + 1)
                 oh_fail(oh_handle_of(link), ONEHOP_ERR_TIMEOUT, oh_incident_on(link, OH_WAITED_FOR_ATOMIC));
             else
-                found = oh_fetch_word(link, OH_OPCODE_COMPARE_SWAP, word, desired, guess);
+                found = oh_swap_if(link, word, guess, desired);
         }
         __syncwarp(lanes); /* shows every lane a failure that the leader has recorded */
         if (!__shfl_sync(lanes, found.valid, oh_first_lane(lanes)))
             return {};
-        uint64_t seen = __shfl_sync(lanes, found.bits, oh_first_lane(lanes));
+        Word seen = __shfl_sync(lanes, (Word)found.bits, oh_first_lane(lanes));
         swapped = seen == guess;
         guess = seen;
     }
 }
 
-/* Any atomic. Where `fetches` is false the earlier value may be missing, and the update still on its way. */
-OH_INLINE oh_net_word oh_net_apply(const oh_link &link, oh_update_kind kind, const void *dst, uint32_t bytes,
-                                   uint64_t operand, uint64_t expected, bool fetches)
+/* ---- Any atomic. Where `fetches` is false the earlier value may be missing, and the update still on its way. ---- */
+
+OH_INLINE oh_net_word oh_net_apply(const oh_link &link, oh_update_kind kind, const uint64_t *word, uint64_t operand,
+                                   uint64_t expected, bool fetches)
 {
-    uint32_t offset = bytes == 4 ? (uint64_t)dst & 4 : 0, shift = 8 * offset;
-    const uint64_t *word = (const uint64_t *)((uint64_t)dst - offset);
-    if (kind == OH_UPDATE_COMPARE_SWAP && bytes == 8)
+    if (kind == OH_UPDATE_COMPARE_SWAP)
         return oh_net_atomic(link, OH_OPCODE_COMPARE_SWAP, word, operand, expected);
-    /* The carry out of a word's upper half is lost, so the 8-byte add serves that too. */
-    if (kind != OH_UPDATE_add || shift + 8 * bytes != 64)
-        return oh_net_update(link, word, {kind | bytes << 8 | shift << 16, operand, expected});
-    if (!fetches)
-        return {0, oh_net_add(link, word, operand << shift)};
-    oh_net_word earlier = oh_net_atomic(link, OH_OPCODE_FETCH_ADD, word, operand << shift, 0);
-    return {earlier.bits >> shift, earlier.valid};
+    if (kind != OH_UPDATE_add)
+        return oh_net_update(link, kind, word, operand);
+    return fetches ? oh_net_atomic(link, OH_OPCODE_FETCH_ADD, word, operand, 0)
+                   : oh_net_word{0, oh_net_add(link, word, operand)};
+}
+
+OH_INLINE oh_masked_operands_t oh_masked_operands(oh_update_kind kind, uint32_t operand, uint32_t expected)
+{
+    switch (kind) {
+    case OH_UPDATE_add:
+        return {operand, 0, 0, 0};
+    case OH_UPDATE_xor: /* an add that never carries */
+        return {operand, ~0u, 0, 0};
+    case OH_UPDATE_and:
+        return {operand, 0, ~operand, 0};
+    case OH_UPDATE_or:
+        return {operand, 0, operand, 0};
+    case OH_UPDATE_SWAP:
+        return {operand, 0, ~0u, 0};
+    default:
+        return {operand, expected, ~0u, ~0u};
+    }
+}
+
+OH_INLINE oh_net_word oh_net_apply(const oh_link &link, oh_update_kind kind, const uint32_t *word, uint32_t operand,
+                                   uint32_t expected, bool fetches)
+{
+    if (kind == OH_UPDATE_FLOAT_ADD)
+        return oh_net_update(link, kind, word, operand);
+    uint32_t opcode =
+        kind == OH_UPDATE_add || kind == OH_UPDATE_xor ? OH_OPCODE_MASKED_ADD : OH_OPCODE_MASKED_COMPARE_SWAP;
+    oh_masked_operands_t operands = oh_masked_operands(kind, operand, expected);
+    return fetches ? oh_net_masked(link, opcode, word, operands)
+                   : oh_net_word{0, oh_post_masked(link, opcode, word, operands)};
 }
 
 #endif

@@ -10,11 +10,12 @@
 
 /* Offsets into the network's part of the heap. All up to `staging` starts each trial as zeros. */
 typedef struct {
-    uint64_t rings, trial_health, sinks, probes, staging, end;
+    uint64_t rings, trial_health, masked_lock, sinks, probes, staging, end;
 } layout_t;
 
 /* Senders spread over several sinks, since a NIC serialises the atomics on one word. */
 enum { N_SINKS = 32, SINK_BYTES = 128, CHUNK_SLACK = 128, RESULT_CHUNK_BYTES = OH_RESULT_BYTES + OH_SEGMENT_BYTES };
+enum { RESULT_POOL_BYTES = OH_POOL_CHUNKS * RESULT_CHUNK_BYTES };
 
 _Static_assert(sizeof(oh_send_queue_t) == OH_QUEUE_ALIGNMENT, "kernels keep tags in the low bits of a queue's address");
 
@@ -23,7 +24,8 @@ static layout_t layout_of(const oh_world_t *world)
     uint64_t n_queues = (uint64_t)world->mesh.n_pes * world->options.queues;
     layout_t layout = {.rings = oh_round_up(sizeof(oh_endpoint_t), OH_QUEUE_ALIGNMENT)};
     layout.trial_health = layout.rings + n_queues * sizeof(oh_send_queue_t);
-    layout.sinks = layout.trial_health + OH_BLOCK_ALIGNMENT;
+    layout.masked_lock = layout.trial_health + OH_BLOCK_ALIGNMENT;
+    layout.sinks = layout.masked_lock + SINK_BYTES;
     layout.probes = layout.sinks + (uint64_t)(N_SINKS + 1) * SINK_BYTES;
     layout.staging = oh_round_up(layout.probes + n_queues * sizeof(oh_probe_t), OH_BLOCK_ALIGNMENT);
     layout.end = layout.staging + (uint64_t)OH_POOL_CHUNKS * (OH_STAGED_BYTES + CHUNK_SLACK);
@@ -53,6 +55,7 @@ typedef struct {
     layout_t layout;
     char *in_heap;
     char *results;
+    oh_masked_t *masked;                   /* by PE, after the results */
     oh_failure_record_t *record;           /* the trials' own, so that they do not fail the world */
     card_t *cards;                         /* by PE */
     uint32_t *own_numbers, *their_numbers; /* of the queue pairs, by queue */
@@ -62,17 +65,18 @@ static onehop_status_t open_nic(builder_t *builder, card_t *card)
 {
     oh_world_t *world = builder->world;
     oh_network_t *network = builder->network;
-    const size_t result_bytes = (size_t)OH_POOL_CHUNKS * RESULT_CHUNK_BYTES;
+    const size_t result_bytes = RESULT_POOL_BYTES + (size_t)world->mesh.n_pes * sizeof(oh_masked_t);
     if (!builder->own_numbers || !builder->their_numbers || !network->addresses)
         return OH_NO_HOST_MEMORY();
     OH_TRY(oh_nic_open(&world->options, world->placement.nic ? world->placement.nic->name : NULL,
                        oh_mesh_place_on_node(&world->mesh), &network->nic));
     OH_TRY(oh_region_open(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap));
-    network->pinned.next_slab_bytes = result_bytes + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
+    network->pinned.next_slab_bytes = oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
     OH_TRY(oh_arena_prepare(&network->pinned));
     if (!(builder->results = oh_arena_take(&network->pinned, result_bytes, RESULT_CHUNK_BYTES)) ||
         !(builder->record = oh_arena_take(&network->pinned, sizeof *builder->record, sizeof(uint64_t))))
         return ONEHOP_ERR_NOMEM;
+    builder->masked = (oh_masked_t *)(builder->results + RESULT_POOL_BYTES);
     OH_TRY(oh_region_open(&network->nic, builder->results, result_bytes, OH_HOST_BUFFER, &network->results));
     OH_TRY(oh_runtime_status(oh_preload_network_test(), "load the network's self-test"));
     int ordering = oh_gpu_attribute(world->gpu.ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
@@ -98,6 +102,12 @@ static onehop_status_t connect_queues(const builder_t *builder)
         ring->peer_orders_writes = card->orders_writes;
         ring->endpoint = builder->network->endpoint;
         ring->health = (oh_health_t *)(builder->in_heap + builder->layout.trial_health);
+        queues->pairs[i].masked = &builder->masked[ring->peer];
+        builder->masked[ring->peer] = (oh_masked_t){
+            .lock = (uintptr_t)builder->in_heap + builder->layout.masked_lock + (uint64_t)ring->remote_offset,
+            .own_key = builder->network->results.local_key,
+            .results = builder->results,
+            .result_bytes = RESULT_POOL_BYTES};
         /* A late packet of an earlier trial must not fit this one. */
         uint32_t first_packet = (uint32_t)oh_hash(world->mesh.id, &queues->mode, sizeof queues->mode);
         oh_remote_end_t remote = {&card->address, builder->their_numbers[i], first_packet};

@@ -45,6 +45,7 @@ static const char *name_step(uint64_t step)
 {
     return step == OH_PROBED_FETCH_ADD        ? "a fetch-add gave a wrong result"
            : step == OH_PROBED_COMPARE_SWAP   ? "a compare-swap gave a wrong result"
+           : step == OH_PROBED_MASKED_ATOMICS ? "a 32-bit atomic gave a wrong result"
            : step == OH_PROBED_WRITE_AND_READ ? "what was written did not read back"
                                               : "atomics and reads disagree about a word";
 }
@@ -64,7 +65,7 @@ onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_re
                         name_ends(world, ring).text, name_step(incident->expected));
     if (incident->cause == OH_WAITED_FOR_ATOMIC)
         return OH_ERROR(record->status,
-                        "%s had a word changed under an atomic for %s; on a busy word use a 64-bit add, which the NIC "
+                        "%s had a word changed under an atomic for %s; on a busy word use an integer add, which the NIC "
                         "does in one step",
                         name_ends(world, ring).text, oh_format_time(record->timeout_ns).text);
     return describe_silence(world, ring, record->timeout_ns);

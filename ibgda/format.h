@@ -12,8 +12,21 @@ enum {
     OH_OPCODE_READ = 0x10,
     OH_OPCODE_COMPARE_SWAP = 0x11,
     OH_OPCODE_FETCH_ADD = 0x12,
+    OH_OPCODE_MASKED_COMPARE_SWAP = 0x14,
+    OH_OPCODE_MASKED_ADD = 0x15,
     OH_OPCODE_DUMP = 0x23 /* the NIC reads local memory, which pushes its earlier writes ahead */
 };
+
+/* The opmod of a masked atomic on 4 bytes. Its result is big-endian on every NIC. */
+enum { OH_OPMOD_4_BYTES = 0x08 };
+
+/* Its operands, in their order. An add has only the first two. */
+typedef struct {
+    uint32_t value;
+    uint32_t compare;   /* for an add, the bits that no carry leaves */
+    uint32_t swap_mask; /* these bits are replaced, if those of `compare_mask` are equal */
+    uint32_t compare_mask;
+} oh_masked_operands_t;
 
 /* A fenced request starts once the earlier reads and atomics of its queue have completed. */
 enum { OH_WQE_SIGNALLED = 0x08, OH_WQE_FENCED = 0x80 };

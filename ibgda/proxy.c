@@ -65,32 +65,34 @@ static void translate(const oh_send_queue_t *ring, const oh_request_t *request, 
     }
 }
 
-/* Posts up to a batch of requests as one chain, and says how many the NIC took. */
-static uint32_t post_batch(const oh_send_queue_t *ring, const oh_pair_t *pair, uint32_t count)
+static void refuse(oh_pair_t *pair, uint64_t index, uint8_t syndrome)
+{
+    pair->refused = index + 1;
+    pair->syndrome = syndrome;
+}
+
+/* Posts up to a batch of requests as one chain, as far as the next masked atomic. Says whether it moved on. */
+static bool post_batch(const oh_send_queue_t *ring, oh_pair_t *pair)
 {
     struct ibv_send_wr works[BATCH], *refused = works;
     struct ibv_sge locals[BATCH];
     oh_request_t request;
-    uint32_t n_decoded = 0;
-    for (; n_decoded < count && oh_request_decode(ring, pair->posted + n_decoded, &request); n_decoded++) {
-        translate(ring, &request, &works[n_decoded], &locals[n_decoded]);
-        if (n_decoded)
-            works[n_decoded - 1].next = &works[n_decoded];
+    uint32_t count = 0;
+    for (; count < BATCH && pair->posted + count < pair->rung; count++) {
+        if (!oh_request_decode(ring, pair->posted + count, &request))
+            refuse(pair, pair->posted + count, MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
+        if (pair->refused || oh_is_masked(request.opcode))
+            break;
+        translate(ring, &request, &works[count], &locals[count]);
+        if (count)
+            works[count - 1].next = &works[count];
     }
-    return n_decoded && ibv_post_send(pair->pair, works, &refused) != 0 ? (uint32_t)(refused - works) : n_decoded;
-}
-
-void oh_proxy_post(const oh_send_queue_t *ring, oh_pair_t *pair, uint64_t doorbell)
-{
-    uint64_t end = oh_doorbell_index(doorbell, pair->posted);
-    while (pair->posted < end && !pair->refused) {
-        uint32_t count = end - pair->posted < BATCH ? (uint32_t)(end - pair->posted) : BATCH;
-        uint32_t n_taken = post_batch(ring, pair, count);
-        pair->posted += n_taken;
-        if (n_taken < count)
-            pair->refused = pair->posted + 1;
+    if (count && ibv_post_send(pair->pair, works, &refused) != 0) {
+        count = (uint32_t)(refused - works);
+        refuse(pair, pair->posted + count, MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
     }
-    pair->posted = end;
+    pair->posted += count;
+    return count || pair->refused;
 }
 
 static uint8_t syndrome_of(enum ibv_wc_status status)
@@ -111,20 +113,40 @@ static uint8_t syndrome_of(enum ibv_wc_status status)
     return status < sizeof syndromes && syndromes[status] ? syndromes[status] : MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR;
 }
 
-/* As on a NIC, a request that cannot be posted fails in its turn, and those after it are flushed. */
-bool oh_proxy_retire(const oh_send_queue_t *ring, oh_pair_t *pair)
+static bool retire_posted(const oh_send_queue_t *ring, oh_pair_t *pair)
 {
-    if (pair->refused && pair->retired + 1 >= pair->refused) {
-        bool is_first = pair->retired + 1 == pair->refused;
-        oh_request_complete(ring, pair->retired++,
-                            is_first ? MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR : MLX5_CQE_SYNDROME_WR_FLUSH_ERR, 0);
-        return true;
-    }
     struct ibv_wc done[BATCH];
     int n_done = ibv_poll_cq(pair->completions, BATCH, done);
     if (n_done < 0)
-        pair->refused = pair->retired + 1;
+        refuse(pair, pair->retired, MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR);
     for (int i = 0; i < n_done; i++)
         oh_request_complete(ring, pair->retired++, syndrome_of(done[i].status), (uint8_t)done[i].vendor_err);
     return n_done != 0;
+}
+
+/* They have the queue pair to themselves, so they follow the requests before them, and the later ones follow them. */
+static bool serve_masked(const oh_send_queue_t *ring, oh_pair_t *pair)
+{
+    oh_masked_progress_t progress = oh_masked_advance(pair->masked, ring, pair->pair, pair->retired, pair->rung);
+    if (progress.failure != IBV_WC_SUCCESS)
+        refuse(pair, pair->retired, syndrome_of((enum ibv_wc_status)progress.failure));
+    for (pair->posted += progress.n_done; pair->retired < pair->posted;)
+        oh_request_complete(ring, pair->retired++, 0, 0);
+    return progress.has_moved;
+}
+
+bool oh_proxy_serve(const oh_send_queue_t *ring, oh_pair_t *pair)
+{
+    /* As on a NIC, a request that cannot be carried out fails in its turn, and those after it are flushed. */
+    if (pair->refused && pair->retired + 1 >= pair->refused) {
+        bool is_first = pair->retired + 1 == pair->refused;
+        oh_request_complete(ring, pair->retired++, is_first ? pair->syndrome : MLX5_CQE_SYNDROME_WR_FLUSH_ERR, 0);
+        return true;
+    }
+    bool has_moved = false;
+    while (!pair->refused && pair->posted < pair->rung && post_batch(ring, pair))
+        has_moved = true;
+    if (pair->retired < pair->posted)
+        return retire_posted(ring, pair) || has_moved;
+    return pair->refused || serve_masked(ring, pair);
 }

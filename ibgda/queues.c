@@ -3,6 +3,7 @@
 
 #include "base/deadline.h"
 #include "base/system.h"
+#include "ibgda/request.h"
 #include "ibgda/verbs.h"
 
 #include <stdlib.h>
@@ -132,8 +133,8 @@ static bool serve_once(oh_queues_t *queues, uint32_t index)
     pair->last_doorbell = doorbell;
     if (queues->mode == OH_NET_PROXY) {
         if (was_rung)
-            oh_proxy_post(ring, pair, doorbell);
-        return (pair->retired != pair->posted && oh_proxy_retire(ring, pair)) || was_rung;
+            pair->rung = oh_doorbell_index(doorbell, pair->rung);
+        return pair->retired != pair->rung && oh_proxy_serve(ring, pair);
     }
     if (was_rung) {
         fence_for_nic(); /* the NIC reads the ring no earlier than we saw the doorbell */

@@ -2,6 +2,7 @@
 #ifndef ONEHOP_IBGDA_QUEUES_H
 #define ONEHOP_IBGDA_QUEUES_H
 #include "ibgda/arena.h"
+#include "ibgda/masked.h"
 #include "ibgda/nic.h"
 #include "ibgda/queue.h"
 
@@ -12,10 +13,14 @@
 typedef struct {
     struct ibv_qp *pair;
     struct ibv_cq *completions;
-    uint64_t *nic_register;   /* in the ibgda modes */
-    uint64_t last_doorbell;   /* that the thread has served */
-    uint64_t posted, retired; /* by the proxy */
-    uint64_t refused;         /* the ticket of the first request that the proxy could not post, or 0 */
+    uint64_t *nic_register; /* in the ibgda modes */
+    uint64_t last_doorbell; /* that the thread has served */
+
+    /* The proxy's. */
+    uint64_t rung, posted, retired;
+    uint64_t refused;    /* the ticket of the first request that it could not carry out, or 0 */
+    uint8_t syndrome;    /* of that one */
+    oh_masked_t *masked; /* shared by the queues to one PE */
 } oh_pair_t;
 
 typedef struct {
@@ -58,10 +63,8 @@ void oh_direct_unmap(oh_queues_t *queues);
 
 onehop_status_t oh_proxy_open(oh_queues_t *queues, uint32_t depth);
 
-/* Posts the requests up to a doorbell's. */
-void oh_proxy_post(const oh_send_queue_t *ring, oh_pair_t *pair, uint64_t doorbell);
-
-/* Writes the completions that have come, and says whether there were any. */
-bool oh_proxy_retire(const oh_send_queue_t *ring, oh_pair_t *pair);
+/* Posts what it can of the requests up to `rung`, and writes the completions that have come. Says whether anything
+ * happened. */
+bool oh_proxy_serve(const oh_send_queue_t *ring, oh_pair_t *pair);
 
 #endif

@@ -13,7 +13,7 @@ static uint64_t big_endian_at(const uint8_t *field, int bytes)
 bool oh_request_is_written(const oh_send_queue_t *ring, uint64_t index)
 {
     const uint8_t *wqe = oh_request_at(ring, index);
-    return big_endian_at(wqe, 3) == (uint16_t)index && big_endian_at(wqe + 4, 3) == ring->number && wqe[3] != 0;
+    return big_endian_at(wqe + 1, 2) == (uint16_t)index && big_endian_at(wqe + 4, 3) == ring->number && wqe[3] != 0;
 }
 
 static bool decode_data(const uint8_t *segment, oh_request_t *request)
@@ -40,7 +40,8 @@ bool oh_request_decode(const oh_send_queue_t *ring, uint64_t index, oh_request_t
                               .is_fenced = flags & OH_WQE_FENCED,
                               .remote = big_endian_at(wqe + REMOTE, 8),
                               .remote_key = (uint32_t)big_endian_at(wqe + REMOTE + 8, 4)};
-    if (!oh_request_is_written(ring, index) || (flags & ~(uint32_t)OH_WQE_FENCED) != OH_WQE_SIGNALLED)
+    if (!oh_request_is_written(ring, index) || (flags & ~(uint32_t)OH_WQE_FENCED) != OH_WQE_SIGNALLED ||
+        wqe[CONTROL] != (oh_is_masked(request->opcode) ? OH_OPMOD_4_BYTES : 0))
         return false;
     switch (request->opcode) {
     case OH_OPCODE_WRITE:
@@ -54,6 +55,12 @@ bool oh_request_decode(const oh_send_queue_t *ring, uint64_t index, oh_request_t
         request->operand = big_endian_at(wqe + THIRD, 8);
         request->compare = big_endian_at(wqe + THIRD + 8, 8);
         return n_segments == 4 && decode_data(wqe + FOURTH, request) && request->bytes == sizeof(uint64_t);
+    case OH_OPCODE_MASKED_COMPARE_SWAP:
+    case OH_OPCODE_MASKED_ADD:
+        request->masked =
+            (oh_masked_operands_t){(uint32_t)big_endian_at(wqe + THIRD, 4), (uint32_t)big_endian_at(wqe + THIRD + 4, 4),
+                                   (uint32_t)big_endian_at(wqe + THIRD + 8, 4), (uint32_t)big_endian_at(wqe + THIRD + 12, 4)};
+        return n_segments == 4 && decode_data(wqe + FOURTH, request) && request->bytes == sizeof(uint32_t);
     case OH_OPCODE_DUMP: /* the proxy sends these bytes to one word of the peer's */
         return n_segments == 2 && decode_data(wqe + REMOTE, request) && request->bytes <= sizeof(uint64_t);
     default:

@@ -12,7 +12,13 @@ typedef struct {
     uint64_t local, remote; /* inline, `local` points into the ring */
     uint32_t local_key, remote_key;
     uint64_t operand, compare;
+    oh_masked_operands_t masked;
 } oh_request_t;
+
+static inline bool oh_is_masked(uint8_t opcode)
+{
+    return opcode == OH_OPCODE_MASKED_COMPARE_SWAP || opcode == OH_OPCODE_MASKED_ADD;
+}
 
 static inline const uint8_t *oh_request_at(const oh_send_queue_t *ring, uint64_t index)
 {

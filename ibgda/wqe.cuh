@@ -31,7 +31,7 @@ OH_INLINE oh_vector oh_data_segment(oh_keyed local, uint32_t bytes)
     return oh_big_endian_segment((uint64_t)bytes << 32 | local.key, local.address);
 }
 
-/* Writes the control segment, and returns the request's place. */
+/* Writes the control segment, and returns the request's place. `opcode` may have an opmod in its top byte. */
 OH_INLINE oh_vector *oh_wqe_begin(const oh_send_queue_t *queue, uint64_t index, uint32_t opcode, uint32_t segments,
                                   uint32_t flags)
 {
@@ -100,6 +100,16 @@ OH_INLINE void oh_wqe_atomic(const oh_send_queue_t *queue, uint64_t index, uint3
     oh_vector *wqe = oh_wqe_begin_remote(queue, index, opcode, 4, 0, remote);
     oh_store_heap(wqe + 2, oh_big_endian_segment(operand, compare));
     oh_store_heap(wqe + 3, oh_data_segment(result, sizeof(uint64_t)));
+}
+
+/* An atomic that changes 4 bytes, and no others. */
+OH_INLINE void oh_wqe_masked(const oh_send_queue_t *queue, uint64_t index, uint32_t opcode, uint64_t remote,
+                             oh_masked_operands_t operands, oh_keyed result)
+{
+    oh_vector *wqe = oh_wqe_begin_remote(queue, index, OH_OPMOD_4_BYTES << 24 | opcode, 4, 0, remote);
+    oh_store_heap(wqe + 2, {{oh_reversed(operands.value), oh_reversed(operands.compare),
+                             oh_reversed(operands.swap_mask), oh_reversed(operands.compare_mask)}});
+    oh_store_heap(wqe + 3, oh_data_segment(result, sizeof(uint32_t)));
 }
 
 OH_INLINE oh_keyed oh_sink_of(const oh_send_queue_t *queue)

@@ -49,7 +49,10 @@ static uint8_t take_control(const qp_t *qp, request_t *request, char why[WHY_BYT
         return FAIL(MALFORMED, "its control segment names QP 0x%06x", second_word >> 8);
     if ((uint16_t)(first_word >> 8) != (uint16_t)request->index)
         return FAIL(MALFORMED, "its control segment has index %u", (uint16_t)(first_word >> 8));
-    if (first_word >> 24)
+    if (is_masked(request->opcode) && first_word >> 24 != OPMOD_4_BYTES)
+        return FAIL(MALFORMED, "its opmod is 0x%02x, and only masked atomics of 4 bytes, 0x08, are simulated",
+                    first_word >> 24);
+    if (!is_masked(request->opcode) && first_word >> 24)
         return FAIL(MALFORMED, "its opmod is 0x%02x, and not 0", first_word >> 24);
     if (!units || units > MAX_WQE_BYTES / UNIT_BYTES)
         return FAIL(MALFORMED, "its ds is %u", units);
@@ -104,6 +107,22 @@ static uint8_t take_data(const qp_t *qp, request_t *request, unsigned first_unit
     return 0;
 }
 
+static operands_t operands_in(uint8_t opcode, const void *segment)
+{
+    const struct mlx5_wqe_atomic_seg *wide = segment;
+    const __be32 *narrow = segment;
+    switch (opcode) {
+    case MLX5_OPCODE_ATOMIC_FA:
+        return (operands_t){.value = be64toh(wide->swap_add)};
+    case MLX5_OPCODE_ATOMIC_CS:
+        return (operands_t){be64toh(wide->swap_add), UINT64_MAX, be64toh(wide->compare), UINT64_MAX};
+    case OPCODE_MASKED_FA:
+        return (operands_t){.value = be32toh(narrow[0]), .mask = be32toh(narrow[1])};
+    default:
+        return (operands_t){be32toh(narrow[0]), be32toh(narrow[2]), be32toh(narrow[1]), be32toh(narrow[3])};
+    }
+}
+
 static uint8_t take_remote(const qp_t *qp, request_t *request, char why[WHY_BYTES])
 {
     const struct mlx5_wqe_raddr_seg *target = (const void *)(copy_of(qp, request->index) + UNIT_BYTES);
@@ -117,12 +136,13 @@ static uint8_t take_remote(const qp_t *qp, request_t *request, char why[WHY_BYTE
         return take_data(qp, request, 2, why);
     if (NIC_SETTING(atomics) == ATOMICS_NONE)
         return FAIL(MALFORMED, "this NIC has no atomics");
-    const struct mlx5_wqe_atomic_seg *operands = (const void *)(target + 1);
-    request->operand = be64toh(operands->swap_add);
-    request->comparand = be64toh(operands->compare);
+    if (is_masked(request->opcode) && NIC_SETTING(atomics) == ATOMICS_UNMASKED)
+        return FAIL(MALFORMED, "this NIC has no masked atomics");
+    request->operands = operands_in(request->opcode, target + 1);
+    const unsigned width = is_masked(request->opcode) ? sizeof(uint32_t) : sizeof(uint64_t);
     uint8_t syndrome = take_data(qp, request, 3, why);
-    if (!syndrome && request->length != sizeof(uint64_t))
-        return FAIL(BAD_LENGTH, "an atomic's result has 8 bytes, not %u", request->length);
+    if (!syndrome && request->length != width)
+        return FAIL(BAD_LENGTH, "an atomic's result has %u bytes, not %u", width, request->length);
     return syndrome;
 }
 
@@ -145,6 +165,8 @@ static uint8_t take_segments(const qp_t *qp, request_t *request, char why[WHY_BY
         return check_size(request, 2, 2 + MAX_SEGMENTS, why) ? MALFORMED : take_remote(qp, request, why);
     case MLX5_OPCODE_ATOMIC_CS:
     case MLX5_OPCODE_ATOMIC_FA:
+    case OPCODE_MASKED_CS:
+    case OPCODE_MASKED_FA:
         return check_size(request, 4, 4, why) ? MALFORMED : take_remote(qp, request, why);
     default:
         return FAIL(MALFORMED, "its opcode is unknown, or not simulated");

@@ -22,7 +22,8 @@ enum {
 };
 
 enum { BLOCK_BYTES = MLX5_SEND_WQE_BB, UNIT_BYTES = 16, CQE_BYTES = 64, REGISTER_HALF_BYTES = 256 };
-enum { OPCODE_DUMP = 0x23 }; /* mlx5dv.h lacks it */
+/* mlx5dv.h lacks these. */
+enum { OPCODE_MASKED_CS = 0x14, OPCODE_MASKED_FA = 0x15, OPCODE_DUMP = 0x23, OPMOD_4_BYTES = 0x08 };
 enum { WHY_BYTES = 240 };
 
 typedef struct qp qp_t;
@@ -97,7 +98,8 @@ typedef struct {
     /* From reading it. */
     uint64_t index;
     const char *data; /* its inline or data segments, in the QP's copy */
-    uint64_t address, operand, comparand, source_use;
+    uint64_t address, source_use;
+    operands_t operands;
     uint64_t placed_stamp, completed_stamp;
     int64_t flipped_bit; /* of its payload, or -1 */
     uint32_t rkey, length;
@@ -169,9 +171,14 @@ static inline request_t *request_at(const qp_t *qp, uint64_t index)
     return &qp->requests[index & (qp->ring_blocks - 1)];
 }
 
+static inline bool is_masked(uint8_t opcode)
+{
+    return opcode == OPCODE_MASKED_CS || opcode == OPCODE_MASKED_FA;
+}
+
 static inline bool is_atomic(uint8_t opcode)
 {
-    return opcode == MLX5_OPCODE_ATOMIC_CS || opcode == MLX5_OPCODE_ATOMIC_FA;
+    return opcode == MLX5_OPCODE_ATOMIC_CS || opcode == MLX5_OPCODE_ATOMIC_FA || is_masked(opcode);
 }
 
 static inline bool has_result(uint8_t opcode)

@@ -243,8 +243,7 @@ static void send_piece(qp_t *qp, request_t *request)
                          .size = size,
                          .index = request->index,
                          .address = request->address,
-                         .operand = request->operand,
-                         .comparand = request->comparand,
+                         .operands = request->operands,
                          .cause = request->cause,
                          .stamp = request->placed_stamp};
     wire_send(qp->link, packet);
@@ -301,7 +300,9 @@ void requester_take_answer(link_t *link, const packet_t *packet)
     }
     if (has_result(request->opcode)) {
         char why[WHY_BYTES], *result = (char *)packet->payload;
-        if (is_atomic(request->opcode) && NIC_SETTING(atomics) == ATOMICS_BIG_ENDIAN)
+        if (is_masked(request->opcode)) /* only 8-byte results can come in the host's order */
+            *(uint32_t *)result = htobe32(*(uint32_t *)result);
+        else if (is_atomic(request->opcode) && NIC_SETTING(atomics) == ATOMICS_BIG_ENDIAN)
             *(uint64_t *)result = htobe64(*(uint64_t *)result);
         flip_in_piece(request, packet->offset, result, packet->size);
         uint8_t syndrome = decode_move_data(qp, request, packet->offset, result, packet->size, why);

@@ -24,22 +24,29 @@ static uint8_t check_request(const qp_t *qp, const packet_t *packet, char why[WH
     if (has_result(packet->opcode) && packet->route.reads_at_once > qp->attributes.max_dest_rd_atomic)
         return FAIL(INVALID, "max_rd_atomic is %u, and the peer's max_dest_rd_atomic only %u",
                     packet->route.reads_at_once, qp->attributes.max_dest_rd_atomic);
-    if (is_atomic(packet->opcode) && packet->address % sizeof(uint64_t))
-        return FAIL(INVALID, "an atomic's address, 0x%" PRIx64 ", is not aligned to 8 bytes", packet->address);
+    if (is_atomic(packet->opcode) && packet->address % packet->length)
+        return FAIL(INVALID, "an atomic's address, 0x%" PRIx64 ", is not aligned to %u bytes", packet->address,
+                    packet->length);
     return 0;
 }
 
 /* A read and then a write, between which a GPU's atomic is lost. */
-static bool update(const region_key_t *key, const packet_t *packet, uint64_t *old, dma_t *dma)
+static bool update(const region_key_t *key, const packet_t *packet, char *result, dma_t *dma)
 {
+    const operands_t *with = &packet->operands;
+    const bool adds = packet->opcode == MLX5_OPCODE_ATOMIC_FA || packet->opcode == OPCODE_MASKED_FA;
+    uint64_t old = 0;
     dma->purpose = DMA_UNCHECKED;
-    if (!key_read(key, packet->address, old, sizeof *old, dma))
+    if (!key_read(key, packet->address, &old, packet->length, dma))
         return false;
-    if (packet->opcode == MLX5_OPCODE_ATOMIC_CS && *old != packet->comparand)
+    memcpy(result, &old, packet->length);
+    if ((old ^ with->comparand) & with->compare_mask)
         return true;
-    const uint64_t updated = packet->opcode == MLX5_OPCODE_ATOMIC_CS ? packet->operand : *old + packet->operand;
+    const uint64_t updated =
+        adds ? ((old & ~with->mask) + (with->value & ~with->mask)) ^ ((old ^ with->value) & with->mask)
+             : (old & ~with->mask) | (with->value & with->mask);
     dma->purpose = DMA_ATOMIC;
-    return key_write(key, packet->address, &updated, sizeof updated, dma);
+    return key_write(key, packet->address, &updated, packet->length, dma);
 }
 
 static uint8_t carry_out(const qp_t *qp, const packet_t *packet, packet_t *answer, char why[WHY_BYTES])
@@ -55,7 +62,7 @@ static uint8_t carry_out(const qp_t *qp, const packet_t *packet, packet_t *answe
     const bool is_read = packet->opcode == MLX5_OPCODE_RDMA_READ;
     dma_t dma = {is_read ? DMA_REMOTE_READ : DMA_DATA, qp->nic, qp->verbs.qp_num, .cause = packet->cause,
                  .stamp = packet->stamp};
-    const bool is_done = is_atomic(packet->opcode) ? update(key, packet, (uint64_t *)answer->payload, &dma)
+    const bool is_done = is_atomic(packet->opcode) ? update(key, packet, answer->payload, &dma)
                          : is_read                 ? key_read(key, address, answer->payload, packet->size, &dma)
                                                    : key_write(key, address, packet->payload, packet->size, &dma);
     if (!is_done)

@@ -19,6 +19,11 @@ typedef struct {
 
 typedef enum { PACKET_REQUEST, PACKET_ANSWER, PACKET_REFUSAL, PACKET_LOSS, PACKET_GREETING } packet_kind_t;
 
+/* Of an atomic. A compare-swap compares and replaces the bits of its masks. An add carries out of no bit of `mask`. */
+typedef struct {
+    uint64_t value, mask, comparand, compare_mask;
+} operands_t;
+
 /* One piece of a request. An answer repeats it, and the payload of a refusal or a loss says why. */
 typedef struct {
     route_t route;
@@ -26,7 +31,8 @@ typedef struct {
     uint32_t payload_bytes;
     uint32_t resets; /* of the requester's QP */
     uint32_t rkey, length, offset, size;
-    uint64_t index, address, operand, comparand;
+    uint64_t index, address;
+    operands_t operands;
     cause_t cause;
     uint64_t stamp;
     char payload[];
