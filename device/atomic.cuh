@@ -40,8 +40,8 @@ OH_INLINE onehop_status_t oh_update_by_nic(const onehop_dev_t &dev, oh_update_ki
     typedef oh_bits<sizeof(T)> Bits;
     return oh_over_network(dev, dst, sizeof(T), sizeof(T), pe, [&](const oh_link &link) {
         oh_net_word word =
-            oh_net_apply(link, kind == OH_UPDATE_add && !oh_is_integer<T>::kValue ? OH_UPDATE_FLOAT_ADD : kind, (const Bits *)dst,
-                         oh_bit_cast<Bits>(value), oh_bit_cast<Bits>(expected), earlier);
+            oh_net_apply(link, kind == OH_UPDATE_add && !oh_is_integer<T>::kValue ? OH_UPDATE_FLOAT_ADD : kind,
+                         (const Bits *)dst, oh_bit_cast<Bits>(value), oh_bit_cast<Bits>(expected), earlier);
         if (earlier)
             *earlier = oh_bit_cast<T>((Bits)word.bits);
         return word.valid;

@@ -70,6 +70,8 @@ ONEHOP_DEVICE onehop_status_t onehop_allreduce(onehop_dev_t dev, onehop_scope_t 
 
 template <class T> ONEHOP_DEVICE size_t onehop_allreduce_capacity(onehop_dev_t dev)
 {
+    if (oh_check_layout(dev))
+        return 0;
     return (OH_SLOT_PAYLOAD(dev.internal.slot_bytes) - (oh_checks(dev) ? sizeof(uint64_t) : 0)) / sizeof(T);
 }
 
@@ -77,7 +79,7 @@ template <class T>
 OH_INLINE oh_exchange oh_half_of(const onehop_dev_t &dev, T *out, const T *in, size_t count, onehop_op_t op)
 {
     size_t capacity = onehop_allreduce_capacity<T>(dev);
-    if (count > capacity && oh_check_layout(dev) == ONEHOP_OK)
+    if (count > capacity)
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 1, 0, capacity, count});
     oh_exchange call = oh_reduction_of(dev, OH_ALLREDUCE, out, in, count, op);
     call.signature |= OH_SIGNATURE(0, 0, 0, 0, 1); /* the whole call may take another algorithm */

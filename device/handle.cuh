@@ -19,20 +19,41 @@ template <class T> OH_INLINE T *oh_shifted(T *address, int64_t bytes)
     return (T *)((const char *)address + bytes);
 }
 
-/* Whether `pe`'s heap is mapped here, and where its copy of `own` is. With PEs placed in blocks this is one
- * multiply-add, on the upper half of the address. */
-template <class T> OH_INLINE bool oh_find_on_peer(const onehop_dev_t &dev, T *own, int pe, T **copy)
+/* A near PE's copy of `own`: one multiply-add, on the upper half of the address. */
+template <class T> OH_INLINE T *oh_on_near_peer(const onehop_dev_t &dev, T *own, int pe)
 {
-    if (oh_is_near(dev, pe)) {
-        uint32_t upper = ((uint64_t)own >> 32) + (pe - dev.pe) * (uint32_t)(dev.internal.near_stride >> 32);
-        *copy = (T *)((uint64_t)upper << 32 | (uint32_t)(uint64_t)own);
-        return true;
-    }
+    uint32_t upper = ((uint64_t)own >> 32) + (pe - dev.pe) * (uint32_t)dev.internal.near_step;
+    return (T *)((uint64_t)upper << 32 | (uint32_t)(uint64_t)own);
+}
+
+template <class T> OH_INLINE bool oh_find_in_table(const onehop_dev_t &dev, T *own, int pe, T **copy)
+{
     if (!oh_layout_matches(dev) || !dev.internal.peer_offsets || (uint32_t)pe >= (uint32_t)dev.n_pes)
         return false;
     int64_t offset = __ldg((const long long *)dev.internal.peer_offsets + pe);
     *copy = (T *)((uint64_t)own + offset); /* not as a pointer, since `own` may be NULL */
     return (uint32_t)offset != OH_NOT_MAPPED;
+}
+
+/* Whether `pe`'s heap is mapped here, and where its copy of `own` is. With PEs placed in blocks all are near. */
+template <class T> OH_INLINE bool oh_find_on_peer(const onehop_dev_t &dev, T *own, int pe, T **copy)
+{
+    if (!oh_is_near(dev, pe))
+        return oh_find_in_table(dev, own, pe, copy);
+    *copy = oh_on_near_peer(dev, own, pe);
+    return true;
+}
+
+/* An attached buffer outlives its world, so a write there must first look whether that has failed. The heap dies with
+ * the world, and needs no look; nor does a read. */
+OH_INLINE bool oh_writes_attached(const onehop_dev_t &dev, void *dst)
+{
+    return __builtin_expect((uint32_t)((uint64_t)dst >> 32) >= dev.internal.annex_upper, 0);
+}
+
+OH_INLINE bool oh_writes_attached(const onehop_dev_t &, const void *)
+{
+    return false;
 }
 
 OH_INLINE bool oh_peer_offset(const onehop_dev_t &dev, int pe, int64_t *offset)
@@ -85,14 +106,18 @@ OH_INLINE onehop_status_t oh_check_symmetric([[maybe_unused]] const onehop_dev_t
 }
 
 /* Every access to a mapped peer goes through here: calls `access` with `pe`'s copy of the range, or else `otherwise`.
- */
+ * T is const for a read. A group's threads may fail singly. */
 template <class T, class Access, class Otherwise>
 OH_INLINE onehop_status_t oh_on_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
                                      Access access, Otherwise otherwise)
 {
     T *remote;
-    if (!oh_find_on_peer(dev, symmetric, pe, &remote))
+    if (oh_is_near(dev, pe) & !oh_writes_attached(dev, symmetric))
+        remote = oh_on_near_peer(dev, symmetric, pe);
+    else if (!oh_find_in_table(dev, symmetric, pe, &remote))
         return otherwise();
+    else if (onehop_status_t failure = oh_writes_attached(dev, symmetric) ? oh_status(dev) : ONEHOP_OK)
+        return failure;
     if (onehop_status_t refused = oh_check_symmetric(dev, symmetric, bytes, alignment))
         return refused;
     access(remote);
@@ -153,7 +178,7 @@ ONEHOP_DEVICE int onehop_translate_pe(onehop_dev_t from, int pe, onehop_dev_t to
 template <class T> ONEHOP_DEVICE T *onehop_ptr(onehop_dev_t dev, T *symmetric, int pe)
 {
     int64_t offset;
-    if (oh_peer_offset(dev, pe, &offset))
+    if (oh_layout_matches(dev) && oh_peer_offset(dev, pe, &offset))
         return oh_check_symmetric(dev, symmetric, 1, 1) ? nullptr : oh_shifted(symmetric, offset);
     if (!oh_layout_matches(dev) || (uint32_t)pe >= (uint32_t)dev.n_pes) /* asking after a network peer is no error */
         oh_refuse_peer(dev, pe);

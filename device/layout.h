@@ -4,7 +4,8 @@
 #include <onehop/types.h>
 
 /* Host and kernel each fold their layout version in. If they differ, no PE is near and every access takes the slow
- * path, which reports it; so the fast path checks the version at no cost. */
+ * path, which reports it; so the fast path checks the version at no cost. That holds for versions up to 255, and for
+ * every PE number, valid or not, within 2^23 of 0. */
 #define OH_NEAR_ORIGIN(pe) ((uint32_t)(pe) + ((uint32_t)ONEHOP_LAYOUT_VERSION << 24))
 
 /* Mapped heaps lie a multiple of this apart, so a peer's address differs from ours only in its upper half. */

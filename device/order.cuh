@@ -7,6 +7,7 @@
 /* Completes the network's part of a thread's operations, and gives the world's failure. */
 OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels)
 {
+    oh_check_layout(dev);
     onehop_status_t failure = oh_status(dev);
     if (!oh_has_network(dev) || failure)
         return failure;
@@ -16,6 +17,7 @@ OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all
 ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scope)
 {
     oh_group group = oh_group_of(scope);
+    oh_check_layout(dev);
     onehop_status_t failure = oh_status(dev);
     oh_bulk_await_sources();
     if (oh_has_network(dev)) {

@@ -9,7 +9,8 @@ struct oh_signal_way {
     bool is_mapped, by_nic;
 
     OH_INLINE oh_signal_way(const onehop_dev_t &dev, onehop_signal_op_t op, int pe)
-        : is_mapped(oh_peer_offset(dev, pe, &offset)), by_nic(oh_has_link(dev, pe) && (!is_mapped || op == ONEHOP_ADD))
+        : is_mapped(oh_peer_offset(dev, pe, &offset) & oh_layout_matches(dev)),
+          by_nic(oh_has_link(dev, pe) && (!is_mapped || op == ONEHOP_ADD))
     {
     }
 };
@@ -69,6 +70,8 @@ OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t 
     oh_bulk_await_writes();
     oh_group group = oh_group_enter(scope);
     onehop_status_t status = oh_check_signal(dev, way, signal, pe);
+    if (!status && oh_writes_attached(dev, dst)) /* all threads copy, or none does and no signal follows */
+        status = oh_group_leave(dev, group, oh_status(dev));
     if (status || (status = oh_check_symmetric(dev, dst, bytes, 1)))
         return oh_group_leave(dev, group, status);
     uint64_t failed = group.rank == 0 && !way.by_nic ? oh_load_relaxed(&dev.internal.health->failed) : 0;

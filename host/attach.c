@@ -141,6 +141,7 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
     }
     *attachment = (oh_attachment_t){.below = heap->attachments, .offset = heap->annex_used, .bytes = bytes};
     heap->attachments = attachment;
+    oh_decoy_entrust(&heap->decoy);
     heap->annex_used += bytes;
     *symmetric = heap->base + heap->slot_bytes + attachment->offset;
     return ONEHOP_OK;

@@ -221,8 +221,8 @@ static onehop_status_t map_slots(builder_t *builder)
     for (int pe = 0; pe < builder->party->n_pes; pe++)
         heap->slots[pe] = builder->domains[pe] == builder->domains[me] ? n_slots++ : -1;
     const int identity[] = {builder->places[me].process, builder->domains[me], n_slots};
-    OH_TRY(oh_window_acquire(oh_hash(builder->world->mesh.id, identity, sizeof identity), n_slots,
-                             heap->slot_bytes + heap->annex_bytes, heap->granularity, &heap->window));
+    const oh_window_shape_t shape = {n_slots, heap->slot_bytes, heap->annex_bytes, heap->granularity};
+    OH_TRY(oh_window_acquire(oh_hash(builder->world->mesh.id, identity, sizeof identity), shape, &heap->window));
     heap->base = oh_window_slot(heap->window, heap->slots[me]);
     return map_allocations(builder, heap->slot_bytes);
 }
@@ -315,6 +315,7 @@ onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes)
 {
     size_t n_pes = (size_t)world->mesh.n_pes;
     oh_heap_t *heap = &world->heap;
+    heap->decoy = (oh_decoy_t){.lock = PTHREAD_MUTEX_INITIALIZER};
     heap->granularity = OH_MOST_ALIGNMENT;
     for (size_t pe = 0; pe < n_pes; pe++)
         heap->granularity = OH_MAX(heap->granularity, world->gpus[pe].granularity);
@@ -381,6 +382,7 @@ onehop_status_t oh_heap_extend(oh_world_t *world, CUmemGenericAllocationHandle a
 
 void oh_heap_close(oh_heap_t *heap)
 {
+    oh_decoy_close(&heap->decoy);
     oh_window_release(heap->window);
     oh_ledger_clear(&heap->ledger);
     for (oh_attachment_t *top; (top = heap->attachments); free(top))

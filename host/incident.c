@@ -240,7 +240,8 @@ onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t
     case OH_BAD_LAYOUT:
         return OH_ERROR(status,
                         "a kernel on PE %d was built against handle layout %d, but the library has layout %d; "
-                        "recompile it with the headers of onehop " ONEHOP_BUILD_VERSION,
+                        "recompile it with the headers of this library, onehop " ONEHOP_BUILD_VERSION
+                        ", or run it with the library that it was built for",
                         me, detail, ONEHOP_LAYOUT_VERSION);
     case OH_BAD_PE:
         return OH_ERROR(status,

@@ -2,7 +2,7 @@ host_sources = files('abort.c', 'about.c', 'blocks.c', 'collective.c', 'element.
                      'incident.c', 'init.c', 'join.c', 'ledger.c', 'memory.c', 'monitor.c', 'multicast.c',
                      'network_buffers.c', 'network_setup.c', 'network_watch.c', 'nvml.c', 'placement.c', 'resident.c',
                      'rmsnorm.c', 'scratch.c', 'selftest.c', 'split.c', 'team.c', 'topology.c', 'transfer.c', 'window.c')
-host_sources += files('attach.c', 'network_annex.c')
+host_sources += files('attach.c', 'decoy.c', 'network_annex.c')
 host_sources += files('moe.c', 'moe_calls.c', 'moe_incident.c', 'moe_scratch.c')
 host_sources += files('record.c', 'record_signal.c', 'recorder.c', 'shrink.c', 'straggler.c')
 library_deps = [cudart_dep, threads_dep, dl_dep]

@@ -166,6 +166,7 @@ onehop_status_t oh_monitor_check(oh_world_t *world)
     while (!oh_expired(world->monitor.delivery_deadline))
         oh_sleep(OH_MILLISECOND / 10);
     oh_recorder_announce(world);
+    oh_decoy_replace_annexes(world);
     world->monitor.reported = true;
     return failure;
 }

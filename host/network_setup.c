@@ -71,7 +71,8 @@ static onehop_status_t open_nic(builder_t *builder, card_t *card)
     OH_TRY(oh_nic_open(&world->options, world->placement.nic ? world->placement.nic->name : NULL,
                        oh_mesh_place_on_node(&world->mesh), &network->nic));
     OH_TRY(oh_region_open(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap));
-    network->pinned.next_slab_bytes = oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
+    network->pinned.next_slab_bytes =
+        oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
     OH_TRY(oh_arena_prepare(&network->pinned));
     if (!(builder->results = oh_arena_take(&network->pinned, result_bytes, RESULT_CHUNK_BYTES)) ||
         !(builder->record = oh_arena_take(&network->pinned, sizeof *builder->record, sizeof(uint64_t))))
@@ -103,11 +104,11 @@ static onehop_status_t connect_queues(const builder_t *builder)
         ring->endpoint = builder->network->endpoint;
         ring->health = (oh_health_t *)(builder->in_heap + builder->layout.trial_health);
         queues->pairs[i].masked = &builder->masked[ring->peer];
-        builder->masked[ring->peer] = (oh_masked_t){
-            .lock = (uintptr_t)builder->in_heap + builder->layout.masked_lock + (uint64_t)ring->remote_offset,
-            .own_key = builder->network->results.local_key,
-            .results = builder->results,
-            .result_bytes = RESULT_POOL_BYTES};
+        builder->masked[ring->peer] = (oh_masked_t){.lock = (uintptr_t)builder->in_heap + builder->layout.masked_lock +
+                                                            (uint64_t)ring->remote_offset,
+                                                    .own_key = builder->network->results.local_key,
+                                                    .results = builder->results,
+                                                    .result_bytes = RESULT_POOL_BYTES};
         /* A late packet of an earlier trial must not fit this one. */
         uint32_t first_packet = (uint32_t)oh_hash(world->mesh.id, &queues->mode, sizeof queues->mode);
         oh_remote_end_t remote = {&card->address, builder->their_numbers[i], first_packet};

@@ -64,10 +64,11 @@ onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_re
         return OH_ERROR(record->status, "%s failed the self-test: %s; turn off ACS, and set the IOMMU to pass-through",
                         name_ends(world, ring).text, name_step(incident->expected));
     if (incident->cause == OH_WAITED_FOR_ATOMIC)
-        return OH_ERROR(record->status,
-                        "%s had a word changed under an atomic for %s; on a busy word use an integer add, which the NIC "
-                        "does in one step",
-                        name_ends(world, ring).text, oh_format_time(record->timeout_ns).text);
+        return OH_ERROR(
+            record->status,
+            "%s had a word changed under an atomic for %s; on a busy word use an integer add, which the NIC "
+            "does in one step",
+            name_ends(world, ring).text, oh_format_time(record->timeout_ns).text);
     return describe_silence(world, ring, record->timeout_ns);
 }
 

@@ -10,6 +10,7 @@
 #include <stdlib.h>
 
 _Static_assert(sizeof(onehop_dev_t) == 128, "the handle's size is ABI");
+_Static_assert(ONEHOP_LAYOUT_VERSION < 256, "OH_NEAR_ORIGIN has 8 bits for it");
 
 static int64_t offset_to(const onehop_team_t *team, int pe)
 {
@@ -31,7 +32,7 @@ static void find_near_run(const onehop_team_t *team, struct onehop_dev_internal 
         last++;
     handle->near_origin = OH_NEAR_ORIGIN(first);
     handle->near_count = (uint32_t)(last - first + 1);
-    handle->near_stride = stride;
+    handle->near_step = (int32_t)(stride / (int64_t)OH_HEAP_SPACING);
 }
 
 void oh_team_make_handle(onehop_team_t *team, char *scratch)
@@ -43,10 +44,12 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
     /* Programs keep copies of a handle, so it covers the whole annex from the start. */
     uint64_t heap_bytes =
         world->heap.annex_bytes ? world->heap.slot_bytes + world->heap.annex_bytes : world->heap.ledger.capacity;
+    uint64_t annex = world->heap.annex_bytes ? (uintptr_t)world->heap.base + world->heap.slot_bytes : UINT64_MAX;
     team->dev = (onehop_dev_t){.pe = team->party.pe,
                                .n_pes = team->party.n_pes,
                                .internal = {.health = world->monitor.health,
                                             .layout = ONEHOP_LAYOUT_VERSION,
+                                            .annex_upper = (uint32_t)(annex >> 32),
                                             .heap = world->heap.base,
                                             .heap_bytes = heap_bytes,
                                             .timeout_ns = world->options.timeout,
@@ -64,7 +67,8 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
         else
             n_mapped++;
     }
-    if (n_mapped == team->dev.internal.near_count) /* which spares the look at the table */
+    /* This spares a look at the table, which writes to attached buffers always need. */
+    if (n_mapped == team->dev.internal.near_count && !world->heap.annex_bytes)
         team->dev.internal.peer_offsets = NULL;
 }
 

@@ -16,7 +16,8 @@ typedef struct mapping {
 struct oh_window {
     oh_window_t *next;
     uint64_t key, slot_bytes;
-    CUdeviceptr base;
+    CUdeviceptr reservation, base;
+    uint64_t slack; /* reserved so that `base` can be moved */
     int n_users, n_slots;
     pthread_mutex_t lock;       /* guards the mappings */
     mapping_t *last_mappings[]; /* by slot */
@@ -32,7 +33,7 @@ uint64_t oh_window_stride(const oh_window_t *window)
 
 static uint64_t reserved_bytes(const oh_window_t *window)
 {
-    return (uint64_t)(window->n_slots - 1) * oh_window_stride(window) + window->slot_bytes;
+    return (uint64_t)(window->n_slots - 1) * oh_window_stride(window) + window->slot_bytes + window->slack;
 }
 
 static CUdeviceptr slot_address(const oh_window_t *window, int slot)
@@ -40,15 +41,22 @@ static CUdeviceptr slot_address(const oh_window_t *window, int slot)
     return window->base + (uint64_t)slot * oh_window_stride(window);
 }
 
-static onehop_status_t reserve(uint64_t key, int n_slots, uint64_t slot_bytes, uint64_t alignment,
-                               oh_window_t **reserved)
+static onehop_status_t reserve(uint64_t key, oh_window_shape_t shape, oh_window_t **reserved)
 {
-    oh_window_t *window = calloc(1, sizeof *window + (size_t)n_slots * sizeof(mapping_t *));
+    oh_window_t *window = calloc(1, sizeof *window + (size_t)shape.n_slots * sizeof(mapping_t *));
     if (!window)
         return OH_NO_HOST_MEMORY();
-    *window = (oh_window_t){
-        .next = windows, .key = key, .slot_bytes = slot_bytes, .n_slots = n_slots, .lock = PTHREAD_MUTEX_INITIALIZER};
-    CUresult result = oh_driver.cuMemAddressReserve(&window->base, reserved_bytes(window), alignment, 0, 0);
+    *window = (oh_window_t){.next = windows,
+                            .key = key,
+                            .slot_bytes = shape.heap_bytes + shape.annex_bytes,
+                            .slack = shape.annex_bytes ? OH_HEAP_SPACING : 0,
+                            .n_slots = shape.n_slots,
+                            .lock = PTHREAD_MUTEX_INITIALIZER};
+    CUresult result =
+        oh_driver.cuMemAddressReserve(&window->reservation, reserved_bytes(window), shape.alignment, 0, 0);
+    window->base = window->reservation;
+    if (shape.annex_bytes)
+        window->base = oh_round_up(window->base + shape.heap_bytes, OH_HEAP_SPACING) - shape.heap_bytes;
     if (result == CUDA_SUCCESS)
         windows = *reserved = window;
     else
@@ -57,19 +65,26 @@ static onehop_status_t reserve(uint64_t key, int n_slots, uint64_t slot_bytes, u
         result, "reserve addresses for the heaps (raise `ulimit -v`, or lower ONEHOP_HEAP_SIZE or ONEHOP_ANNEX_SIZE)");
 }
 
-onehop_status_t oh_window_acquire(uint64_t key, int n_slots, uint64_t slot_bytes, uint64_t alignment,
-                                  oh_window_t **acquired)
+onehop_status_t oh_window_acquire(uint64_t key, oh_window_shape_t shape, oh_window_t **acquired)
 {
     pthread_mutex_lock(&windows_lock);
     oh_window_t *window = windows;
     while (window && window->key != key)
         window = window->next;
-    onehop_status_t status = window ? ONEHOP_OK : reserve(key, n_slots, slot_bytes, alignment, &window);
+    onehop_status_t status = window ? ONEHOP_OK : reserve(key, shape, &window);
     if (window)
         window->n_users++;
     pthread_mutex_unlock(&windows_lock);
     *acquired = window;
     return status;
+}
+
+bool oh_window_is_shared(const oh_window_t *window)
+{
+    pthread_mutex_lock(&windows_lock);
+    bool is_shared = window->n_users > 1;
+    pthread_mutex_unlock(&windows_lock);
+    return is_shared;
 }
 
 void oh_window_release(oh_window_t *window)
@@ -87,7 +102,7 @@ void oh_window_release(oh_window_t *window)
     if (!last)
         return;
     oh_window_trim(window, 0);
-    oh_driver.cuMemAddressFree(window->base, reserved_bytes(window));
+    oh_driver.cuMemAddressFree(window->reservation, reserved_bytes(window));
     free(window);
 }
 
@@ -113,15 +128,20 @@ onehop_status_t oh_window_map(oh_window_t *window, int slot, CUmemGenericAllocat
     return oh_driver_status(result, "map a heap");
 }
 
-void oh_window_trim(oh_window_t *window, uint64_t bytes)
+void oh_window_trim_slot(oh_window_t *window, int slot, uint64_t bytes)
 {
     pthread_mutex_lock(&window->lock);
-    for (int slot = 0; slot < window->n_slots; slot++)
-        for (mapping_t *last; (last = window->last_mappings[slot]) && last->offset >= bytes; free(last)) {
-            oh_driver.cuMemUnmap(slot_address(window, slot) + last->offset, last->bytes);
-            window->last_mappings[slot] = last->below;
-        }
+    for (mapping_t *last; (last = window->last_mappings[slot]) && last->offset >= bytes; free(last)) {
+        oh_driver.cuMemUnmap(slot_address(window, slot) + last->offset, last->bytes);
+        window->last_mappings[slot] = last->below;
+    }
     pthread_mutex_unlock(&window->lock);
+}
+
+void oh_window_trim(oh_window_t *window, uint64_t bytes)
+{
+    for (int slot = 0; slot < window->n_slots; slot++)
+        oh_window_trim_slot(window, slot, bytes);
 }
 
 /* One thread at a time, and once for each GPU: the driver fails PEs that grant one range together. */

@@ -6,9 +6,17 @@
 
 typedef struct oh_window oh_window_t;
 
+typedef struct {
+    int n_slots;
+    uint64_t heap_bytes, annex_bytes; /* of a slot. An annex starts at a multiple of OH_HEAP_SPACING */
+    uint64_t alignment;
+} oh_window_shape_t;
+
 /* Finds this process's window with `key`, or reserves it. */
-onehop_status_t oh_window_acquire(uint64_t key, int n_slots, uint64_t slot_bytes, uint64_t alignment,
-                                  oh_window_t **window);
+onehop_status_t oh_window_acquire(uint64_t key, oh_window_shape_t shape, oh_window_t **window);
+
+/* Whether another PE of this process uses it too. */
+bool oh_window_is_shared(const oh_window_t *window);
 
 /* The last user unmaps everything. NULL is allowed. */
 void oh_window_release(oh_window_t *window);
@@ -19,7 +27,8 @@ uint64_t oh_window_stride(const oh_window_t *window); /* from one slot to the ne
 /* Maps after what the slot holds. The mapping keeps the allocation alive, so the caller may release its handle. */
 onehop_status_t oh_window_map(oh_window_t *window, int slot, CUmemGenericAllocationHandle allocation, uint64_t bytes);
 
-/* Unmaps, in every slot, what lies past its first `bytes`. */
+/* Each unmaps what lies past a slot's first `bytes`: in one slot, or in all. */
+void oh_window_trim_slot(oh_window_t *window, int slot, uint64_t bytes);
 void oh_window_trim(oh_window_t *window, uint64_t bytes);
 
 /* Lets a GPU read and write a slot's last mapping. */

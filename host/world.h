@@ -5,6 +5,7 @@
 #include "base/journal.h"
 #include "base/options.h"
 #include "bootstrap/party.h"
+#include "host/decoy.h"
 #include "host/gpu.h"
 #include "host/ledger.h"
 #include "host/placement.h"
@@ -57,6 +58,7 @@ typedef struct {
     int first_apart;              /* the first PE outside PE 0's NVLink domain, */
     const char *why_apart;        /* and why; NULL where one domain holds the world */
     oh_ledger_t ledger;
+    oh_decoy_t decoy;
 } oh_heap_t;
 
 typedef struct {

@@ -62,7 +62,10 @@ bool oh_ring_is_broken(const oh_send_queue_t *ring)
 static const char *request_name(uint8_t opcode)
 {
     bool is_atomic = opcode == OH_OPCODE_FETCH_ADD || opcode == OH_OPCODE_COMPARE_SWAP || oh_is_masked(opcode);
-    return opcode == OH_OPCODE_WRITE ? "a write" : opcode == OH_OPCODE_READ ? "a read" : is_atomic ? "an atomic" : "a request";
+    return opcode == OH_OPCODE_WRITE  ? "a write"
+           : opcode == OH_OPCODE_READ ? "a read"
+           : is_atomic                ? "an atomic"
+                                      : "a request";
 }
 
 #define CHECK_ADDRESSES "check the call's addresses; ONEHOP_DEBUG_CHECKS does so in the kernel"

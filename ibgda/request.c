@@ -57,9 +57,9 @@ bool oh_request_decode(const oh_send_queue_t *ring, uint64_t index, oh_request_t
         return n_segments == 4 && decode_data(wqe + FOURTH, request) && request->bytes == sizeof(uint64_t);
     case OH_OPCODE_MASKED_COMPARE_SWAP:
     case OH_OPCODE_MASKED_ADD:
-        request->masked =
-            (oh_masked_operands_t){(uint32_t)big_endian_at(wqe + THIRD, 4), (uint32_t)big_endian_at(wqe + THIRD + 4, 4),
-                                   (uint32_t)big_endian_at(wqe + THIRD + 8, 4), (uint32_t)big_endian_at(wqe + THIRD + 12, 4)};
+        request->masked = (oh_masked_operands_t){
+            (uint32_t)big_endian_at(wqe + THIRD, 4), (uint32_t)big_endian_at(wqe + THIRD + 4, 4),
+            (uint32_t)big_endian_at(wqe + THIRD + 8, 4), (uint32_t)big_endian_at(wqe + THIRD + 12, 4)};
         return n_segments == 4 && decode_data(wqe + FOURTH, request) && request->bytes == sizeof(uint32_t);
     case OH_OPCODE_DUMP: /* the proxy sends these bytes to one word of the peer's */
         return n_segments == 2 && decode_data(wqe + REMOTE, request) && request->bytes <= sizeof(uint64_t);

@@ -12,10 +12,11 @@ typedef unsigned long long uint64_t;
 #include <stdint.h>
 #endif
 
-/* Changes when a kernel compiled against an older header could no longer read the handle. Such a kernel's calls
- * fail with ONEHOP_ERR_MISMATCH. Only tests define it themselves. */
+/* Rises whenever something changes that kernels and the library share. The calls of a kernel that was compiled with
+ * another version than the library's, older or newer, fail with ONEHOP_ERR_MISMATCH. Only tests define it themselves.
+ */
 #ifndef ONEHOP_LAYOUT_VERSION
-#define ONEHOP_LAYOUT_VERSION 1
+#define ONEHOP_LAYOUT_VERSION 2
 #endif
 
 typedef enum {
@@ -93,11 +94,12 @@ struct onehop_dev_internal {
     struct oh_health *health;
     uint32_t layout;
     uint32_t team_id;
-    /* The heaps of `near_count` consecutive PEs, this one among them, lie `near_stride` bytes apart. `near_origin` is
-     * OH_NEAR_ORIGIN of the first. */
+    /* The heaps of `near_count` consecutive PEs, this one among them, lie `near_step` times OH_HEAP_SPACING apart.
+     * `near_origin` is OH_NEAR_ORIGIN of the first. */
     uint32_t near_origin, near_count;
-    int64_t near_stride;
-    const int64_t *peer_offsets; /* the distance to each PE's heap; NULL where no further PE is mapped */
+    uint32_t annex_upper; /* the upper half of the annex's first address, whose lower half is 0; all ones for none */
+    int32_t near_step;
+    const int64_t *peer_offsets; /* the distance to each PE's heap; NULL where the near run serves all */
     struct oh_barrier_slot *barrier_slots;
     char *heap;
     uint64_t heap_bytes;

@@ -1,12 +1,12 @@
 /* The input is a ring of requests, which the proxy hands to a mock of libibverbs. Whatever it posts must be what
  * mlx5dv.h's structures say, and every request must complete once, in order, with an error from the first bad one on.
- */
+ * Masked atomics must become reads and writes of their own 4 bytes, under the lock. */
 #include "ibgda/request.h"
 #include "ibgda/queues.h"
 #include "ibgda/verbs.h"
 #include "target.h"
 
-enum { DEPTH = 64, QP_NUMBER = 0x010203, SINK = 0x5000, SINK_KEY = 77 };
+enum { DEPTH = 64, QP_NUMBER = 0x010203, SINK = 0x5000, SINK_KEY = 77, LOCK = 0x6000, OWN_KEY = 78 };
 
 /* The first byte of the input. */
 enum { NUMBERS_REQUESTS = 1, WRAPS = 2, POST_FAILS = 4, POLL_FAILS = 8, COMPLETION_FAILS = 16, REPEATS = 32 };
@@ -15,6 +15,9 @@ static struct {
     oh_send_queue_t ring;
     unsigned flags;
     uint64_t first, n_posted, n_polled;
+    oh_pair_t pair;
+    uint64_t next, first_bad; /* requests: to be posted; that must not succeed */
+    bool is_locked;
 } run;
 
 static void check_local(const struct ibv_sge *local, const struct mlx5_wqe_data_seg *data)
@@ -63,14 +66,40 @@ static void check_work(const struct ibv_send_wr *work, uint64_t index)
     }
 }
 
+static bool is_masked_on(uint64_t index, uint64_t address)
+{
+    const uint8_t *wqe = (const uint8_t *)run.ring.requests + index % DEPTH * MLX5_SEND_WQE_BB;
+    return wqe[0] == 0x08 && (wqe[3] == 0x14 || wqe[3] == 0x15) &&
+           be64toh(((const struct mlx5_wqe_raddr_seg *)(wqe + 16))->raddr) == address;
+}
+
+static void check_masked_step(const struct ibv_send_wr *work)
+{
+    if (work->opcode == IBV_WR_ATOMIC_CMP_AND_SWP) {
+        PROMISE(run.n_polled == run.n_posted && work->wr.atomic.remote_addr == LOCK);
+        PROMISE(work->wr.atomic.compare_add == run.is_locked && work->wr.atomic.swap == !run.is_locked);
+        run.is_locked = !run.is_locked;
+        return;
+    }
+    uint64_t index = run.pair.retired;
+    while (index < run.pair.rung && !is_masked_on(index, work->wr.rdma.remote_addr))
+        index++;
+    PROMISE(run.is_locked && index < run.pair.rung && work->sg_list->length == 4 && work->wr.rdma.remote_addr % 4 == 0);
+}
+
 static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_send_wr **refused)
 {
     (void)pair;
+    run.next = run.pair.posted;
     for (; work; work = work->next) {
         *refused = work;
         if (run.flags & POST_FAILS && run.n_posted == 2)
             return ENOMEM;
-        check_work(work, run.first + run.n_posted++);
+        if (run.pair.masked->pair)
+            check_masked_step(work);
+        else
+            check_work(work, run.next++);
+        run.n_posted++;
     }
     return 0;
 }
@@ -78,7 +107,10 @@ static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_s
 static int poll_cq(struct ibv_cq *queue, int most, struct ibv_wc *done)
 {
     (void)queue;
-    if (run.flags & POLL_FAILS && run.n_polled == 3)
+    const bool breaks = run.flags & POLL_FAILS && run.n_polled == 3;
+    if ((breaks || run.flags & COMPLETION_FAILS) && run.pair.retired < run.first_bad)
+        run.first_bad = run.pair.retired;
+    if (breaks)
         return -1;
     int count = 0;
     for (; count < most && count < 3 && run.n_polled < run.n_posted; run.n_polled++)
@@ -94,7 +126,8 @@ static uint32_t fill_ring(input_t *input)
         struct mlx5_wqe_ctrl_seg *control = (void *)((char *)run.ring.requests + index % DEPTH * MLX5_SEND_WQE_BB);
         take_bytes(input, control, MLX5_SEND_WQE_BB);
         if (run.flags & NUMBERS_REQUESTS) {
-            control->opmod_idx_opcode = htobe32((index & 0xffff) << 8 | (be32toh(control->opmod_idx_opcode) & 0xff));
+            control->opmod_idx_opcode =
+                htobe32((index & 0xffff) << 8 | (be32toh(control->opmod_idx_opcode) & 0xff0000ff));
             control->qpn_ds = htobe32(QP_NUMBER << 8 | (be32toh(control->qpn_ds) & 0xff));
         }
         if (run.flags & REPEATS && !input->size)
@@ -106,12 +139,14 @@ static uint32_t fill_ring(input_t *input)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     static struct ibv_context context = {.ops = {.post_send = post_send, .poll_cq = poll_cq}};
-    static struct ibv_qp queue_pair = {.context = &context};
     static struct ibv_cq completions = {.context = &context};
+    static struct ibv_qp queue_pair = {.context = &context, .send_cq = &completions};
     input_t input = {data, size};
     run.flags = take_byte(&input);
     run.first = run.flags & WRAPS ? (UINT64_C(1) << 32) - 2 : 0;
     run.n_posted = run.n_polled = 0;
+    run.first_bad = UINT64_MAX;
+    run.is_locked = false;
     run.ring = (oh_send_queue_t){.requests = calloc(DEPTH, MLX5_SEND_WQE_BB),
                                  .completions = calloc(DEPTH, OH_CQE_BYTES),
                                  .n_requests = DEPTH,
@@ -122,14 +157,20 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     PROMISE(run.ring.requests && run.ring.completions);
     const uint32_t count = fill_ring(&input);
 
-    oh_pair_t pair = {.pair = &queue_pair, .completions = &completions, .posted = run.first, .retired = run.first};
-    oh_proxy_post(&run.ring, &pair, htobe64(((run.first + count) & 0xffff) << 40));
-    while (pair.retired != pair.posted)
-        PROMISE(oh_proxy_retire(&run.ring, &pair));
-    PROMISE(pair.retired == run.first + count);
-    for (uint64_t i = 0, index = run.first; i < count; i++, index++) {
+    char results[64];
+    oh_masked_t masked = {.lock = LOCK, .own_key = OWN_KEY, .results = results, .result_bytes = sizeof results};
+    run.pair = (oh_pair_t){.pair = &queue_pair,
+                           .completions = &completions,
+                           .rung = oh_doorbell_index(htobe64(((run.first + count) & 0xffff) << 40), run.first),
+                           .posted = run.first,
+                           .retired = run.first,
+                           .masked = &masked};
+    while (run.pair.retired != run.pair.rung)
+        PROMISE(oh_proxy_serve(&run.ring, &run.pair));
+    PROMISE(run.pair.retired == run.first + count && (!run.is_locked || run.pair.refused));
+    for (uint64_t index = run.first; index < run.first + count; index++) {
         struct mlx5_cqe64 *done = (struct mlx5_cqe64 *)run.ring.completions + index % DEPTH;
-        const bool is_good = i < run.n_polled && !(run.flags & COMPLETION_FAILS);
+        const bool is_good = index < run.first_bad && index < run.pair.posted;
         PROMISE(be16toh(done->wqe_counter) == (uint16_t)index && mlx5dv_get_cqe_owner(done) == index / DEPTH % 2);
         PROMISE(mlx5dv_get_cqe_opcode(done) == (is_good ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR));
     }

@@ -52,6 +52,10 @@ class Modes(NetworkTest):
         (warning,) = self.assert_works("ibgda-cpu ", GPUSIM_NIC_DOORBELL="lost@1", ONEHOP_TIMEOUT="12s")
         self.assertRegex(warning, "after ibgda: PE 2: .*did not answer within 3")
 
+    def test_the_self_test_needs_masked_atomics(self):
+        warnings = self.assert_works("proxy ", GPUSIM_NIC_ATOMICS="unmasked@1")
+        self.assertRegex(warnings[0], "after ibgda: PE 2: .*an atomic that failed")
+
     def test_another_nic_takes_the_proxy(self):
         self.assertRegex(self.assert_works("proxy ", GPUSIM_NIC="other@1")[-1], "rdma_0 is not an mlx5 NIC")
 

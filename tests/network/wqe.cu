@@ -23,10 +23,13 @@ __global__ void write_requests(const oh_send_queue_t *queue, const wqe_inputs_t 
     oh_wqe_inline(queue, in.first_index + LONG_INLINE, 0, in.remote, payload, in.long_bytes);
     oh_wqe_inline(queue, in.first_index + FENCED_INLINE, OH_WQE_FENCED, in.remote, payload, in.short_bytes);
     oh_wqe_dump(queue, in.first_index + DUMP);
+    oh_masked_operands_t masked = {payload.word[0], payload.word[1], payload.word[2], payload.word[3]};
+    oh_wqe_masked(queue, in.first_index + MASKED_ADD, OH_OPCODE_MASKED_ADD, in.remote, masked, local);
+    oh_wqe_masked(queue, in.first_index + MASKED_SWAP, OH_OPCODE_MASKED_COMPARE_SWAP, in.remote, masked, local);
 }
 
 struct pinned_t {
-    alignas(OH_WQE_BYTES) char ring[N_REQUESTS][OH_WQE_BYTES];
+    alignas(OH_WQE_BYTES) char ring[RING_BLOCKS][OH_WQE_BYTES];
     oh_send_queue_t queue;
     oh_endpoint_t endpoint;
     wqe_inputs_t inputs;
@@ -50,7 +53,7 @@ int main(int argc, char **argv)
         pinned->endpoint.sink = in.local - sizeof(uint64_t); /* a DUMP reads the word after it */
         pinned->endpoint.heap.key = in.local_key;
         pinned->queue.requests = pinned->ring[0];
-        pinned->queue.n_requests = N_REQUESTS;
+        pinned->queue.n_requests = RING_BLOCKS;
         pinned->queue.number = in.number;
         pinned->queue.remote_key = in.remote_key;
         pinned->queue.endpoint = &pinned->endpoint;

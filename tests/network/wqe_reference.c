@@ -76,18 +76,36 @@ typedef struct {
     };
 } block_t;
 
+static bool is_fenced(int request)
+{
+    return request == FENCED_INLINE || request == DUMP;
+}
+
 /* Returns how many bytes of the block count. */
 static size_t build(const wqe_inputs_t *in, int request, block_t *block)
 {
-    static const uint8_t opcodes[] = {
-        MLX5_OPCODE_RDMA_WRITE, MLX5_OPCODE_RDMA_READ,  MLX5_OPCODE_ATOMIC_FA,  MLX5_OPCODE_ATOMIC_CS,
-        MLX5_OPCODE_RDMA_WRITE, MLX5_OPCODE_RDMA_WRITE, MLX5_OPCODE_RDMA_WRITE, 0x23};
+    static const uint8_t opcodes[] = {MLX5_OPCODE_RDMA_WRITE,
+                                      MLX5_OPCODE_RDMA_READ,
+                                      MLX5_OPCODE_ATOMIC_FA,
+                                      MLX5_OPCODE_ATOMIC_CS,
+                                      MLX5_OPCODE_RDMA_WRITE,
+                                      MLX5_OPCODE_RDMA_WRITE,
+                                      MLX5_OPCODE_RDMA_WRITE,
+                                      0x23,
+                                      0x15,
+                                      0x14};
     size_t bytes = 64;
     memset(block, 0, sizeof *block);
     block->remote = (struct mlx5_wqe_raddr_seg){htobe64(in->remote), htobe32(in->remote_key), 0};
     if (request == DUMP) {
         mlx5dv_set_data_seg(&block->dumped, 1, in->local_key, in->local);
         bytes = 32;
+    } else if (request >= MASKED_ADD) {
+        uint32_t operands[4];
+        memcpy(operands, in->payload, sizeof operands);
+        block->operands.swap_add = htobe64((uint64_t)operands[0] << 32 | operands[1]);
+        block->operands.compare = htobe64((uint64_t)operands[2] << 32 | operands[3]);
+        mlx5dv_set_data_seg(&block->result, 4, in->local_key, in->local);
     } else if (request <= READ) {
         mlx5dv_set_data_seg(&block->data, in->bytes, in->local_key, in->local);
         bytes = 48;
@@ -101,8 +119,9 @@ static size_t build(const wqe_inputs_t *in, int request, block_t *block)
         memcpy(block->payload, in->payload, length);
         bytes = offsetof(block_t, payload) + length;
     }
-    mlx5dv_set_ctrl_seg(&block->control, (uint16_t)(in->first_index + (uint64_t)request), opcodes[request], 0,
-                        in->number, MLX5_WQE_CTRL_CQ_UPDATE | (request >= FENCED_INLINE ? MLX5_WQE_CTRL_FENCE : 0),
+    mlx5dv_set_ctrl_seg(&block->control, (uint16_t)(in->first_index + (uint64_t)request), opcodes[request],
+                        request >= MASKED_ADD ? 0x08 : 0, in->number,
+                        MLX5_WQE_CTRL_CQ_UPDATE | (is_fenced(request) ? MLX5_WQE_CTRL_FENCE : 0),
                         (uint8_t)((bytes + 15) / 16), 0, 0);
     return bytes;
 }
@@ -111,10 +130,10 @@ static void check_decoded(const wqe_inputs_t *in, const oh_send_queue_t *ring, i
 {
     oh_request_t read;
     uint64_t index = in->first_index + (uint64_t)request;
-    CHECK(!oh_request_decode(ring, index + N_REQUESTS, &read) && oh_request_decode(ring, index, &read));
+    CHECK(!oh_request_decode(ring, index + RING_BLOCKS, &read) && oh_request_decode(ring, index, &read));
     CHECK(request == DUMP || (read.remote == in->remote && read.remote_key == in->remote_key));
-    CHECK(read.is_fenced == (request >= FENCED_INLINE) &&
-          read.is_inline == (request >= SHORT_INLINE && request != DUMP));
+    CHECK(read.is_fenced == is_fenced(request) && read.is_inline == (request >= SHORT_INLINE && request < DUMP));
+    CHECK(request < MASKED_ADD || memcmp(&read.masked, in->payload, sizeof read.masked) == 0);
     CHECK(read.is_inline ? memcmp((const void *)(uintptr_t)read.local, in->payload, read.bytes) == 0
                          : read.local == in->local && read.local_key == in->local_key);
     CHECK(request != COMPARE_SWAP || (read.operand == in->second_operand && read.compare == in->first_operand));
@@ -124,12 +143,12 @@ static void check_decoded(const wqe_inputs_t *in, const oh_send_queue_t *ring, i
 static void check_completions(const wqe_inputs_t *in, oh_send_queue_t ring)
 {
     static const uint8_t captured[] = {0x88, 0x13, 0x11, 0x08, 0x18, 0xb2, 0x00, 0x00, 0x01, 0xd0};
-    struct mlx5_cqe64 entries[N_REQUESTS] = {0}, *entry = &entries[in->first_index % N_REQUESTS];
+    struct mlx5_cqe64 entries[RING_BLOCKS] = {0}, *entry = &entries[in->first_index % RING_BLOCKS];
     ring.completions = (char *)entries;
-    ring.n_completions = N_REQUESTS;
+    ring.n_completions = RING_BLOCKS;
     oh_request_complete(&ring, in->first_index, 0, 0);
     CHECK(mlx5dv_get_cqe_opcode(entry) == MLX5_CQE_REQ && be16toh(entry->wqe_counter) == (uint16_t)in->first_index);
-    CHECK(mlx5dv_get_cqe_owner(entry) == in->first_index / N_REQUESTS % 2);
+    CHECK(mlx5dv_get_cqe_owner(entry) == in->first_index / RING_BLOCKS % 2);
     memcpy((char *)(entry + 1) - sizeof captured, captured, sizeof captured);
     oh_ring_error_t error = oh_ring_error(&ring);
     CHECK(strcmp(error.meaning, "remote access error") == 0 && strcmp(error.request, "an atomic") == 0 &&
@@ -140,7 +159,7 @@ void wqe_check(int trial, const oh_send_queue_t *ring)
 {
     wqe_inputs_t in = wqe_inputs(trial);
     for (int request = 0; request < N_REQUESTS; request++) {
-        const uint8_t *wqe = (const uint8_t *)ring->requests + (in.first_index + (uint64_t)request) % N_REQUESTS * 64;
+        const uint8_t *wqe = (const uint8_t *)ring->requests + (in.first_index + (uint64_t)request) % RING_BLOCKS * 64;
         block_t block;
         size_t bytes = build(&in, request, &block);
         CHECK_THAT(memcmp(wqe, &block, bytes) == 0, "trial %d, request %d", trial, request);

@@ -6,7 +6,8 @@ extern "C" {
 #endif
 
 /* The requests of a trial, in order. */
-enum { WRITE, READ, FETCH_ADD, COMPARE_SWAP, SHORT_INLINE, LONG_INLINE, FENCED_INLINE, DUMP, N_REQUESTS };
+enum { WRITE, READ, FETCH_ADD, COMPARE_SWAP, SHORT_INLINE, LONG_INLINE, FENCED_INLINE, DUMP };
+enum { MASKED_ADD = DUMP + 1, MASKED_SWAP, N_REQUESTS, RING_BLOCKS = 16 };
 
 typedef struct {
     uint64_t first_index, remote, local, first_operand, second_operand;

@@ -26,6 +26,6 @@ if libibverbs_dep.found() and system_verbs[0].found() and system_verbs[1].found(
                           dependencies: [sim_test_dependencies, system_verbs], link_language: 'c')
   test('soft-roce', find_program('../rigs/run-in-rxe-guest'), args: [files('soft-roce'), meson.project_build_root()],
        depends: [onehop_command, sim_libraries, nic_system, api_program_put_get, api_program_elements,
-                 api_program_signals, api_program_atomics],
+                 api_program_signals, api_program_atomics, api_program_neighbours],
        env: {'RXE_TIMEOUT': '850'}, suite: 'rxe', timeout: 900, priority: 1)
 endif

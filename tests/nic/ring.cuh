@@ -5,7 +5,8 @@
 
 #define ANYWHERE __host__ __device__ static inline
 
-enum : uint8_t { OPCODE_DUMP = 0x23, SIGNALLED = MLX5_WQE_CTRL_CQ_UPDATE, FENCED = SIGNALLED | MLX5_WQE_CTRL_FENCE };
+enum : uint8_t { OPCODE_MASKED_CS = 0x14, OPCODE_MASKED_FA = 0x15, OPCODE_DUMP = 0x23 };
+enum : uint8_t { SIGNALLED = MLX5_WQE_CTRL_CQ_UPDATE, FENCED = SIGNALLED | MLX5_WQE_CTRL_FENCE };
 
 ANYWHERE uint32_t big(uint32_t value)
 {

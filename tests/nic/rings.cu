@@ -149,6 +149,71 @@ static void a_shared_register_loses_no_doorbell()
     }
 }
 
+static wqe masked(const ring &queue, uint32_t index, uint8_t opcode, const connection &link, int at,
+                  const uint32_t (&operands)[4])
+{
+    wqe block = queue.add(index, link.near.host, link.far.host, 0);
+    block.words[0] = 0x08000000 | index << 8 | opcode;
+    block.set_wide(4, (uintptr_t)link.far.host.words + at);
+    memcpy(&block.words[8], operands, sizeof operands);
+    block.set_buffer(12, link.near.host, 4);
+    return block;
+}
+
+static void masked_atomics_change_four_bytes()
+{
+    const struct {
+        uint8_t opcode;
+        uint32_t operands[4], after;
+    } rows[] = {
+        {OPCODE_MASKED_FA, {0x20000109}, 0x10203141},                                     /* a carry out is lost */
+        {OPCODE_MASKED_FA, {0x00ffffff, 0x00008080}, 0x111f3040},                         /* three fields */
+        {OPCODE_MASKED_FA, {0x01ff0040, 0xffffffff}, 0x10e03000},                         /* exclusive or */
+        {OPCODE_MASKED_CS, {0xaabbccdd, 0x10e03001, 0xffffffff, 0xffffffff}, 0x10e03000}, /* unequal */
+        {OPCODE_MASKED_CS, {0xaabbccdd, 0x10e03001, 0xff0000ff, 0xffffff00}, 0xaae030dd},
+    };
+    for (int half = 0; half < 2; half++) {
+        connection link(PROGRAM);
+        const ring queue = ring_of(link.near.qp);
+        uint32_t *result = (uint32_t *)link.near.host.words, *remote = (uint32_t *)link.far.host.words, index = 0;
+        remote[half] = 0xf0203038;
+        remote[!half] = result[1] = 0x5a5a5a5a;
+        for (const auto &row : rows) {
+            const uint32_t before = remote[half];
+            queue.store(index, masked(queue, index, row.opcode, link, 4 * half, row.operands));
+            queue.submit(index + 1);
+            OK(queue.await(index++));
+            CHECK_EQUAL(remote[half], row.after);
+            CHECK(big(result[0]) == before && remote[!half] == 0x5a5a5a5a && result[1] == 0x5a5a5a5a);
+        }
+    }
+}
+
+static void a_malformed_masked_atomic_fails()
+{
+    const struct {
+        int word;
+        uint32_t flipped;
+        uint8_t syndrome;
+        const char *text;
+    } rows[] = {
+        {0, 0x08000000, 2, "opmod is 0x00"},         {0, 0x01000000, 2, "opmod is 0x09"},
+        {1, 0x00000007, 2, "ds of 3 does not suit"}, {5, 0x00000002, 0x12, "not aligned to 4 bytes"},
+        {12, 0x0000000c, 1, "has 4 bytes, not 8"},
+    };
+    for (const auto &row : rows) {
+        connection link(PROGRAM);
+        const ring queue = ring_of(link.near.qp);
+        wqe block = masked(queue, 0, OPCODE_MASKED_FA, link, 0, {1});
+        block.words[row.word] ^= row.flipped;
+        must_say said(row.text);
+        queue.store(0, block);
+        queue.submit(1);
+        CHECK_EQUAL(queue.await(0), row.syndrome);
+        CHECK_EQUAL(link.far.host.words[0], 0);
+    }
+}
+
 static void a_malformed_request_fails()
 {
     const struct {
@@ -313,6 +378,8 @@ int main(int argc, char **argv)
         CASE(only_a_fenced_dump_lands_a_read),
         CASE(only_what_was_rung_is_done),
         CASE(a_shared_register_loses_no_doorbell),
+        CASE(masked_atomics_change_four_bytes),
+        CASE(a_malformed_masked_atomic_fails),
         CASE(a_malformed_request_fails),
         CASE(a_request_must_last_until_its_completion),
         CASE(a_wrong_doorbell_is_a_fault),

@@ -146,6 +146,20 @@ class Building(support.TestCase):
     def test_the_same_with_rdc(self):
         self.build_parts("-rdc=true")
 
+    def test_another_layout_ends_the_job_by_name(self):
+        calls = ["nvshmem_int_p(word, 1, 0)", "*word = !nvshmem_ptr(word, 0)", "*word = nvshmem_team_n_pes(0)"]
+        cases = " ".join(f"if (which == {i}) {call};" for i, call in enumerate(calls))
+        self.write(
+            "p.cu",
+            f"#include <nvshmem.h>\n__global__ void f(int *word, int which) {{ {cases} }}\n"
+            "int main(int argc, char **argv) { nvshmem_init(); f<<<1, 1>>>((int *)nvshmem_malloc(4), *argv[1] - '0');"
+            "cudaDeviceSynchronize(); nvshmem_finalize(); }",
+        )
+        self.onehop("cc", "--nvshmem", "-DONEHOP_LAYOUT_VERSION=77", "p.cu", "-o", "p")
+        for which in range(len(calls)):
+            result = self.onehop("run", "--sim", "./p", which, env={"NVSHMEM_SYMMETRIC_SIZE": "16M"}, status=1)
+            self.assertRegex(result.stderr, r"layout 77, but the library has layout \d+; recompile")
+
     def registers(self, source, *flags):
         self.write("p.cu", "#include <nvshmem.h>\n" + source)
         result = self.onehop("cc", "--nvshmem", *flags, "--resource-usage", "-shared", "p.cu", "-o", "p.so")

@@ -13,6 +13,8 @@ if get_option('b_sanitize') == 'none'
   endforeach
 endif
 
+test('layout.Version', python, args: [files('test_layout.py'), 'Version'], env: python_test_env, suite: 'unit')
+
 if get_option('simulator')
   nvtx_recorder = []
   if cc.has_header('nvtx3/nvToolsExt.h', dependencies: cuda_headers_dep)

@@ -66,7 +66,7 @@ template <class Format>
 OH_INLINE bool go_round(const onehop_dev_t &dev, const ring_t &ring, size_t unit, uint32_t epoch)
 {
     const int steps = ring_steps(dev.n_pes);
-    const int64_t to_next = (dev.pe + 1 < dev.n_pes ? 1 : -dev.pe) * dev.internal.near_stride;
+    const int64_t to_next = (dev.pe + 1 < dev.n_pes ? 1 : -dev.pe) * dev.internal.near_step * (int64_t)OH_HEAP_SPACING;
     line_t *line = ring.lines + unit / WARP_THREADS * WARP_THREADS * steps + unit % WARP_THREADS;
     int chunk = dev.pe;
 #pragma unroll 1

@@ -90,7 +90,7 @@ OH_NVSHMEM_INLINE void oh_nvshmem_require(onehop_status_t status)
 /* NULL for an invalid handle. */
 OH_NVSHMEM_INLINE const onehop_dev_t *oh_nvshmem_team(nvshmem_team_t team)
 {
-    oh_nvshmem_world();
+    oh_nvshmem_require(oh_check_layout(oh_nvshmem_world()));
     bool exists = (uint32_t)team < (uint32_t)oh_nvshmem_state.n_teams && oh_nvshmem_state.teams[team].n_pes > 0;
     return exists ? oh_nvshmem_state.teams + team : nullptr;
 }

@@ -45,6 +45,7 @@ api_programs += [
    'network': [4], 'network_checked': [4]},
   {'source': 'device/foreign_layout.cu', 'processes': [2], 'threads': [2], 'gpu_threads': [2],
    'network': [4], 'network_checked': [4]},
+  {'source': 'device/older_layout.cu', 'processes': [2], 'gpu_threads': ['2 transfers']},
   {'source': 'device/unreachable.cu', 'processes': [4], 'nodes': 2, 'env': {'ONEHOP_NET': 'none'}},
   {'source': 'device/no_peer_atomics.cu', 'processes': [3], 'env': {'GPUSIM_NATIVE_ATOMICS': '0'}},
   {'source': 'device/shared_library.c', 'processes': [3], 'threads': [2], 'gpu_threads': [4],

@@ -4,6 +4,8 @@ api_programs += [
   {'source': 'host/attach.c', 'processes': [3], 'threads': ['2 --own-gpus'], 'network': [4], 'modes': ['ibgda', 'proxy'],
    'gpu_processes': [2]},
   {'source': 'host/attach.c', 'name': 'attach-fabric', 'processes': [4], 'nodes': 2, 'env': {'GPUSIM_FABRIC': 'supported'}},
+  {'source': 'host/attach_failed.cu', 'processes': [3], 'threads': ['2 --own-gpus device_calls enqueued'],
+   'network': ['4 device_calls enqueued'], 'modes': ['ibgda'], 'gpu_processes': [2]},
   {'source': 'host/streams.c', 'network': [4], 'processes': [3], 'threads': [2, '3 --own-gpus'], 'gpu_threads': [3],
    'checked': [3]},
   {'source': 'host/element_calls.c', 'processes': [3], 'network': [2], 'modes': ['ibgda'], 'gpu_threads': [3]},

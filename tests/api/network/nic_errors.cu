@@ -89,6 +89,22 @@ static void nic_is_silent(test_t *t)
     });
 }
 
+__global__ void add_to_int(probe_t probe, int *word, int pe)
+{
+    EXPECT(onehop_fetch_add(probe.dev, word, 1, pe) == 0);
+}
+
+template <size_t OFFSET> static void bad_int(test_t *t)
+{
+    uint64_t *target = make_target(t);
+    const char *words = OFFSET % sizeof(int) ? "an atomic that failed: remote invalid request"
+                                             : "an atomic that failed: remote access error";
+    fail_on_pe_0(t, THREADS, ONEHOP_ERR_NETWORK, words, [&](probe_t probe) {
+        add_to_int<<<1, 1, 0, t->stream>>>(probe, (int *)((char *)target + OFFSET), far_pe(t));
+    });
+    check_untouched(t, target);
+}
+
 __global__ void load_often(probe_t probe, uint64_t *target, int pe)
 {
     const int loads = 5 * OH_POOL_CHUNKS;
@@ -127,6 +143,8 @@ static const test_case_t cases[] = {
     {"in_a_fetch", injected<FETCHES>, NULL, true},
     {"in_a_full_ring", injected<FLOODS>, NULL, true},
     {"outside_the_heap", outside_the_heap, NULL, true},
+    {"misaligned_int", bad_int<2>, NULL, true},
+    {"int_outside_the_heap", bad_int<1u << 31>, NULL, true},
     {"link_goes_down", link_goes_down, NULL, true},
     {"nic_is_silent", nic_is_silent, NULL, true},
     {"loads_afterwards", loads_afterwards, NULL, true},
