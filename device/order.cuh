@@ -8,6 +8,7 @@
  * the target's own kernels see the writes. */
 OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels, bool is_fence = false)
 {
+    oh_check_layout(dev);
     onehop_status_t failure = oh_status(dev);
     if (!oh_has_network(dev) || failure)
         return failure;
@@ -19,6 +20,7 @@ OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all
 ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scope)
 {
     oh_group group = oh_group_of(scope);
+    oh_check_layout(dev);
     onehop_status_t failure = oh_status(dev);
     oh_bulk_await_sources();
     if (oh_has_network(dev)) {

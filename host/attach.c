@@ -219,6 +219,7 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
     *attachment = (oh_attachment_t){.below = *link, .offset = offset, .bytes = bytes};
     *link = attachment;
     heap->annex_used = heap->attachments->offset + heap->attachments->bytes;
+    oh_decoy_entrust(&heap->decoy);
     *symmetric = heap->base + heap->slot_bytes + attachment->offset;
     return ONEHOP_OK;
 }

@@ -5,6 +5,7 @@
 #include "base/journal.h"
 #include "base/options.h"
 #include "bootstrap/party.h"
+#include "host/decoy.h"
 #include "host/gpu.h"
 #include "host/ledger.h"
 #include "host/placement.h"
@@ -57,6 +58,7 @@ typedef struct {
     const char *why_apart;        /* and why; NULL where one domain holds the world */
     oh_ledger_t ledger;
     CUmemGenericAllocationHandle filler; /* one granule, mapped into every gap between buffers for the NIC; or 0 */
+    oh_decoy_t decoy;
 } oh_heap_t;
 
 typedef struct {
