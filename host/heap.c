@@ -20,6 +20,7 @@ typedef struct {
     const oh_place_t *places;
     CUmemGenericAllocationHandle allocation;
     bool allocated;
+    uint64_t offset;        /* in each slot */
     fabric_offer_t *offers; /* by PE */
     int *domains;           /* by PE: its domain's lowest PE */
     int *descriptors;       /* by PE: of the other processes of this node, on a process's first PE; else -1 */
@@ -198,14 +199,14 @@ static onehop_status_t map_allocations(const builder_t *builder, uint64_t bytes)
 {
     const oh_heap_t *heap = &builder->world->heap;
     int me = builder->party->pe;
-    OH_TRY(oh_window_map(heap->window, heap->slots[me], builder->allocation, bytes));
+    OH_TRY(oh_window_map(heap->window, heap->slots[me], builder->offset, builder->allocation, bytes));
     for (int pe = 0; pe < builder->party->n_pes && imports(builder, me); pe++) {
         if (heap->slots[pe] < 0 || same_process(builder, pe))
             continue;
         CUmemGenericAllocationHandle imported;
         onehop_status_t status = oh_driver_status(import(builder, pe, &imported), "import it");
         if (status == ONEHOP_OK) {
-            status = oh_window_map(heap->window, heap->slots[pe], imported, bytes);
+            status = oh_window_map(heap->window, heap->slots[pe], builder->offset, imported, bytes);
             oh_driver.cuMemRelease(imported);
         }
         if (status != ONEHOP_OK)
@@ -221,8 +222,8 @@ static onehop_status_t map_slots(builder_t *builder)
     for (int pe = 0; pe < builder->party->n_pes; pe++)
         heap->slots[pe] = builder->domains[pe] == builder->domains[me] ? n_slots++ : -1;
     const int identity[] = {builder->places[me].process, builder->domains[me], n_slots};
-    OH_TRY(oh_window_acquire(oh_hash(builder->world->mesh.id, identity, sizeof identity), n_slots,
-                             heap->slot_bytes + heap->annex_bytes, heap->granularity, &heap->window));
+    const oh_window_shape_t shape = {n_slots, heap->slot_bytes, heap->annex_bytes, heap->granularity};
+    OH_TRY(oh_window_acquire(oh_hash(builder->world->mesh.id, identity, sizeof identity), shape, &heap->window));
     heap->base = oh_window_slot(heap->window, heap->slots[me]);
     return map_allocations(builder, heap->slot_bytes);
 }
@@ -315,6 +316,7 @@ onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes)
 {
     size_t n_pes = (size_t)world->mesh.n_pes;
     oh_heap_t *heap = &world->heap;
+    heap->decoy = (oh_decoy_t){.lock = PTHREAD_MUTEX_INITIALIZER};
     heap->granularity = OH_MOST_ALIGNMENT;
     for (size_t pe = 0; pe < n_pes; pe++)
         heap->granularity = OH_MAX(heap->granularity, world->gpus[pe].granularity);
@@ -367,12 +369,14 @@ static onehop_status_t extend(builder_t *builder, uint64_t bytes)
     return oh_party_agree(party, OH_CALL_ATTACH, grant_access(builder, &atomics));
 }
 
-onehop_status_t oh_heap_extend(oh_world_t *world, CUmemGenericAllocationHandle allocation, uint64_t bytes)
+onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericAllocationHandle allocation,
+                               uint64_t bytes)
 {
     builder_t builder;
     onehop_status_t opened = open_builder(world, &builder);
     onehop_status_t status = oh_party_agree(builder.party, OH_CALL_ATTACH, opened);
     builder.allocation = allocation;
+    builder.offset = world->heap.slot_bytes + offset;
     if (opened == ONEHOP_OK && status == ONEHOP_OK)
         status = extend(&builder, bytes);
     close_builder(&builder);
@@ -381,7 +385,10 @@ onehop_status_t oh_heap_extend(oh_world_t *world, CUmemGenericAllocationHandle a
 
 void oh_heap_close(oh_heap_t *heap)
 {
+    oh_decoy_close(&heap->decoy);
     oh_window_release(heap->window);
+    if (heap->filler)
+        oh_driver.cuMemRelease(heap->filler);
     oh_ledger_clear(&heap->ledger);
     for (oh_attachment_t *top; (top = heap->attachments); free(top))
         heap->attachments = top->below;

@@ -310,7 +310,8 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
     case OH_BAD_LAYOUT:
         return OH_ERROR(status,
                         "a kernel on PE %d was built against handle layout %d, but the library has layout %d; "
-                        "recompile it with the headers of onehop " ONEHOP_BUILD_VERSION,
+                        "recompile it with the headers of this library, onehop " ONEHOP_BUILD_VERSION
+                        ", or run it with the library that it was built for",
                         me, detail, ONEHOP_LAYOUT_VERSION);
     case OH_BAD_PE:
         return OH_ERROR(status,
@@ -349,7 +350,7 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
     case OH_NO_PEER_ATOMICS:
         return OH_ERROR(status,
                         "%s is the target of an atomic from PE %d, but this job's GPUs are linked without native "
-                        "atomics (PCIe); use ONEHOP_SET, with a word for each sender",
+                        "atomics (PCIe); use ONEHOP_SET, with a word for each sender" OH_OR_SHOW_THE_GPUS,
                         peer.text, me);
     case OH_WAITED_IN_MOE:
     case OH_MOE_OUT_OF_TURN:

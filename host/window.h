@@ -6,9 +6,17 @@
 
 typedef struct oh_window oh_window_t;
 
+typedef struct {
+    int n_slots;
+    uint64_t heap_bytes, annex_bytes; /* of a slot. An annex starts at a multiple of OH_HEAP_SPACING */
+    uint64_t alignment;
+} oh_window_shape_t;
+
 /* Finds this process's window with `key`, or reserves it. */
-onehop_status_t oh_window_acquire(uint64_t key, int n_slots, uint64_t slot_bytes, uint64_t alignment,
-                                  oh_window_t **window);
+onehop_status_t oh_window_acquire(uint64_t key, oh_window_shape_t shape, oh_window_t **window);
+
+/* Whether another PE of this process uses it too. */
+bool oh_window_is_shared(const oh_window_t *window);
 
 /* The last user unmaps everything. NULL is allowed. */
 void oh_window_release(oh_window_t *window);
@@ -16,13 +24,15 @@ void oh_window_release(oh_window_t *window);
 char *oh_window_slot(const oh_window_t *window, int slot);
 uint64_t oh_window_stride(const oh_window_t *window); /* from one slot to the next */
 
-/* Maps after what the slot holds. The mapping keeps the allocation alive, so the caller may release its handle. */
-onehop_status_t oh_window_map(oh_window_t *window, int slot, CUmemGenericAllocationHandle allocation, uint64_t bytes);
+/* The mapping keeps the allocation alive, so the caller may release its handle. */
+onehop_status_t oh_window_map(oh_window_t *window, int slot, uint64_t offset, CUmemGenericAllocationHandle allocation,
+                              uint64_t bytes);
 
-/* Unmaps, in every slot, what lies past its first `bytes`. */
-void oh_window_trim(oh_window_t *window, uint64_t bytes);
+/* Each unmaps what starts from offset `start` up to `end`: in one slot, or in all. */
+void oh_window_unmap_slot(oh_window_t *window, int slot, uint64_t start, uint64_t end);
+void oh_window_unmap(oh_window_t *window, uint64_t start, uint64_t end);
 
-/* Lets a GPU read and write a slot's last mapping. */
+/* Lets a GPU read and write a slot's latest mapping. */
 onehop_status_t oh_window_grant(oh_window_t *window, int slot, int ordinal);
 
 #endif
