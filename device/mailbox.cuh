@@ -78,6 +78,21 @@ struct oh_mailbox {
                  dev.internal.channel * OH_MAILBOX_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
     }
 
+    /* By one thread. No branch may lie between its accesses, or ptxas makes a round trip of each. */
+    template <bool kRecords> OH_INLINE onehop_status_t take(bool should_be_busy) const
+    {
+        const uint64_t number = kRecords ? oh_fetch_add(&state()->calls, (uint64_t)1) + 1 : 0;
+        const bool was_busy = oh_fetch_swap(&state()->is_busy, 1u);
+        const onehop_status_t failure = oh_status(dev);
+        if (kRecords) {
+            const oh_journal_place place(dev);
+            if (!failure)
+                place.fill(dev, OH_SERIES_COLLECTIVE, number, signature);
+        }
+        return failure || was_busy == should_be_busy ? failure
+                                                     : oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
+    }
+
     /* `resumes` takes over from a call that has sent, and has left the mailbox busy. */
     OH_INLINE bool open(bool resumes = false)
     {
@@ -89,19 +104,9 @@ struct oh_mailbox {
         if (status)
             return agree();
         find_memory();
-        const uint32_t was_busy = group.rank == 0 ? oh_fetch_swap(&state()->is_busy, 1u) : resumes;
         epoch = oh_load_relaxed(&state()->epoch);
-        /* Nothing looks at it until the record's accesses are on their way too, so that all share one round trip. */
-        uint64_t failed = oh_load_relaxed(&dev.internal.health->failed);
-        if (group.rank == 0 && !resumes && speaks_for_call()) {
-            uint64_t number = oh_fetch_add(&state()->calls, (uint64_t)1) + 1;
-            const oh_journal_place place(dev);
-            if (!failed)
-                place.fill(dev, OH_SERIES_COLLECTIVE, number, signature);
-        }
-        status = oh_status_in(failed);
-        if (!status && was_busy != resumes)
-            status = oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
+        if (group.rank == 0)
+            status = !resumes && speaks_for_call() ? take<true>(false) : take<false>(resumes);
         return agree();
     }
 
