@@ -141,6 +141,8 @@ typedef struct {
 
 cudaError_t oh_launch_put(oh_launch_t launch, const onehop_dev_t *dev, void *dst, const void *src, size_t bytes,
                           oh_signal_t signal, int pe);
+cudaError_t oh_launch_long_put(oh_launch_t launch, const onehop_dev_t *dev, void *dst, const void *src, size_t bytes,
+                               int pe); /* by several blocks */
 cudaError_t oh_launch_get(oh_launch_t launch, const onehop_dev_t *dev, void *dst, const void *src, size_t bytes,
                           int pe);
 cudaError_t oh_launch_wait(oh_launch_t launch, const onehop_dev_t *dev, const uint64_t *signal, onehop_cmp_t cmp,

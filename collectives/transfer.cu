@@ -7,6 +7,7 @@ namespace
 {
 
 constexpr unsigned COPY_THREADS = 512;
+constexpr size_t SLICE_BYTES = 64 << 10, MOST_SLICE_BLOCKS = 16; /* which fill NVLink */
 
 __global__ void put(onehop_dev_t dev, void *dst, const void *src, size_t bytes, oh_signal_t signal, int pe)
 {
@@ -15,6 +16,13 @@ __global__ void put(onehop_dev_t dev, void *dst, const void *src, size_t bytes, 
         onehop_put_signal(dev, ONEHOP_BLOCK, dst, src, bytes, signal.word, signal.op, signal.value, pe);
     else
         onehop_put(dev, ONEHOP_BLOCK, dst, src, bytes, pe);
+}
+
+__global__ void put_slices(onehop_dev_t dev, char *dst, const char *src, size_t bytes, int pe)
+{
+    oh_begin_kernel(true);
+    for (size_t at = blockIdx.x * SLICE_BYTES; at < bytes; at += gridDim.x * SLICE_BYTES)
+        onehop_put(dev, ONEHOP_BLOCK, dst + at, src + at, min(bytes - at, SLICE_BYTES), pe);
 }
 
 __global__ void get(onehop_dev_t dev, void *dst, const void *src, size_t bytes, int pe)
@@ -62,8 +70,8 @@ unsigned threads_to_copy(size_t bytes)
 
 cudaError_t oh_preload_transfers(void)
 {
-    const void *kernels[] = {(void *)put,   (void *)get,     (void *)wait,
-                             (void *)quiet, (void *)barrier, (void *)stamp_peers};
+    const void *kernels[] = {(void *)put,   (void *)put_slices, (void *)get,        (void *)wait,
+                             (void *)quiet, (void *)barrier,    (void *)stamp_peers};
     for (const void *kernel : kernels) {
         cudaFuncAttributes attributes;
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
@@ -76,6 +84,14 @@ cudaError_t oh_launch_put(oh_launch_t launch, const onehop_dev_t *dev, void *dst
                           oh_signal_t signal, int pe)
 {
     return oh_launch(launch, put, 1, threads_to_copy(bytes), *dev, dst, src, bytes, signal, pe);
+}
+
+cudaError_t oh_launch_long_put(oh_launch_t launch, const onehop_dev_t *dev, void *dst, const void *src, size_t bytes,
+                               int pe)
+{
+    size_t slices = (bytes - 1) / SLICE_BYTES + 1;
+    return oh_launch(launch, put_slices, slices < MOST_SLICE_BLOCKS ? slices : MOST_SLICE_BLOCKS, COPY_THREADS, *dev,
+                     (char *)dst, (const char *)src, bytes, pe);
 }
 
 cudaError_t oh_launch_get(oh_launch_t launch, const onehop_dev_t *dev, void *dst, const void *src, size_t bytes, int pe)

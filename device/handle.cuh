@@ -44,16 +44,11 @@ template <class T> OH_INLINE bool oh_find_on_peer(const onehop_dev_t &dev, T *ow
     return true;
 }
 
-/* An attached buffer outlives its world, so a write there must first look whether that has failed. The heap dies with
- * the world, and needs no look; nor does a read. */
-OH_INLINE bool oh_writes_attached(const onehop_dev_t &dev, void *dst)
+/* An attached buffer outlives its world, so an access must first look whether that has failed: the owner may be using
+ * the buffer again, and the host replacing the mapping. The heap ends with the world, and needs no look. */
+OH_INLINE bool oh_is_attached(const onehop_dev_t &dev, const void *symmetric)
 {
-    return __builtin_expect((uint32_t)((uint64_t)dst >> 32) >= dev.internal.annex_upper, 0);
-}
-
-OH_INLINE bool oh_writes_attached(const onehop_dev_t &, const void *)
-{
-    return false;
+    return __builtin_expect((uint32_t)((uint64_t)symmetric >> 32) >= dev.internal.annex_upper, 0);
 }
 
 OH_INLINE bool oh_peer_offset(const onehop_dev_t &dev, int pe, int64_t *offset)
@@ -106,17 +101,17 @@ OH_INLINE onehop_status_t oh_check_symmetric([[maybe_unused]] const onehop_dev_t
 }
 
 /* Every access to a mapped peer goes through here: calls `access` with `pe`'s copy of the range, or else `otherwise`.
- * T is const for a read. A group's threads may fail singly. */
+ * A group's threads may fail singly. */
 template <class T, class Access, class Otherwise>
 OH_INLINE onehop_status_t oh_on_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
                                      Access access, Otherwise otherwise)
 {
     T *remote;
-    if (oh_is_near(dev, pe) & !oh_writes_attached(dev, symmetric))
+    if (oh_is_near(dev, pe) & !oh_is_attached(dev, symmetric))
         remote = oh_on_near_peer(dev, symmetric, pe);
     else if (!oh_find_in_table(dev, symmetric, pe, &remote))
         return otherwise();
-    else if (onehop_status_t failure = oh_writes_attached(dev, symmetric) ? oh_status(dev) : ONEHOP_OK)
+    else if (onehop_status_t failure = oh_is_attached(dev, symmetric) ? oh_status(dev) : ONEHOP_OK)
         return failure;
     if (onehop_status_t refused = oh_check_symmetric(dev, symmetric, bytes, alignment))
         return refused;

@@ -70,7 +70,7 @@ OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t 
     oh_bulk_await_writes();
     oh_group group = oh_group_enter(scope);
     onehop_status_t status = oh_check_signal(dev, way, signal, pe);
-    if (!status && oh_writes_attached(dev, dst)) /* all threads copy, or none does and no signal follows */
+    if (!status && oh_is_attached(dev, dst)) /* all threads copy, or none does and no signal follows */
         status = oh_group_leave(dev, group, oh_status(dev));
     if (status || (status = oh_check_symmetric(dev, dst, bytes, 1)))
         return oh_group_leave(dev, group, status);

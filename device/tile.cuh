@@ -10,7 +10,7 @@ OH_INLINE bool oh_copy_unit_takes(const onehop_dev_t &dev, const void *tile, con
     return !oh_is_far(dev, pe) && __isShared(tile) && bytes != 0 && ((uint64_t)tile | (uint64_t)heap | bytes) % 16 == 0;
 }
 
-/* The group's first thread calls `start` with the peer's copy. */
+/* The group's first thread calls `start` with the peer's copy. All get its status, which says whether it did. */
 template <class T, class Start>
 OH_INLINE onehop_status_t oh_start_copy_unit(const onehop_dev_t &dev, onehop_scope_t scope, T *symmetric, size_t bytes,
                                              int pe, Start start)
@@ -20,7 +20,7 @@ OH_INLINE onehop_status_t oh_start_copy_unit(const onehop_dev_t &dev, onehop_sco
         if (group.rank == 0)
             start(remote);
     });
-    return oh_group_leave(dev, group, status);
+    return oh_group_leave(dev, group, group.rank == 0 ? status : ONEHOP_OK);
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_put_tile_nbi(onehop_dev_t dev, onehop_scope_t scope, void *dst, const void *tile,

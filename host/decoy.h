@@ -1,6 +1,6 @@
-/* Attached buffers outlive a failed world, and CUDA gives their owner no way to take a peer's mapping back. The device
- * calls look before they write there, but plain stores through a pointer and the copies in a graph cannot. So before
- * the program hears of the failure, this PE maps memory that nobody reads in place of its peers' buffers. */
+/* Attached buffers outlive a failed world, and CUDA gives their owner no way to take a peer's mapping back. Our calls
+ * look before they write there, but the program's own stores and copies through a pointer cannot. So before it hears
+ * of the failure, this PE maps memory that nobody reads in place of its peers' buffers. */
 #ifndef ONEHOP_HOST_DECOY_H
 #define ONEHOP_HOST_DECOY_H
 #include <pthread.h>

@@ -67,7 +67,7 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
         else
             n_mapped++;
     }
-    /* This spares a look at the table, which writes to attached buffers always need. */
+    /* This spares a look at the table, which attached buffers always need. */
     if (n_mapped == team->dev.internal.near_count && !world->heap.annex_bytes)
         team->dev.internal.peer_offsets = NULL;
 }

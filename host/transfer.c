@@ -86,14 +86,20 @@ typedef struct {
 
 static cudaError_t launch(transfer_t t)
 {
+    oh_launch_t how = oh_launch_on(t.team, t.stream);
+    if (!t.is_get && t.bytes > MOST_KERNEL_BYTES && is_mapped(t.team, t.pe)) {
+        cudaError_t error = oh_launch_long_put(how, &t.team->dev, t.dst, t.src, t.bytes, t.pe);
+        if (error != cudaSuccess)
+            return error;
+        t.bytes = 0;
+    }
     if (t.bytes == 0 && !t.signal.word)
         return cudaSuccess;
-    oh_launch_t how = oh_launch_on(t.team, t.stream);
     return t.is_get ? oh_launch_get(how, &t.team->dev, t.dst, t.src, t.bytes, t.pe)
                     : oh_launch_put(how, &t.team->dev, t.dst, t.src, t.bytes, t.signal, t.pe);
 }
 
-/* Only a kernel reaches the network, so what it cannot touch passes through GPU memory. */
+/* What a kernel cannot touch passes through GPU memory. */
 static cudaError_t launch_through_copy(transfer_t t)
 {
     void *copy, *destination = t.dst;
@@ -112,10 +118,18 @@ static cudaError_t launch_through_copy(transfer_t t)
     return error != cudaSuccess ? error : freed;
 }
 
+/* Only a kernel reaches the network. And a copy engine cannot look whether the world has failed, as whatever writes to
+ * an attached buffer must. */
+static bool needs_kernel(transfer_t t)
+{
+    const oh_heap_t *heap = &t.team->world->heap;
+    return !is_mapped(t.team, t.pe) || (!t.is_get && (uintptr_t)t.dst >= (uintptr_t)heap->base + heap->slot_bytes);
+}
+
 static cudaError_t enqueue(transfer_t t)
 {
     bool needs_copy = t.bytes && !oh_suits_a_kernel(&t.team->world->gpu, t.is_get ? t.dst : t.src);
-    if (!is_mapped(t.team, t.pe))
+    if (needs_kernel(t))
         return needs_copy ? launch_through_copy(t) : launch(t);
     if (needs_copy || t.bytes > MOST_KERNEL_BYTES) {
         cudaError_t error = cudaMemcpyAsync(t.is_get ? t.dst : onehop_peer_ptr(t.team, t.dst, t.pe),

@@ -134,7 +134,8 @@ onehop_status_t onehop_unregister(onehop_team_t *team, void *buffer);
 /* Collective on the world, with equal sizes; it needs the option annex_size. Gives a symmetric address for `buffer`,
  * which is one whole allocation from cuMemCreate on this PE's GPU, and keeps its contents. One kernel must not use both
  * addresses. It waits for the GPU, as cudaDeviceSynchronize does, and no thread may start the world's work meanwhile.
- */
+ * Once the world has failed, no call writes to an attached buffer. Pointers to the peers' lead to a decoy from when
+ * this thread is told of the failure; docs/failures.md has the details. */
 onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, void **symmetric);
 
 /* Undoes that, and waits likewise. The memory is held until the buffers attached after it are detached too.
@@ -143,7 +144,8 @@ onehop_status_t onehop_detach(onehop_team_t *world, void *symmetric, size_t byte
 
 /* ---- Stream-ordered transfers ----
  * Local calls. The remote side and every signal are symmetric addresses; the local side is any device or host memory.
- * A PE that cannot be reached is ONEHOP_ERR_UNSUPPORTED. Large NVLink transfers use the copy engines, and no SM. */
+ * A PE that cannot be reached is ONEHOP_ERR_UNSUPPORTED. Large NVLink transfers use the copy engines, and no SM,
+ * except for puts to attached buffers. */
 
 /* Copies to or from `pe`. A get's data is there when the stream has passed it; a put's, after a later quiet, barrier
  * or signal on the stream. */

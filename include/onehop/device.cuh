@@ -10,9 +10,9 @@
  *            stores through onehop_ptr.
  * Failure.   A wait past its deadline, an abort, a lost peer or a bad argument fails the whole world for good, and
  *            onehop_check on the host says why. From then on waits return that status at once, and signals,
- *            collectives and the network send nothing; on NVLink, plain puts, stores and atomics go unchecked.
- *            A refused call that returns a
- *            value gives zero. Nothing traps.
+ *            collectives and the network send nothing; on NVLink, transfers and atomics are refused for an
+ *            attached buffer, and go unchecked in the heap. A refused call that returns a value gives zero. Nothing
+ *            traps.
  * Checks.    A PE or channel out of range is always refused. Define ONEHOP_DEBUG_CHECKS before including this file to
  *            also refuse symmetric addresses that are misaligned or outside the heap, which would otherwise fault.
  *            Define ONEHOP_DIAGNOSTICS, alike on all PEs, to compile options stragglers and checksums into barriers
@@ -106,8 +106,7 @@ ONEHOP_DEVICE onehop_status_t onehop_wait_tile(onehop_dev_t dev, onehop_scope_t 
  * On aligned 32- and 64-bit integers; all but the bitwise ones and compare-swap also on float and double. They are
  * atomic among the calls made through one team, and order nothing. Those that return T give the earlier value. Between
  * GPUs whose link has no atomics (most PCIe), all but fetch and set are ONEHOP_ERR_UNSUPPORTED, as is ONEHOP_ADD.
- * In a team that spans nodes the NIC does them all, on 8 bytes at a time: while a 32-bit atomic is in flight, change
- * the other half of its aligned 8 bytes only by atomics. */
+ * Each changes only its own bytes. Those of different widths are not atomic against each other. */
 template <class T> ONEHOP_DEVICE T onehop_fetch(onehop_dev_t dev, const T *src, int pe);
 template <class T> ONEHOP_DEVICE T onehop_swap(onehop_dev_t dev, T *dst, onehop_value<T> value, int pe);
 template <class T>

@@ -3,6 +3,7 @@
 
 #include "host/vmm_buffer.h"
 
+#include <initializer_list>
 #include <pthread.h>
 
 constexpr size_t BYTES = 4 << 20, WATCHED = 64 << 10;
@@ -47,6 +48,7 @@ __device__ void write_in_every_way(const probe_t &probe, uint64_t *dst, uint64_t
 {
     const onehop_status_t failure = ONEHOP_ERR_ABORTED;
     __shared__ __align__(16) uint64_t tile[2];
+    __shared__ onehop_tile_request_t request;
     onehop_dev_t dev = probe.dev;
     if (threadIdx.x == 0)
         tile[0] = tile[1] = 666;
@@ -56,6 +58,10 @@ __device__ void write_in_every_way(const probe_t &probe, uint64_t *dst, uint64_t
     EXPECT(onehop_put_signal(dev, ONEHOP_BLOCK, dst, tile, sizeof tile, signal, ONEHOP_SET, 1, pe) == failure);
     EXPECT(onehop_put_tile_nbi(dev, ONEHOP_BLOCK, dst, tile, sizeof tile, pe) == failure);
     EXPECT(onehop_flush(dev, ONEHOP_BLOCK) == failure);
+    EXPECT(onehop_get_tile_nbi(dev, ONEHOP_BLOCK, tile, dst, sizeof tile, pe, &request) == failure);
+    EXPECT(onehop_wait_tile(dev, ONEHOP_BLOCK, &request) == failure);
+    EXPECT(onehop_load(dev, dst, pe) == 0 && tile[0] == 666);
+    __syncthreads();
     EXPECT(onehop_signal(dev, dst, ONEHOP_SET, 666, pe) == failure);
     EXPECT(onehop_store(dev, dst, 666, pe) == failure);
     EXPECT(onehop_set(dev, dst, 666, pe) == failure);
@@ -86,8 +92,10 @@ static void enqueued(test_t *t)
 {
     scene_t scene(t);
     uint64_t *never = symmetric_array<uint64_t>(t, 8), *dst = scene.symmetric;
+    char *zeros = device_array<char>(t, WATCHED);
     wait_and_write<<<1, 64, 0, t->stream>>>(scene.probe, dst, never);
     CHECK_OK(onehop_put_on_stream(t->world, dst, never, 64, t->next, t->stream));
+    CHECK_OK(onehop_put_on_stream(t->world, dst, zeros, WATCHED, t->next, t->stream));
     CHECK_OK(onehop_put_strided_on_stream(t->world, dst, never, 2, 1, 8, 4, t->next, t->stream));
     CHECK_OK(onehop_atomic_on_stream(t->world, ONEHOP_ATOMIC_ADD, ONEHOP_U64, dst, 1, 0, NULL, t->next, t->stream));
     onehop_host_barrier(t->world);
@@ -102,7 +110,7 @@ __global__ void store_plainly(probe_t probe, uint64_t *symmetric, uint64_t *from
     from_host[1] = from_host[BYTES / sizeof *from_host - 1] = 666;
 }
 
-/* What cannot look first: stores through pointers, and a graph's copy. */
+/* What cannot look first: stores and a graph's copy, through pointers. */
 static void pointers_and_graphs(test_t *t)
 {
     scene_t scene(t);
@@ -112,6 +120,7 @@ static void pointers_and_graphs(test_t *t)
     cudaGraphExec_t launchable;
     CHECK_CUDA(cudaStreamBeginCapture(t->stream, cudaStreamCaptureModeThreadLocal));
     CHECK_OK(onehop_put_on_stream(t->world, scene.symmetric, zeros, WATCHED, t->next, t->stream));
+    CHECK_CUDA(cudaMemcpyAsync(from_host, zeros, WATCHED, cudaMemcpyDefault, t->stream));
     CHECK_CUDA(cudaStreamEndCapture(t->stream, &graph));
     CHECK_CUDA(cudaGraphInstantiate(&launchable, graph, 0));
     scene.fail();
@@ -170,8 +179,30 @@ static void another_thread_hears_first(test_t *t)
     scene.check_intact();
 }
 
+/* These go by kernel, in slices, and from pageable memory through a copy. */
+static void long_puts_before(test_t *t)
+{
+    const size_t bytes = BYTES / 2 + 13;
+    scene_t scene(t);
+    char *pageable = test_pattern(bytes, t->pe, 1), *on_gpu = device_array<char>(t, bytes + 1) + 1;
+    char *dst = (char *)scene.symmetric + WATCHED + 3;
+    uint64_t *signal = symmetric_array<uint64_t>(t, 1), call = 0;
+    test_upload_pattern(t, on_gpu, bytes, t->pe, 2);
+    for (const char *src : {pageable, on_gpu}) {
+        CHECK_OK(
+            onehop_put_signal_on_stream(t->world, dst, src, bytes, signal, ONEHOP_SET, ++call, t->next, t->stream));
+        CHECK_OK(onehop_wait_on_stream(t->world, signal, ONEHOP_EQ, call, t->stream));
+        CHECK_PATTERN(t, dst, bytes, t->previous, call);
+        test_barrier(t);
+    }
+    free(pageable);
+    scene.fail();
+    scene.check_intact();
+}
+
 #define ANNEX "annex_size=16M"
 static const test_case_t cases[] = {
+    {"long_puts_before", long_puts_before, ANNEX, false},
     {"device_calls", device_calls, ANNEX, false},
     {"enqueued", enqueued, ANNEX, false},
     {"pointers_and_graphs", pointers_and_graphs, ANNEX, false},
