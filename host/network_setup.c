@@ -196,7 +196,11 @@ static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
                              network->n_lanes * sizeof *builder->own_numbers));
     status = connect_queues(builder);
     OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
-    return oh_party_agree(builder->party, OH_CALL_INIT, test_queues(builder));
+    /* An error counts before a silence, which it may have caused: a broken queue can hold a proxy's lock. */
+    oh_outcome_t tested = oh_outcome_of(test_queues(builder));
+    bool met_silence = tested.status == ONEHOP_ERR_NETWORK && builder->record->status == ONEHOP_ERR_TIMEOUT;
+    OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, met_silence ? ONEHOP_OK : oh_raise(&tested)));
+    return oh_party_agree(builder->party, OH_CALL_INIT, oh_raise(&tested));
 }
 
 static onehop_status_t choose_mode(builder_t *builder)

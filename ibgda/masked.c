@@ -135,8 +135,12 @@ oh_masked_progress_t oh_masked_advance(oh_masked_t *masked, const oh_send_queue_
             return moved(masked, n_done < 0 ? IBV_WC_LOC_QP_OP_ERR : done.status);
         masked->n_awaited--;
     }
-    if (masked->step != OH_MASKED_UNLOCKS)
-        return moved(masked, take_next_step(masked, ring, first, end));
-    masked->pair = NULL;
-    return (oh_masked_progress_t){.n_done = masked->n_requests, .has_moved = true};
+    if (masked->step == OH_MASKED_UNLOCKS) {
+        masked->pair = NULL;
+        return (oh_masked_progress_t){.n_done = masked->n_requests, .has_moved = true};
+    }
+    enum ibv_wc_status status = take_next_step(masked, ring, first, end);
+    if (status != IBV_WC_SUCCESS && masked->step != OH_MASKED_LOCKS) /* a pair that refused one post may take this */
+        turn_lock(masked, ring, false);
+    return moved(masked, status);
 }
