@@ -3,6 +3,7 @@
 #include "collectives/launch.cuh"
 #include "collectives/norm.cuh"
 
+#include <initializer_list>
 #include <onehop/device.cuh>
 
 namespace
@@ -90,6 +91,12 @@ __global__ void __launch_bounds__(THREADS, OH_GENERAL_BLOCKS_AN_SM) collective(o
     box.close_on_stream();
 }
 
+__global__ void refusal(const onehop_dev_t dev)
+{
+    oh_begin_kernel(true);
+    oh_mailbox{dev, oh_group_of(ONEHOP_THREAD), 0}.note_refusal();
+}
+
 uint64_t divide_up(uint64_t a, uint64_t b)
 {
     return (a + b - 1) / b;
@@ -100,8 +107,15 @@ uint64_t divide_up(uint64_t a, uint64_t b)
 cudaError_t oh_preload_general(void)
 {
     cudaFuncAttributes attributes;
-    cudaError_t error = cudaFuncGetAttributes(&attributes, (const void *)collective<false>);
-    return error ? error : cudaFuncGetAttributes(&attributes, (const void *)collective<true>);
+    for (const void *kernel : {(const void *)collective<false>, (const void *)collective<true>, (const void *)refusal})
+        if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
+            return error;
+    return cudaSuccess;
+}
+
+cudaError_t oh_launch_refusal(oh_launch_t launch, const onehop_dev_t *dev)
+{
+    return oh_launch(launch, refusal, 1, 1, *dev);
 }
 
 /* A thread takes 8 bytes at a time, so a slice shorter than this would leave some idle. */

@@ -119,8 +119,8 @@ oh_algorithm_t oh_choose_general(const onehop_dev_t *dev, const oh_mail_scratch_
 enum { OH_GENERAL_BLOCKS_AN_SM = 2 };
 uint32_t oh_general_blocks(const oh_mail_scratch_t *scratch, uint64_t bytes);
 
-/* Adds 1 to a word of this PE. */
-cudaError_t oh_launch_count(oh_launch_t launch, uint32_t *word);
+/* Stands in for a call that the host has refused. */
+cudaError_t oh_launch_refusal(oh_launch_t launch, const onehop_dev_t *dev);
 
 /* ---- Transfers and synchronisation ---- */
 

@@ -32,6 +32,21 @@ __global__ void __launch_bounds__(THREADS<NETWORK>, 2)
     oh_moe_combine<NETWORK>(moe, args, args.phase);
 }
 
+/* A program that goes on after refusals is caught calling out of turn, unless it has skipped a whole round's worth. If
+ * that began with a dispatch, the next table tells the peers. Otherwise it took a combine and then a dispatch. */
+__global__ void moe_refusal(const onehop_moe_dev_t moe, oh_moe_turn_t refused)
+{
+    oh_begin_kernel(true);
+    oh_moe_state_t *state = moe.internal.state;
+    const uint64_t turns = state->turns >> OH_MOE_ARRIVAL_BITS, due = turns % OH_MOE_TURNS;
+    if (due == OH_DISPATCH_SEND)
+        state->n_refused += refused == OH_DISPATCH_SEND;
+    else if (refused != OH_DISPATCH_SEND)
+        state->combine_refused_at = turns;
+    else if (state->combine_refused_at == turns)
+        oh_fail(moe.dev, ONEHOP_ERR_INVALID, {OH_MOE_OUT_OF_TURN, 0, 0, due, OH_DISPATCH_SEND});
+}
+
 auto dispatch_kernel(bool has_network)
 {
     return has_network ? moe_dispatch<true> : moe_dispatch<false>;
@@ -46,9 +61,9 @@ auto combine_kernel(bool has_network)
 
 cudaError_t oh_preload_moe(bool has_network, oh_moe_occupancy_t *occupancy)
 {
+    cudaFuncAttributes attributes;
     *occupancy = {threads_for(has_network), INT32_MAX};
     for (const void *kernel : {(const void *)dispatch_kernel(has_network), (const void *)combine_kernel(has_network)}) {
-        cudaFuncAttributes attributes;
         int blocks;
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
             return error;
@@ -56,7 +71,12 @@ cudaError_t oh_preload_moe(bool has_network, oh_moe_occupancy_t *occupancy)
             return error;
         occupancy->blocks_an_sm = min(occupancy->blocks_an_sm, blocks);
     }
-    return cudaSuccess;
+    return cudaFuncGetAttributes(&attributes, (const void *)moe_refusal);
+}
+
+cudaError_t oh_launch_moe_refusal(oh_launch_t launch, const onehop_moe_dev_t *moe, oh_moe_turn_t turn)
+{
+    return oh_launch(launch, moe_refusal, 1, 1, *moe, turn);
 }
 
 cudaError_t oh_launch_dispatch(oh_launch_t launch, int blocks, const onehop_moe_dev_t *moe,

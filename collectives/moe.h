@@ -20,6 +20,9 @@ cudaError_t oh_launch_dispatch(oh_launch_t launch, int blocks, const onehop_moe_
 cudaError_t oh_launch_combine(oh_launch_t launch, int blocks, const onehop_moe_dev_t *moe,
                               const onehop_moe_combine_t *args);
 
+/* Stands in for a combine, or the start of a dispatch, that the host has refused. */
+cudaError_t oh_launch_moe_refusal(oh_launch_t launch, const onehop_moe_dev_t *moe, oh_moe_turn_t turn);
+
 #ifdef __cplusplus
 }
 #endif

@@ -52,12 +52,6 @@ __global__ void barrier(onehop_dev_t dev, bool releases_early)
     oh_meet(dev, oh_enter_completed(dev, ONEHOP_WARP, true));
 }
 
-__global__ void count(uint32_t *word)
-{
-    oh_begin_kernel(true);
-    oh_atomic_add(word, 1u);
-}
-
 __global__ void stamp_peers(onehop_dev_t dev, uint64_t *words, uint64_t stamp)
 {
     oh_begin_kernel(true);
@@ -76,8 +70,8 @@ unsigned threads_to_copy(size_t bytes)
 
 cudaError_t oh_preload_transfers(void)
 {
-    const void *kernels[] = {(void *)put,   (void *)put_slices, (void *)get,   (void *)wait,
-                             (void *)quiet, (void *)barrier,    (void *)count, (void *)stamp_peers};
+    const void *kernels[] = {(void *)put,   (void *)put_slices, (void *)get,        (void *)wait,
+                             (void *)quiet, (void *)barrier,    (void *)stamp_peers};
     for (const void *kernel : kernels) {
         cudaFuncAttributes attributes;
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
@@ -119,11 +113,6 @@ cudaError_t oh_launch_quiet(oh_launch_t launch, const onehop_dev_t *dev)
 cudaError_t oh_launch_barrier(oh_launch_t launch, const onehop_dev_t *dev)
 {
     return oh_launch(launch, barrier, 1, 32, *dev, launch.releases_early);
-}
-
-cudaError_t oh_launch_count(oh_launch_t launch, uint32_t *word)
-{
-    return oh_launch(launch, count, 1, 1, word);
 }
 
 cudaError_t oh_launch_stamp(oh_launch_t launch, const onehop_dev_t *dev, uint64_t *words, uint64_t stamp)

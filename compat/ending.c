@@ -92,26 +92,36 @@ void oh_stop_watch(void)
         pthread_join(watch.thread, NULL);
 }
 
-/* Were this PE to leave now, its peers would take it for dead and end, perhaps before they have written their results.
- * The world stays, since the program's destructors may still use it. A program that has failed leaves at once. */
-static void meet_at_exit(int status, void *unused)
+static void end_if_failed(void)
 {
-    (void)unused;
-    if (!oh_layer.world || watch.state != WATCHING)
-        return;
-    oh_layer.has_drained_at_exit = status == 0 && onehop_drain(oh_layer.world) == ONEHOP_OK;
     oh_stop_watch();
     onehop_status_t failure = onehop_check(oh_layer.world);
     if (failure != ONEHOP_OK && failure != ONEHOP_ERR_PEER_LOST)
         exit_at_once(report_failure("the job has failed"));
 }
 
-/* After the program's own handlers and destructors. */
-__attribute__((destructor)) static void finalize_at_last(void)
+/* It waits for nobody: a later handler of the program's may still stop a kernel, or make a collective call. */
+static void note_exit(int status, void *unused)
 {
-    if (!oh_layer.has_drained_at_exit || watch.state != IDLE)
+    (void)unused;
+    if (!oh_layer.world || watch.state != WATCHING)
         return;
-    onehop_finalize(oh_layer.world);
+    end_if_failed();
+    oh_layer.exits_well = status == 0;
+}
+
+/* After the program's own handlers and destructors, if it has left out nvshmem_finalize. Were this PE to leave now, its
+ * peers would take it for dead and end, perhaps before they have written their results. */
+__attribute__((destructor)) static void meet_at_last(void)
+{
+    if (!oh_layer.exits_well || watch.state != IDLE)
+        return;
+    fflush(NULL); /* the job may be killed during the wait */
+    oh_start_watch();
+    onehop_status_t status = onehop_drain(oh_layer.world);
+    end_if_failed();
+    if (status == ONEHOP_OK)
+        onehop_finalize(oh_layer.world);
     oh_layer = (oh_layer_t){.place = oh_layer.place};
 }
 
@@ -131,7 +141,7 @@ void oh_handle_exit_and_fork(void)
     if (!has_handler[false])
         pthread_atfork(NULL, NULL, forget_world_in_child);
     if (!has_handler[oh_layer.context != NULL])
-        on_exit(meet_at_exit, NULL);
+        on_exit(note_exit, NULL);
     has_handler[oh_layer.context != NULL] = true;
 }
 

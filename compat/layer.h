@@ -22,7 +22,7 @@ typedef struct {
     onehop_team_t *world;
     onehop_launch_info_t place; /* it outlives the world */
     bool is_forked;             /* from a PE, whose world this process has forgotten */
-    bool has_drained_at_exit;
+    bool exits_well;            /* the process has begun to exit, with status 0 */
     /* The rest exists once the world is on its GPU. */
     bool is_complete;
     CUcontext context;

@@ -208,13 +208,11 @@ void nvshmem_finalize(void)
 {
     if (!oh_layer.world || --oh_layer.references > 0)
         return;
-    if (!oh_layer.has_drained_at_exit) { /* or CUDA may be gone */
-        /* A kernel that has failed never ends, so the watch must outlast this wait for the GPU. And here the world is
-         * still there to say whether a failure was another PE's nvshmem_global_exit. */
-        oh_require(__func__, onehop_drain(oh_layer.world));
-        if (oh_layer.is_complete)
-            leave_gpu();
-    }
+    /* A kernel that has failed never ends, so the watch must outlast this wait for the GPU. And here the world is still
+     * there to say whether a failure was another PE's nvshmem_global_exit. */
+    oh_require(__func__, onehop_drain(oh_layer.world));
+    if (oh_layer.is_complete && !oh_layer.exits_well) /* CUDA may be gone, and the process's end releases all */
+        leave_gpu();
     oh_stop_watch();
     onehop_team_t *world = oh_layer.world;
     oh_layer = (oh_layer_t){.place = oh_layer.place};

@@ -87,9 +87,10 @@ enum { OH_DTYPE_BITS = 14 };
 typedef struct {
     uint32_t is_busy; /* a call is using it, or a send awaits its receive */
     uint32_t epoch;   /* steps so far */
-    uint32_t
-        n_refused;  /* in the first stream-ordered mailbox: the calls that the host has refused since the last one */
-    uint64_t calls; /* for the flight recorder */
+    uint64_t calls;   /* for the flight recorder */
+    /* In the first stream-ordered mailbox: */
+    uint32_t n_refused; /* calls that the host has refused since the last one */
+    uint64_t notice;    /* of any PE's last refusal: its epoch, above that 16 bits of `n_refused`, and then the PE */
 } oh_mailbox_state_t;
 
 typedef struct {

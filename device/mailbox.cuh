@@ -8,7 +8,7 @@
 #define ONEHOP_DEVICE_MAILBOX_CUH
 #include "diagnostics.cuh"
 #include "reduce.cuh"
-#include "route.cuh"
+#include "rma.cuh"
 
 /* `count` PEs: those in `list`, or without one the first. */
 struct oh_peers {
@@ -54,7 +54,8 @@ struct oh_mailbox {
     uint64_t header = signature; /* what all PEs must send */
     uint32_t epoch = 0;
     onehop_status_t status = ONEHOP_OK; /* this thread's, until `agree`. Once it is a failure, nothing is sent. */
-    bool has_waited = false;            /* in this call, also in an earlier kernel */
+    bool is_on_stream = false;
+    bool has_waited = false; /* in this call, also in an earlier kernel */
 
     OH_INLINE oh_mailbox_state_t *state() const
     {
@@ -110,16 +111,43 @@ struct oh_mailbox {
         return agree();
     }
 
+    static OH_INLINE uint64_t after_refusals(uint32_t count, uint64_t hash)
+    {
+        return OH_SIGNATURE(hash & OH_MOST_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0,
+                            min(count, OH_MOST_SIGNED_DETAIL));
+    }
+
     /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
      * go into the header, where they match only if every PE has had as many. */
     OH_INLINE void open_on_stream()
     {
         find_memory();
         const uint32_t n_refused = oh_load_relaxed(&state()->n_refused);
+        is_on_stream = true;
         open();
         if (n_refused)
-            header = OH_SIGNATURE(oh_checksum(n_refused, signature) & OH_MOST_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0,
-                                  min(n_refused, OH_MOST_SIGNED_DETAIL));
+            header = after_refusals(n_refused, oh_checksum(n_refused, signature));
+    }
+
+    /* By one thread. That next call may never come, so peers that are in the refused one also get a notice. It only
+     * spares them the wait, and may be late or overwritten. */
+    OH_INLINE void note_refusal()
+    {
+        find_memory();
+        const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MOST_SIGNED_DETAIL);
+        const uint64_t notice = oh_pair_of(oh_load_relaxed(&state()->epoch), dev.pe << 16 | count);
+        int64_t offset;
+#pragma unroll 1
+        for (int pe = 0; pe < dev.n_pes && !oh_status(dev); pe++)
+            if (pe != dev.pe && (oh_has_network(dev) || oh_peer_offset(dev, pe, &offset)))
+                onehop_store(dev, &state()->notice, notice, pe);
+    }
+
+    /* Whether some PE has had more calls refused before this one. */
+    OH_INLINE bool is_ahead(uint64_t notice) const
+    {
+        return (uint32_t)notice == epoch &&
+               (notice >> 32 & 0xffff) > (header == signature ? 0 : OH_SIGNED_DETAIL(header));
     }
 
     OH_INLINE int first_far_pe() const
@@ -288,18 +316,23 @@ struct oh_mailbox {
         bool far = is_far(pe);
         uint64_t turn = far ? ++count_of(pe)->taken : 0;
         oh_stopwatch watch = {oh_times_waits(dev) && speaks_for_call()};
+        uint64_t notice = 0;
         auto poll = [&] {
+            if (is_on_stream)
+                notice = oh_load_relaxed(&state()->notice);
             /* The acquire shows this thread, and then its group, the message before the add. */
             bool has_come = far ? oh_load_acquire(&count_of(pe)->arrived) >= turn
                                 : is_tagged(packets = oh_load_relaxed((const oh_packets *)slot(pe, half)));
             if (!has_come)
                 watch.tick();
-            return has_come;
+            return has_come | is_ahead(notice);
         };
         if ((status = oh_wait_until(patient, ONEHOP_OK, poll, [&] { return absence_of(pe); })))
             return;
         watch.charge(dev, pe);
         uint64_t theirs = far ? oh_load_relaxed((const uint64_t *)slot(pe, half)) : unit_in(packets);
+        if (is_ahead(notice))
+            theirs = after_refusals(notice >> 32 & 0xffff, 0), pe = notice >> 48;
         if (theirs != header)
             status = oh_fail(dev, ONEHOP_ERR_MISMATCH, {OH_CALLS_DIFFER, pe, 0, header, theirs});
     }
@@ -387,6 +420,8 @@ struct oh_mailbox {
                 for (uint32_t i = group.rank; i < vectors; i += group.size)
                     oh_store_relaxed((oh_vector *)slot(pe, 0) + i, oh_vector{});
             }
+            if (is_on_stream && group.rank == 0) /* its epoch comes round too */
+                oh_store_relaxed(&state()->notice, (uint64_t)0);
             /* The clearing, before a peer that has seen our next step writes here. Survives mutation: no seed has made
              * --check land the clearing that late; the same fence between the steps of a sum is caught. */
             oh_fence_release();

@@ -72,6 +72,7 @@ typedef struct oh_moe_state {
     uint32_t n_tokens, is_summed; /* of the dispatch: whether PEs return sums rather than experts' rows */
     uint32_t token_bound;         /* no token that came in the dispatch has this number or a higher one */
     uint32_t n_refused;           /* dispatches that the host has refused, and that the program may have skipped */
+    uint64_t combine_refused_at;  /* the turns taken by then */
 } oh_moe_state_t;
 
 enum { OH_MOE_NO_TERM = 0xff };

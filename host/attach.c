@@ -280,18 +280,11 @@ static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t b
 
 /* ---- The calls ---- */
 
-static onehop_status_t require_world(const onehop_team_t *team, const char *call)
-{
-    return team == &team->world->team
-               ? ONEHOP_OK
-               : OH_ERROR(ONEHOP_ERR_INVALID, "%s: all PEs take part; pass the world, not a team made from it", call);
-}
-
 onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, void **symmetric)
 {
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(world);
-    OH_TRY(require_world(world, __func__));
+    OH_TRY(oh_require_world(world, __func__, "all PEs take part, so pass the world"));
     OH_NOTE_CALL(world, "onehop_attach", bytes);
     return oh_monitor_conclude(world->world, attach(world->world, buffer, bytes, symmetric));
 }
@@ -300,7 +293,7 @@ onehop_status_t onehop_detach(onehop_team_t *world, void *symmetric, size_t byte
 {
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(world);
-    OH_TRY(require_world(world, __func__));
+    OH_TRY(oh_require_world(world, __func__, "all PEs take part, so pass the world"));
     OH_NOTE_CALL(world, "onehop_detach", bytes);
     return oh_monitor_conclude(world->world, detach(world->world, symmetric, bytes));
 }

@@ -48,7 +48,7 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
     OH_TRY(oh_check_reach(team, __func__));
     oh_note_enqueued(team, __func__, 0, -1);
     return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
-                                  &(oh_sequenced_call_t){&team->tenant, 0, launch_barrier, team}, NULL);
+                                  &(oh_sequenced_call_t){team->tenant, 0, launch_barrier, team}, NULL);
 }
 
 /* ---- Choosing. Every PE must come to the same, so only agreed values count. ---- */
@@ -163,10 +163,16 @@ static onehop_status_t enqueue(const oh_entry_t *entry, const call_t *call)
     OH_TRY(oh_check_reach(team, entry->name));
     OH_ON_GPU(&team->world->gpu);
     bool is_captured;
-    OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){&team->tenant, share_of_gpu(call), launch, call},
+    OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){team->tenant, share_of_gpu(call), launch, call},
                                   &is_captured));
     oh_note_enqueued_collective(team, entry->name, OH_SIGNED_BYTES(call->signature), is_captured);
     return ONEHOP_OK;
+}
+
+static cudaError_t launch_refusal(oh_launch_t how, const void *team)
+{
+    onehop_dev_t dev = stream_handle(team);
+    return oh_launch_refusal(how, &dev);
 }
 
 onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, uint64_t signature, void *out,
@@ -175,9 +181,9 @@ onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t c
     /* A failed world still runs the kernel, which then only writes NaN: old data in `out` would pass for a result. */
     onehop_team_t *team = entry->team;
     onehop_status_t failure = oh_monitor_check(team->world);
-    uint32_t *n_refused = &((oh_mailbox_state_t *)team->stream_mailboxes)->n_refused;
+    const oh_sequenced_call_t refusal = {team->tenant, 0, launch_refusal, team};
     onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, &(call_t){team, signature, out, in, norm})
-                                                  : oh_enqueue_refusal(entry, &team->tenant, n_refused, checked);
+                                                  : oh_enqueue_refusal(entry, &refusal, checked);
     return failure == ONEHOP_OK ? status : oh_monitor_check(team->world);
 }
 

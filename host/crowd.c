@@ -4,8 +4,10 @@
 
 #include <stdlib.h>
 
-onehop_status_t oh_crowd_add(oh_crowd_t *crowd, oh_tenant_t **tenant)
+static onehop_status_t add_locked(oh_crowd_t *crowd, oh_tenant_t **tenant)
 {
+    if (!crowd->queue.after_graph)
+        OH_TRY(oh_order_open(&crowd->queue));
     oh_tenant_t *place = crowd->tenants;
     while (place && !place->is_gone)
         place = place->next;
@@ -15,76 +17,127 @@ onehop_status_t oh_crowd_add(oh_crowd_t *crowd, oh_tenant_t **tenant)
         place->next = crowd->tenants;
         crowd->tenants = place;
     }
-    place->share = 0;
+    place->eager = place->captured = (oh_load_t){0};
     place->is_gone = false;
     OH_TRY(oh_order_open(&place->order));
     *tenant = place;
     return ONEHOP_OK;
 }
 
-static bool takes_room(const oh_tenant_t *tenant)
+onehop_status_t oh_crowd_add(oh_crowd_t *crowd, const oh_gpu_t *gpu, oh_tenant_t **tenant)
 {
-    return !tenant->is_gone && tenant->share > 0;
+    OH_ON_GPU(gpu);
+    pthread_mutex_lock(&crowd->lock);
+    onehop_status_t status = add_locked(crowd, tenant);
+    pthread_mutex_unlock(&crowd->lock);
+    return status;
+}
+
+static bool is_same_stream(oh_stream_name_t a, oh_stream_name_t b)
+{
+    return a.id != OH_NO_STREAM && b.id != OH_NO_STREAM ? a.id == b.id : a.handle == b.handle;
+}
+
+static unsigned streams_of(const oh_load_t *load)
+{
+    return OH_MIN(load->n_streams, (unsigned)OH_STREAMS_A_TENANT);
+}
+
+static void add_call(oh_load_t *load, const oh_stream_t *on, float share)
+{
+    const oh_stream_name_t stream = {on->stream, on->graph ? OH_NO_STREAM : on->id};
+    load->share = OH_MAX(load->share, share);
+    load->is_followed = false;
+    for (unsigned i = 0; i < streams_of(load); i++)
+        if (is_same_stream(load->streams[i], stream))
+            return;
+    load->streams[load->n_streams++ % OH_STREAMS_A_TENANT] = stream;
 }
 
 /* A stream runs one call at a time, so it counts with its largest. */
-static bool streams_overfill(const oh_crowd_t *crowd)
+typedef struct {
+    oh_stream_name_t streams[OH_SHARES_A_GPU]; /* so many overfill, whatever their shares */
+    float shares[OH_SHARES_A_GPU], total;
+    size_t count;
+} by_stream_t;
+
+static float count_load(by_stream_t *sum, const oh_load_t *load)
 {
-    const oh_tenant_t *largest[OH_SHARES_A_GPU + 1];
-    size_t n_streams = 0;
-    float total = 0;
-    for (const oh_tenant_t *tenant = crowd->tenants; tenant; tenant = tenant->next) {
-        if (!takes_room(tenant))
-            continue;
+    for (unsigned n = 0; n < streams_of(load) && sum->count < OH_SHARES_A_GPU; n++) {
         size_t i = 0;
-        while (i < n_streams && largest[i]->stream != tenant->stream)
+        while (i < sum->count && !is_same_stream(sum->streams[i], load->streams[n]))
             i++;
-        float counted = i < n_streams ? largest[i]->share : 0;
-        if (tenant->share <= counted)
-            continue;
-        largest[i] = tenant;
-        n_streams += i == n_streams;
-        total += tenant->share - counted;
-        if (total > 1 && n_streams > OH_CALLS_THAT_FIT)
-            return true;
+        const float counted = i < sum->count ? sum->shares[i] : 0;
+        sum->streams[i] = load->streams[n];
+        sum->shares[i] = OH_MAX(counted, load->share);
+        sum->total += sum->shares[i] - counted;
+        sum->count += i == sum->count;
     }
-    return false;
+    return load->share;
+}
+
+/* A graph may be launched beside any other, at any time. An eager call can meet only what is unfinished now. */
+static bool overfills(const oh_crowd_t *crowd, bool is_capturing)
+{
+    by_stream_t by_stream;
+    float by_tenant = by_stream.total = 0;
+    by_stream.count = 0;
+    for (const oh_tenant_t *tenant = crowd->tenants; tenant; tenant = tenant->next) {
+        if (tenant->is_gone || tenant->is_idle)
+            continue;
+        const float captured = count_load(&by_stream, &tenant->captured);
+        const float eager = is_capturing ? 0 : count_load(&by_stream, &tenant->eager);
+        by_tenant += OH_MAX(captured, eager);
+    }
+    return by_stream.count > OH_CALLS_THAT_FIT && by_stream.total > 1 && by_tenant > 1;
+}
+
+/* Asking CUDA is slow, so this waits until it matters. */
+static bool unfinished_overfill(oh_crowd_t *crowd, const oh_tenant_t *caller)
+{
+    if (!overfills(crowd, false))
+        return false;
+    for (oh_tenant_t *tenant = crowd->tenants; tenant; tenant = tenant->next) {
+        tenant->is_idle = tenant != caller && !tenant->is_gone &&
+                          (tenant->eager.n_streams || tenant->captured.n_streams) && oh_order_is_idle(&tenant->order);
+        if (tenant->is_idle)
+            tenant->eager = (oh_load_t){0};
+    }
+    const bool is_crowded = overfills(crowd, false);
+    for (oh_tenant_t *tenant = crowd->tenants; tenant; tenant = tenant->next)
+        tenant->is_idle = false;
+    return is_crowded;
 }
 
 static bool graphs_may_overfill(const oh_crowd_t *crowd)
 {
     float total = 0;
     for (const oh_tenant_t *tenant = crowd->tenants; tenant; tenant = tenant->next)
-        total += takes_room(tenant) ? tenant->share : 0;
+        total += tenant->is_gone ? 0 : tenant->captured.share;
     return total > 1;
 }
 
-/* Asking CUDA is slow, so this waits until it matters. */
-static void forget_idle(oh_crowd_t *crowd, const oh_tenant_t *caller)
+static oh_load_t *load_like(oh_tenant_t *tenant, const oh_stream_t *on)
 {
-    for (oh_tenant_t *tenant = crowd->tenants; tenant; tenant = tenant->next)
-        if (tenant != caller && takes_room(tenant) && oh_order_is_idle(&tenant->order))
-            tenant->share = 0;
+    return on->graph ? &tenant->captured : &tenant->eager;
 }
 
-onehop_status_t oh_crowd_admit(oh_crowd_t *crowd, oh_tenant_t *tenant, const oh_stream_t *on, float share)
+onehop_status_t oh_crowd_admit(oh_crowd_t *crowd, oh_tenant_t *tenant, const oh_stream_t *on, float share,
+                               bool *is_queued)
 {
-    tenant->share = OH_MAX(tenant->share, share);
-    tenant->stream = on->stream;
-    if (streams_overfill(crowd))
-        forget_idle(crowd, tenant);
-    crowd->may_overfill = graphs_may_overfill(crowd);
-    crowd->is_crowded = tenant->is_queued = streams_overfill(crowd);
-    if (!tenant->is_queued)
+    add_call(load_like(tenant, on), on, share);
+    if (on->graph)
+        crowd->may_overfill = graphs_may_overfill(crowd);
+    crowd->is_crowded = *is_queued = on->graph ? overfills(crowd, true) : unfinished_overfill(crowd, tenant);
+    if (!*is_queued)
         return ONEHOP_OK;
     /* The queue also waits for the calls that came before it was needed. */
     for (oh_tenant_t *other = crowd->tenants; other; other = other->next) {
-        if (takes_room(other) && !other->is_queued)
+        oh_load_t *load = load_like(other, on);
+        if (other != tenant && !other->is_gone && load->n_streams && !load->is_followed)
             OH_TRY(oh_order_follow(&other->order, on));
-        other->is_queued = true;
+        load->is_followed = true;
     }
-    if (!crowd->queue.after_graph)
-        OH_TRY(oh_order_open(&crowd->queue));
     return oh_order_follow(&crowd->queue, on);
 }
 

@@ -3,18 +3,40 @@
  * in the host's order. */
 #ifndef ONEHOP_HOST_CROWD_H
 #define ONEHOP_HOST_CROWD_H
+#include "host/gpu.h"
 #include "host/order.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
 
+/* Grids are sized so that this many fit together, whatever they are. */
+enum { OH_CALLS_THAT_FIT = 2 };
+
+/* A share is a part of this PE's room on the GPU. Calls that take less than the least are never counted or queued: a
+ * GPU's hardware queues run too few at once to fill it. */
+enum { OH_SHARES_A_GPU = 64 };
+#define OH_LEAST_SHARE (1.0F / OH_SHARES_A_GPU)
+
+typedef struct {
+    cudaStream_t handle;   /* only compared */
+    unsigned long long id; /* OH_NO_STREAM in a capture */
+} oh_stream_name_t;
+
+/* A tenant's eager calls that may be unfinished, or all that it has had captured. */
+enum { OH_STREAMS_A_TENANT = 4 };
+typedef struct {
+    oh_stream_name_t streams[OH_STREAMS_A_TENANT]; /* the most recent */
+    unsigned n_streams;                            /* ever; 0 if there are no such calls */
+    float share;                                   /* of the largest */
+    bool is_followed;                              /* the queue's next call waits for them */
+} oh_load_t;
+
 /* A team or an MoE object, as one that has a call on the GPU at a time. */
 typedef struct oh_tenant {
     struct oh_tenant *next;
     oh_order_t order;
-    cudaStream_t stream; /* of its last call that had a share; only compared */
-    float share;         /* the most of this PE's room on the GPU that one of its calls takes */
-    bool is_queued;      /* the queue's next call follows its last */
+    oh_load_t eager, captured;
+    bool is_idle;        /* as just found */
     atomic_bool is_gone; /* and another may take its place, and its events */
 } oh_tenant_t;
 
@@ -26,19 +48,12 @@ typedef struct {
     atomic_bool may_overfill; /* if each tenant's graphs were launched on a stream of their own */
 } oh_crowd_t;
 
-/* Grids are sized so that this many fit together, whatever they are. */
-enum { OH_CALLS_THAT_FIT = 2 };
+onehop_status_t oh_crowd_add(oh_crowd_t *crowd, const oh_gpu_t *gpu, oh_tenant_t **tenant);
 
-/* Calls that take less are never counted or queued: a GPU's hardware queues run too few at once to fill it. */
-enum { OH_SHARES_A_GPU = 64 };
-#define OH_LEAST_SHARE (1.0F / OH_SHARES_A_GPU)
-
-/* With the lock held. */
-onehop_status_t oh_crowd_add(oh_crowd_t *crowd, oh_tenant_t **tenant);
-
-/* With the lock held. Counts a call in, and if it must be queued, sets the tenant's `is_queued` and makes the stream
- * follow the queue. The caller then appends the call to the queue. */
-onehop_status_t oh_crowd_admit(oh_crowd_t *crowd, oh_tenant_t *tenant, const oh_stream_t *on, float share);
+/* With the lock held. Counts a call in, and if it `is_queued`, makes the stream follow the queue. The caller then
+ * appends the call to the queue. */
+onehop_status_t oh_crowd_admit(oh_crowd_t *crowd, oh_tenant_t *tenant, const oh_stream_t *on, float share,
+                               bool *is_queued);
 
 /* No CUDA call and no lock. NULL is allowed. */
 static inline void oh_crowd_remove(oh_tenant_t *tenant)

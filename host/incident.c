@@ -213,7 +213,8 @@ static onehop_status_t describe_refusals(const oh_failure_record_t *record, int 
                     is_own ? peer : own.text, OH_MIN(refusals.own, refusals.peers));
 }
 
-bool oh_awaits_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
+/* Whether calls that fill the GPU may be what keeps a kernel's peer. */
+static bool may_await_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
 {
     if (cause != OH_WAITED_IN_COLLECTIVE && cause != OH_WAITED_IN_BARRIER && cause != OH_WAITED_IN_NORM &&
         cause != OH_WAITED_IN_MOE)
@@ -231,9 +232,13 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
     oh_phrase_t peer = name_peer(world, record->team_id, detail), address = name_address(world, incident->address);
     if (refusals_of(incident).own || refusals_of(incident).peers)
         return describe_refusals(record, me, peer.text);
-    if (oh_awaits_room(world, incident->cause, record->team_id))
-        return OH_ERROR(status, "a collective on PE %d waited %s for %s" OH_CROWD_CAUSE, me, timeout.text,
-                        incident->cause == OH_WAITED_IN_NORM ? "its other blocks" : peer.text);
+    if (may_await_room(world, incident->cause, record->team_id))
+        return OH_ERROR(status,
+                        "%s kept a collective on PE %d waiting for %s, while the calls of many teams or MoE objects do "
+                        "not fit the GPU together; enqueue them in one order on every PE, and launch graphs on the "
+                        "streams that captured them, or use fewer streams; if they are so already, check that every "
+                        "member has made the call",
+                        incident->cause == OH_WAITED_IN_NORM ? "A block" : peer.text, me, timeout.text);
     switch (incident->cause) {
     case OH_WAITED_FOR_WORD:
         return OH_ERROR(status,

@@ -48,13 +48,13 @@ static onehop_status_t connect_pes(oh_world_t *world, const onehop_config_t *con
         return OH_NO_HOST_MEMORY();
     for (int pe = 0; pe < n_pes; pe++)
         pes[pe] = pe;
-    uint64_t silence = longest_silence(&world->options);
+    world->longest_silence = longest_silence(&world->options);
     if (world->options.patient && !world->options.timeout_is_set) /* from here on there are heartbeats */
         world->options.timeout = 0;
     world->team.party = (oh_party_t){NULL, world->mesh.id, world->options.timeout, world->mesh.pe, n_pes, pes};
     OH_TRY(oh_control_open(&world->mesh, oh_monitor_hooks(world), &world->control));
     world->team.party.control = world->control;
-    oh_control_limit_silence(world->control, silence);
+    oh_control_limit_silence(world->control, world->longest_silence);
     return ONEHOP_OK;
 }
 
@@ -142,6 +142,7 @@ static void warn_of_idle_gpus(const oh_world_t *world)
 
 static onehop_status_t set_up_own_range(oh_world_t *world, oh_health_t *health, char *scratch)
 {
+    OH_TRY(oh_crowd_add(&world->crowd, &world->gpu, &world->team.tenant));
     OH_TRY(oh_runtime_status(oh_scratch_fill(&world->team, scratch), "clear the world's scratch"));
     OH_TRY(oh_monitor_open(world, health)); /* it waits for the stream */
     oh_team_make_handle(&world->team, scratch);
@@ -396,19 +397,13 @@ static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool us
     return ONEHOP_OK;
 }
 
-static onehop_status_t require_world(const onehop_team_t *team, const char *call, const char *remedy)
-{
-    return team == &team->world->team ? ONEHOP_OK
-                                      : OH_ERROR(ONEHOP_ERR_INVALID, "%s: this team is not a world; %s", call, remedy);
-}
-
 onehop_status_t onehop_drain(onehop_team_t *team)
 {
     OH_TRACE_CALL();
     OH_REQUIRE_TEAM(team);
-    OH_TRY(require_world(team, __func__, "pass the one from onehop_init"));
+    OH_TRY(oh_require_world(team, __func__, "pass the one from onehop_init"));
     oh_world_t *world = team->world;
-    onehop_status_t status = drain_together(world, OH_CALL_DRAIN, true);
+    onehop_status_t status = drain_together(world, OH_CALL_DRAIN, !oh_cuda_is_gone());
     world->was_drained = status == ONEHOP_OK;
     return status == ONEHOP_OK ? status : oh_monitor_conclude(world, oh_control_fail(world->control, status));
 }
@@ -420,10 +415,12 @@ onehop_status_t onehop_finalize(onehop_team_t *team)
     if (oh_is_inherited(world))
         return ONEHOP_OK;
     OH_TRACE_CALL();
-    OH_TRY(require_world(team, __func__, "release it with onehop_team_destroy"));
+    OH_TRY(oh_require_world(team, __func__, "release it with onehop_team_destroy"));
     /* Late in an exit CUDA may be gone, and the end of the process releases all anyway. */
-    bool uses_gpu = !(world->was_drained && oh_is_exiting());
+    bool uses_gpu = !(world->was_drained && oh_is_exiting()) && !oh_cuda_is_gone();
+    /* All have met by then. A PE whose neighbours have left has nobody to miss its heartbeats. */
     oh_party_t party = party_for_ending(world);
+    party.timeout = party.timeout ? party.timeout : world->longest_silence;
     onehop_status_t status = drain_together(world, OH_CALL_FINALIZE, uses_gpu);
     if (status == ONEHOP_OK)
         status = oh_party_disperse(&party, OH_CALL_FINALIZE);

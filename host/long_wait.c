@@ -11,7 +11,7 @@
 /* Kernels report four times a second. Longer than that, so that a warning names all the PEs that are awaited. */
 #define GATHERING (300 * OH_MILLISECOND)
 /* A report can be about a wait that is just ending, so one proves nothing. */
-enum { REPORTS_FOR_PROOF = 4 };
+#define TIME_FOR_PROOF (750 * OH_MILLISECOND)
 
 static uint32_t steps_in(uint64_t time)
 {
@@ -122,9 +122,12 @@ static void judge_slot(oh_world_t *world, int slot)
     if (peer < 0 || !awaits_peer_itself(&report.incident) ||
         !oh_control_has_reached(world->control, peer, OH_STAGE_IDLE))
         return;
-    waits->in_vain[slot].count = waits->in_vain[slot].since == since ? waits->in_vain[slot].count + 1 : 1;
-    waits->in_vain[slot].since = since;
-    if (waits->in_vain[slot].count >= REPORTS_FOR_PROOF)
+    /* Several waits may take turns in the slot. One that began before its first report counted, and that still reports,
+     * has outlasted all that the peer may have had on its way. */
+    uint32_t *first_seen = &waits->in_vain[slot];
+    if (!*first_seen || (int32_t)(since - *first_seen) > 0)
+        *first_seen = read_clock();
+    else if (read_clock() - *first_seen >= steps_in(TIME_FOR_PROOF))
         oh_control_fail(world->control,
                         oh_describe_departure(peer, world->mesh.pe, name_call(world, &report.incident).text));
 }

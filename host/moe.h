@@ -12,9 +12,9 @@ struct onehop_moe {
     char *memory, *expert_buffer;
     uint64_t bytes, armed_at, armed_bytes;
     int blocks;
-    float share;         /* of this PE's room on the GPU that those take */
-    oh_tenant_t *tenant; /* NULL until its first stream-ordered call */
-    uint32_t number;     /* among its team's, from 1 */
+    float share; /* of this PE's room on the GPU that those take */
+    oh_tenant_t *tenant;
+    uint32_t number; /* among its team's, from 1 */
 };
 
 /* Sets the handle, and all else that follows from `config` and `memory`. While that is NULL, only the sizes hold. */

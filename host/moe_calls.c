@@ -122,11 +122,23 @@ static cudaError_t launch_combine(oh_launch_t how, const void *arguments)
     return oh_launch_combine(how, call->moe->blocks, &call->moe->handle, call->args);
 }
 
+static cudaError_t launch_refusal(oh_launch_t how, const void *arguments)
+{
+    const call_t *call = arguments;
+    return oh_launch_moe_refusal(how, &call->moe->handle, *(const oh_moe_turn_t *)call->args);
+}
+
+static onehop_status_t refuse(const oh_entry_t *entry, onehop_moe_t *moe, oh_moe_turn_t turn, onehop_status_t status)
+{
+    return oh_enqueue_refusal(entry, &(oh_sequenced_call_t){moe->tenant, 0, launch_refusal, &(call_t){moe, &turn}},
+                              status);
+}
+
 static onehop_status_t enqueue(const oh_entry_t *entry, onehop_moe_t *moe, onehop_moe_phase_t phase,
                                cudaError_t (*launch)(oh_launch_t, const void *), const void *args)
 {
     const float share = phase == ONEHOP_MOE_SEND ? 0 : moe->share; /* a SEND waits for no peer */
-    return oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){&moe->tenant, share, launch, &(call_t){moe, args}},
+    return oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){moe->tenant, share, launch, &(call_t){moe, args}},
                                   NULL);
 }
 
@@ -153,8 +165,8 @@ onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch
         status = check_dispatch(&entry, moe, &call);
     if (status == ONEHOP_OK)
         status = enqueue(&entry, moe, call.phase, launch_dispatch, &call);
-    else if (call.phase != ONEHOP_MOE_RECV) /* to skip any later phase of a round is to call out of turn */
-        status = oh_enqueue_refusal(&entry, &moe->tenant, &moe->handle.internal.state->n_refused, status);
+    else if (call.phase != ONEHOP_MOE_RECV)
+        status = refuse(&entry, moe, OH_DISPATCH_SEND, status);
     return conclude(&entry, (uint64_t)call.n_tokens * moe->handle.internal.out_bytes, failure, status);
 }
 
@@ -164,12 +176,13 @@ onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t
     OH_REQUIRE(moe);
     OH_TRY(oh_refuse_inherited(moe->team->world));
     const oh_entry_t entry = {__func__, moe->team, stream};
-    onehop_moe_combine_t call;
-    OH_TRY(oh_read_args(&entry, "onehop_moe_combine_t", args, &call, sizeof call));
+    onehop_moe_combine_t call = {0};
     onehop_status_t failure = oh_monitor_check(moe->team->world);
     OH_ON_GPU(&moe->team->world->gpu);
-    onehop_status_t status = check_combine(&entry, moe, &call);
+    onehop_status_t status = oh_read_args(&entry, "onehop_moe_combine_t", args, &call, sizeof call);
     if (status == ONEHOP_OK)
-        status = enqueue(&entry, moe, call.phase, launch_combine, &call);
+        status = check_combine(&entry, moe, &call);
+    status = status == ONEHOP_OK ? enqueue(&entry, moe, call.phase, launch_combine, &call)
+                                 : refuse(&entry, moe, OH_COMBINE_SEND, status);
     return conclude(&entry, (uint64_t)call.n_tokens * moe->handle.internal.back_bytes, failure, status);
 }

@@ -27,6 +27,12 @@ bool oh_is_exiting(void)
     return is_exiting;
 }
 
+bool oh_cuda_is_gone(void)
+{
+    int ordinal;
+    return is_exiting && cudaGetDevice(&ordinal) == cudaErrorCudartUnloading;
+}
+
 static void end_ticks(void)
 {
     if (exit_depth != oh_fork_depth())
@@ -70,7 +76,8 @@ void oh_monitor_collect(oh_world_t *world)
 {
     const oh_failure_record_t *record = world->monitor.record;
     /* Pairs with the failing thread's release, which shows us the rest of the record. */
-    if (record && __atomic_load_n(&record->status, __ATOMIC_ACQUIRE) && !oh_control_is_failing(world->control))
+    if (record && !oh_cuda_is_gone() && __atomic_load_n(&record->status, __ATOMIC_ACQUIRE) &&
+        !oh_control_is_failing(world->control))
         oh_control_fail(world->control, oh_describe_failure(world, record));
 }
 
@@ -212,7 +219,7 @@ onehop_status_t oh_monitor_check(oh_world_t *world)
     OH_TRY(oh_refuse_inherited(world));
     oh_monitor_collect(world);
     onehop_status_t failure = oh_control_failure(world->control);
-    if (failure == ONEHOP_OK)
+    if (failure == ONEHOP_OK || oh_cuda_is_gone())
         return ONEHOP_OK;
     while (!oh_expired(world->monitor.delivery_deadline))
         oh_sleep(OH_MILLISECOND / 10);

@@ -15,6 +15,9 @@ void oh_monitor_close(oh_monitor_t *monitor);
 /* Whether the process has begun to exit, so that CUDA may be gone. */
 bool oh_is_exiting(void);
 
+/* Whether it is, and with it the host memory that kernels write to. */
+bool oh_cuda_is_gone(void);
+
 /* For our own threads: does work that reads the kernels' records, unless the process is exiting. */
 void oh_monitor_unless_exiting(oh_world_t *world, void (*work)(oh_world_t *world));
 
@@ -52,12 +55,6 @@ oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team
 
 /* The PE that a record is about, in the world's numbering; or OH_NO_PE. */
 int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record);
-
-/* Whether a kernel's wait is put down to calls that fill the GPU, and the end of a message that says so. */
-bool oh_awaits_room(oh_world_t *world, uint32_t cause, uint32_t team_id);
-#define OH_CROWD_CAUSE                                                                                                 \
-    ", while the calls of many teams or MoE objects do not fit the GPU together; enqueue them in one order on every "  \
-    "PE, and launch graphs on the streams that captured them; or use fewer streams, or a lower max_sms"
 
 /* Puts a kernel's record into words, as this thread's message and blame, and returns its status. */
 onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record);

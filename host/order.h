@@ -40,7 +40,7 @@ onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_t *on);
 /* Makes the stream's last work the order's last call. It comes after oh_order_follow and a launch. */
 onehop_status_t oh_order_append(oh_order_t *order, const oh_stream_t *on);
 
-/* Whether all its calls have ended, and no graph can bring more. */
+/* Whether all its calls have ended, those of launched graphs included. */
 bool oh_order_is_idle(const oh_order_t *order);
 
 #endif

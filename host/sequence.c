@@ -4,22 +4,23 @@
 
 static onehop_status_t launch_in_order(const oh_entry_t *entry, const oh_sequenced_call_t *call, const oh_stream_t *on)
 {
-    oh_order_t *order = &(*call->tenant)->order;
+    oh_order_t *order = &call->tenant->order;
     OH_TRY(oh_order_follow(order, on));
     OH_TRY(oh_runtime_status(call->launch(oh_launch_on(entry->team, on->stream), call->arguments), "launch the call"));
     return oh_order_append(order, on);
 }
 
-/* Other threads may be calling on other teams. A launch can block, so only one that is queued keeps the lock. */
+/* Other threads may be calling on other teams, and a launch can block. So only a launch that is queued keeps the lock,
+ * and a small call never waits for it. */
 static onehop_status_t admit_and_launch(const oh_entry_t *entry, const oh_sequenced_call_t *call, const oh_stream_t *on)
 {
     oh_crowd_t *crowd = &entry->team->world->crowd;
     const bool has_share = call->share > OH_LEAST_SHARE;
+    if (!has_share && !on->graph)
+        return launch_in_order(entry, call, on);
+    bool is_queued = false;
     pthread_mutex_lock(&crowd->lock);
-    onehop_status_t status = *call->tenant ? ONEHOP_OK : oh_crowd_add(crowd, call->tenant);
-    if (status == ONEHOP_OK && has_share)
-        status = oh_crowd_admit(crowd, *call->tenant, on, call->share);
-    const bool is_queued = status == ONEHOP_OK && has_share && (*call->tenant)->is_queued;
+    onehop_status_t status = has_share ? oh_crowd_admit(crowd, call->tenant, on, call->share, &is_queued) : ONEHOP_OK;
     const bool keeps_lock = is_queued || on->graph;
     if (!keeps_lock)
         pthread_mutex_unlock(&crowd->lock);
@@ -48,17 +49,11 @@ onehop_status_t oh_enqueue_in_sequence(const oh_entry_t *entry, const oh_sequenc
                                                        entry->name, oh_message()));
 }
 
-static cudaError_t launch_count(oh_launch_t how, const void *n_refused)
-{
-    return oh_launch_count(how, (uint32_t *)n_refused);
-}
-
-onehop_status_t oh_enqueue_refusal(const oh_entry_t *entry, oh_tenant_t **tenant, uint32_t *n_refused,
-                                   onehop_status_t status)
+onehop_status_t oh_enqueue_refusal(const oh_entry_t *entry, const oh_sequenced_call_t *note, onehop_status_t status)
 {
     oh_outcome_t refusal = oh_outcome_of(status);
     OH_ON_GPU(&entry->team->world->gpu);
-    if (oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){tenant, 0, launch_count, n_refused}, NULL) != ONEHOP_OK)
+    if (oh_enqueue_in_sequence(entry, note, NULL) != ONEHOP_OK)
         OH_TRY(oh_monitor_check(entry->team->world));
     return oh_raise(&refusal);
 }

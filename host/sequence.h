@@ -4,8 +4,8 @@
 #include "host/collective.h"
 
 typedef struct {
-    oh_tenant_t **tenant; /* of the team or the MoE object; the first call makes it */
-    float share;          /* of this PE's room on the GPU that the call holds while it waits for peers */
+    oh_tenant_t *tenant; /* of the team or the MoE object */
+    float share;         /* of this PE's room on the GPU that the call holds while it waits for peers */
     cudaError_t (*launch)(oh_launch_t how, const void *arguments);
     const void *arguments;
 } oh_sequenced_call_t;
@@ -14,9 +14,8 @@ typedef struct {
  * peers; but not in a capture that has been invalidated, whose graph never runs. `is_captured` may be NULL. */
 onehop_status_t oh_enqueue_in_sequence(const oh_entry_t *entry, const oh_sequenced_call_t *call, bool *is_captured);
 
-/* Enqueues, in the place of a call that was refused with `status`, a kernel that adds 1 to `n_refused`. The next call
- * tells the peers that count. Returns `status` with its message, unless the world fails. */
-onehop_status_t oh_enqueue_refusal(const oh_entry_t *entry, oh_tenant_t **tenant, uint32_t *n_refused,
-                                   onehop_status_t status);
+/* Enqueues, in the place of a call that was refused with `status`, a kernel that notes the refusal. Returns `status`
+ * with its message, unless the world fails. */
+onehop_status_t oh_enqueue_refusal(const oh_entry_t *entry, const oh_sequenced_call_t *note, onehop_status_t status);
 
 #endif

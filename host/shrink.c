@@ -62,8 +62,7 @@ onehop_status_t onehop_shrink(onehop_team_t *team, onehop_team_t **smaller, int 
     OH_REQUIRE_GPU(team);
     OH_REQUIRE(smaller);
     oh_world_t *world = team->world;
-    if (team != &world->team)
-        return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_shrink: this team is not a world; pass the one from onehop_init");
+    OH_TRY(oh_require_world(team, __func__, "pass the one from onehop_init"));
     if (oh_monitor_check(world) == ONEHOP_OK)
         return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_shrink: this world has not failed; call onehop_abort first, or "
                                             "make a team with onehop_team_split");

@@ -90,8 +90,10 @@ onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int
     oh_block_request_t request = {call, oh_scratch_bytes(&draft), OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH,
                                   oh_scratch_fill};
     char *scratch;
-    onehop_status_t status = oh_block_allocate(&draft, team ? ONEHOP_OK : OH_NO_HOST_MEMORY(), request, &scratch);
+    onehop_status_t status = team ? oh_crowd_add(&world->crowd, &world->gpu, &draft.tenant) : OH_NO_HOST_MEMORY();
+    status = oh_block_allocate(&draft, status, request, &scratch);
     if (status != ONEHOP_OK || !team) {
+        oh_crowd_remove(draft.tenant);
         free(team);
         free(world_pes);
         return status;

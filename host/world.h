@@ -31,7 +31,7 @@ struct onehop_team {
     oh_mail_scratch_t mail;
     char *stream_mailboxes;
     uint32_t stream_slot_bytes;
-    oh_tenant_t *tenant;     /* NULL until its first stream-ordered collective */
+    oh_tenant_t *tenant;
     struct onehop_moe *moes; /* a list, guarded by the world's lock */
     uint32_t n_moes_made;
     int unmapped_pe; /* the first member outside this PE's NVLink domain, or -1 */
@@ -84,11 +84,9 @@ typedef struct {
     char call[96];
     uint32_t slots_gathered; /* a bit each */
     atomic_bool is_ready;
-    uint64_t gathered_by; /* not 0 while a warning is being put together */
-    uint32_t warned_at;   /* by the board's clock */
-    struct {
-        uint32_t since, count;
-    } in_vain[OH_LONG_WAIT_SLOTS]; /* reports of one wait for a PE that is idle for good */
+    uint64_t gathered_by;                 /* not 0 while a warning is being put together */
+    uint32_t warned_at;                   /* by the board's clock */
+    uint32_t in_vain[OH_LONG_WAIT_SLOTS]; /* by that clock: when a wait for a PE that is idle for good was first seen */
 } oh_long_waits_t;
 
 /* The host's side of base/health.h. */
@@ -149,9 +147,10 @@ struct oh_world {
     char *config_options; /* as given, or NULL */
     oh_mesh_t mesh;
     oh_control_t *control;
-    unsigned fork_depth; /* of the process that made it */
-    bool was_drained;    /* by onehop_drain */
-    bool awaits_gpu;     /* from onehop_init_begin until onehop_init_end has succeeded */
+    uint64_t longest_silence; /* of a PE that counts as alive; 0 for any */
+    unsigned fork_depth;      /* of the process that made it */
+    bool was_drained;         /* by onehop_drain */
+    bool awaits_gpu;          /* from onehop_init_begin until onehop_init_end has succeeded */
     oh_gpu_t gpu;
     oh_gpu_facts_t *gpus; /* by PE */
     oh_placement_t placement;
@@ -206,6 +205,12 @@ static inline onehop_status_t oh_refuse_inherited(const oh_world_t *world)
             return OH_ERROR(ONEHOP_ERR_INVALID, "%s: this world has no GPU yet; call onehop_init_end first",           \
                             __func__);                                                                                 \
     } while (0)
+
+static inline onehop_status_t oh_require_world(const onehop_team_t *team, const char *call, const char *remedy)
+{
+    return team == &team->world->team ? ONEHOP_OK
+                                      : OH_ERROR(ONEHOP_ERR_INVALID, "%s: this team is not a world; %s", call, remedy);
+}
 
 /* With the world's lock held. NULL once the team has been destroyed. */
 static inline const onehop_team_t *oh_team_by_id(const oh_world_t *world, uint32_t team_id)

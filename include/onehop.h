@@ -10,6 +10,8 @@
  *            peer, a network error, an abort, a wrong checksum, or a bad argument in a kernel fails the whole world for
  *            good: every call that communicates then returns that first failure. No call waits for a peer longer than
  *            option `timeout`, but see onehop_finalize. Time in which the process is suspended does not count.
+ *            In a world with attached buffers, any call that returns the failure may wait for the GPU, even one that
+ *            otherwise makes no CUDA call; see onehop_attach.
  * Forks.     In a forked child, onehop_finalize, onehop_free and the calls that destroy do nothing and succeed. Others
  *            that return a status refuse the parent's worlds with ONEHOP_ERR_INVALID.
  * Structs.   Argument structs begin with their own `size`, have no tail padding, and take zero as the default, so
@@ -144,8 +146,8 @@ onehop_status_t onehop_unregister(onehop_team_t *team, void *buffer);
 /* Collective on the world, with equal sizes; it needs the option annex_size. Gives a symmetric address for `buffer`,
  * which is one whole allocation from cuMemCreate on this PE's GPU, and keeps its contents. One kernel must not use both
  * addresses. It waits for the GPU, as cudaDeviceSynchronize does, and no thread may start the world's work meanwhile.
- * Once the world has failed, no call writes to an attached buffer. Pointers to the peers' lead to a decoy from when
- * this thread is told of the failure; docs/failures.md has the details. */
+ * Once the world has failed, no call writes to a peer's attached buffer. Pointers to the peers' lead to a decoy from
+ * when this thread is told of the failure; docs/failures.md has the details. */
 onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, void **symmetric);
 
 /* Undoes that, in any order, and waits likewise. On return no PE holds the memory. onehop_finalize detaches all. */

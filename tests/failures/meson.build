@@ -24,6 +24,5 @@ endforeach
 # Only on a GPU do kernels go on spinning while their process is stopped.
 foreach name, scene : {'suspended': ['suspended', 'sum'], 'forks': ['forks'], 'leaves_early': ['leaves_early', 'barrier']}
   test('waits.@0@.on-gpu'.format(name), onehop_command, args: ['run', '-n', '2', failures_programs[2], scene],
-       env: {'ONEHOP_HEAP_SIZE': '16M', 'ONEHOP_TIMEOUT': name == 'suspended' ? '4s' : '30s', 'TEST_NEEDS_GPU': '1'},
-       depends: sim_libraries, kwargs: on_hardware)
+       env: {'ONEHOP_HEAP_SIZE': '16M', 'ONEHOP_TIMEOUT': name == 'suspended' ? '4s' : '30s', 'TEST_NEEDS_GPU': '1'}, kwargs: on_hardware)
 endforeach

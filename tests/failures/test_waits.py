@@ -43,7 +43,7 @@ class Slow(WaitsTest):
         self.assertIn("PE 1 did not arrive in onehop_finalize within 3 s", log)
 
     def test_a_pe_that_has_left_is_not_waited_for(self):
-        for call in ("host", "join", "barrier", "sum"):
+        for call in ("host", "join", "barrier", "two_barriers", "sum"):
             with self.subTest(call):
                 self.play("leaves_early", call, timeout="none")
 

@@ -62,6 +62,13 @@ static onehop_status_t make_call(const char *call)
         return onehop_team_join(world, n_calls, pe, n_pes, &joined);
     if (is(call, "barrier"))
         return finish(onehop_barrier_on_stream(team, stream));
+    if (is(call, "two_barriers")) {
+        cudaStream_t other;
+        CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
+        CHECK_OK(onehop_barrier_on_stream(world, other));
+        test_sleep_ms(120);
+        return finish(onehop_barrier_on_stream(team, stream));
+    }
     if (is(call, "sum"))
         return sum();
     for (int to = 0; pe == 1 && to < n_pes; to++)

@@ -168,6 +168,39 @@ static void end_from_handler()
     nvshmem_finalize();
 }
 
+static volatile int *is_stopped;
+
+static __global__ void serve(const volatile int *stop)
+{
+    while (!*stop)
+        __nanosleep(100000);
+}
+
+/* The handler is older than the layer's, and so runs after it. PE 0 finalizes from main. */
+static void ends_from_earlier_handler()
+{
+    cudaStream_t stream;
+    CHECK_CUDA(cudaFree(NULL));
+    atexit([] {
+        if (nvshmemx_init_status() == NVSHMEM_STATUS_NOT_INITIALIZED)
+            return;
+        *is_stopped = 1;
+        end_from_handler();
+    });
+    nvshmem_init();
+    kept_block = (int *)nvshmem_malloc(sizeof *kept_block);
+    printf("PE %d ends\n", nvshmem_my_pe());
+    if (nvshmem_my_pe() == 0) {
+        end_from_handler();
+        exit(0);
+    }
+    CHECK_CUDA(cudaHostAlloc((void **)&is_stopped, sizeof *is_stopped, cudaHostAllocMapped));
+    CHECK_CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+    *is_stopped = 0;
+    serve<<<1, 1, 0, stream>>>(is_stopped);
+    exit(0);
+}
+
 static int status_of_child(void (*deed)())
 {
     int status = -1;
@@ -193,6 +226,8 @@ static void forks()
 int main(int argc, char **argv)
 {
     const char *name = argv[1];
+    if (strcmp(name, "earlier_handler") == 0)
+        ends_from_earlier_handler();
     long number = argc > 2 ? atol(argv[2]) : 0;
     if (strcmp(name, "repeated") == 0) {
         repeated();

@@ -62,4 +62,4 @@ foreach class : nvshmem_classes
        depends: nvshmem_depends, suite: 'nvshmem', timeout: 600)
 endforeach
 test('nvshmem.semantics.on-gpu', onehop_command, args: ['run', '-n', '2', '--grace', '2s', nvshmem_programs['semantics']],
-     env: {'NVSHMEM_SYMMETRIC_SIZE': '64M', 'TEST_NEEDS_GPU': '1'}, depends: sim_libraries, kwargs: on_hardware)
+     env: {'NVSHMEM_SYMMETRIC_SIZE': '64M', 'TEST_NEEDS_GPU': '1'}, kwargs: on_hardware)

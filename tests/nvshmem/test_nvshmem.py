@@ -86,6 +86,9 @@ class Ending(Job):
             errors = self.live("returns", on_gpu, status=1).stderr
             self.assertRegex(errors, f"PE 2 is in onehop_finalize while PE [01] is in {call}")
 
+    def test_finalize_may_come_from_any_exit_handler(self):
+        self.assertNotIn("onehop:", self.live("earlier_handler").stderr)
+
     def test_a_forked_child_ends_alone(self):
         errors = self.live("forks", ASAN_OPTIONS="detect_leaks=0").stderr  # a child has lost its parent's threads
         self.assertIn("nvshmem_barrier_all: this process was forked from a PE", errors)

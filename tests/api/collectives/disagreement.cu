@@ -66,12 +66,28 @@ static void skips_one_more(test_t *t)
     expect_refusal_named(t, "had 2 calls refused");
 }
 
+/* The last PE makes no further call that moves data. */
+template <bool ON_STREAM> static void skips_to_barrier(test_t *t)
+{
+    call_t call = {ALLREDUCE, 3000};
+    call.allocate(t).fill(t, 0);
+    line_up(t);
+    if (t->pe == t->n_pes - 1)
+        refuse(t, call);
+    else
+        call.enqueue(t->world, t->stream);
+    if (ON_STREAM)
+        onehop_barrier_on_stream(t->world, t->stream);
+    line_up(t);
+    expect_refusal_named(t, "had 1 call refused");
+}
+
 static void differs_after_refusals(test_t *t)
 {
     call_t call = {ALLREDUCE, t->pe ? 100u : 99u};
     call.allocate(t).fill(t, 0);
-    line_up(t);
     refuse(t, call);
+    line_up(t);
     call.enqueue(t->world, t->stream);
     test_finish(t);
     CHECK_ERROR(onehop_check(t->world), ONEHOP_ERR_MISMATCH, "are in different calls");
@@ -181,6 +197,8 @@ static const test_case_t cases[] = {
     {"skips_broadcast", skips_refused<BROADCAST, 9000, EAGER>, NULL, true},
     {"skips_before_replay", skips_refused<ALLREDUCE, 3000, CAPTURED_EARLIER>, NULL, true},
     {"skips_in_capture", skips_refused<ALLGATHER, 64, CAPTURED_WITH_IT>, NULL, true},
+    {"skips_to_barrier", skips_to_barrier<true>, NULL, true},
+    {"skips_to_host_barrier", skips_to_barrier<false>, "allreduce=two-shot", true},
     {"skips_one_more", skips_one_more, NULL, true},
     {"differs_after_refusals", differs_after_refusals, NULL, true},
     {"all_refused", all_refused, NULL, false},

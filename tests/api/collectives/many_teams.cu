@@ -49,6 +49,17 @@ static void eager(test_t *t)
     many.finish();
 }
 
+/* Each team's last call is on the same stream. */
+static void then_on_one_stream(test_t *t)
+{
+    teams_t many(t, MANY);
+    for (int i = 0; i < MANY; i++) {
+        many.enqueue(i);
+        CHECK_OK(many.calls[i].enqueue(many.teams[i], t->stream));
+    }
+    many.finish();
+}
+
 static void in_one_graph(test_t *t)
 {
     teams_t many(t, MANY);
@@ -65,7 +76,7 @@ static void in_one_graph(test_t *t)
 
 static void capture_each(const teams_t &many, bool on_own_streams, cudaGraphExec_t *graphs)
 {
-    for (int i = 0; i < MANY; i++) {
+    for (int i = 0; i < many.streams.count; i++) {
         const cudaStream_t stream = many.streams[on_own_streams ? i : 0];
         cudaGraph_t graph;
         CHECK_CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
@@ -75,7 +86,7 @@ static void capture_each(const teams_t &many, bool on_own_streams, cudaGraphExec
         CHECK_CUDA(cudaGraphDestroy(graph));
     }
     line_up(many.t);
-    for (int i = 0; i < MANY; i++) {
+    for (int i = 0; i < many.streams.count; i++) {
         many.streams.close_gate(i);
         CHECK_CUDA(cudaGraphLaunch(graphs[i], many.streams[i]));
     }
@@ -92,12 +103,17 @@ static void a_graph_each(test_t *t)
 }
 
 /* Teams whose calls have ended put no order on the others. */
-static void two_in_any_order(test_t *t)
+template <bool AFTER_GRAPHS> static void two_in_any_order(test_t *t)
 {
     teams_t many(t, 6);
-    for (int i = 0; i < 6; i++)
+    cudaGraphExec_t graphs[6];
+    if (AFTER_GRAPHS)
+        capture_each(many, true, graphs);
+    for (int i = 0; i < 6 && !AFTER_GRAPHS; i++)
         many.enqueue(i);
     many.finish();
+    for (int i = 0; i < 6 && AFTER_GRAPHS; i++)
+        CHECK_CUDA(cudaGraphExecDestroy(graphs[i]));
     for (int i : {4, 5})
         many.calls[i].fill(t, i + 2);
     for (int i : {4 + t->pe % 2, 5 - t->pe % 2})
@@ -140,7 +156,9 @@ static const test_case_t cases[] = {
     {"eager", eager, ROOMY, false},
     {"in_one_graph", in_one_graph, ROOMY, false},
     {"a_graph_each", a_graph_each, ROOMY, false},
-    {"two_in_any_order", two_in_any_order, ROOMY, false},
+    {"then_on_one_stream", then_on_one_stream, ROOMY, false},
+    {"two_in_any_order", two_in_any_order<false>, ROOMY, false},
+    {"two_after_graphs", two_in_any_order<true>, ROOMY, false},
     {"enqueued_in_other_orders", enqueued_in_other_orders, ROOMY ",timeout=4s", true},
     {"graphs_moved_to_other_streams", graphs_moved_to_other_streams, ROOMY ",timeout=4s", true},
 };

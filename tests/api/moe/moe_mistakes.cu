@@ -239,6 +239,19 @@ static void skips_refused_round(test_t *t)
     s.round.check_zero_counts();
 }
 
+/* The second round's combine would be in turn, and return its rows for the first. */
+static void skips_combine_and_dispatch(test_t *t)
+{
+    second_round_t s(t);
+    s.dispatch();
+    if (t->pe == culprit(t)) {
+        CHECK_ERROR(onehop_moe_combine(s.layer.moe, nullptr, t->stream), ONEHOP_ERR_INVALID, "NULL");
+        CHECK(onehop_moe_dispatch(s.layer.moe, nullptr, t->stream) == ONEHOP_ERR_INVALID);
+    }
+    s.round.enqueue_combine();
+    await_failure(t, ONEHOP_ERR_INVALID, "began a dispatch out of turn, when a combine was due");
+}
+
 /* To skip these would be to call out of turn, so one PE may repeat them. */
 static void repeats_refused_phases(test_t *t)
 {
@@ -247,14 +260,17 @@ static void repeats_refused_phases(test_t *t)
     bad.phase = ONEHOP_MOE_RECV;
     bad.recv_x = nullptr;
     CHECK_OK(s.round.enqueue_dispatch(ONEHOP_MOE_SEND));
-    if (t->pe == culprit(t))
+    if (t->pe == culprit(t)) {
         CHECK_ERROR(onehop_moe_dispatch(s.layer.moe, &bad, t->stream), ONEHOP_ERR_INVALID, "`recv_x`");
+        CHECK_ERROR(onehop_moe_dispatch(s.layer.moe, nullptr, t->stream), ONEHOP_ERR_INVALID, "NULL");
+    }
     CHECK_OK(s.round.enqueue_dispatch(ONEHOP_MOE_RECV));
     s.round.enqueue_experts();
     if (t->pe == culprit(t))
         CHECK_ERROR(onehop_moe_combine(s.layer.moe, nullptr, t->stream), ONEHOP_ERR_INVALID, "NULL");
     CHECK_OK(s.round.enqueue_combine());
     CHECK(s.round.check_combine() == 0);
+    round_t(s.layer, 2).run();
 }
 
 static void receive_before_send(test_t *t)
@@ -319,6 +335,7 @@ static const test_case_t cases[] = {
     {"dispatch_twice", dispatch_twice, NULL, true},
     {"combine_twice", combine_twice, NULL, true},
     {"skips_refused_round", skips_refused_round, NULL, true},
+    {"skips_combine_and_dispatch", skips_combine_and_dispatch, NULL, true},
     {"repeats_refused_phases", repeats_refused_phases, NULL, false},
     {"receive_before_send", receive_before_send, NULL, true},
     {"other_token_count", combine_unlike_dispatch<0>, NULL, true},
