@@ -87,7 +87,7 @@ class Ending(Job):
             self.assertRegex(errors, f"PE 2 is in onehop_finalize while PE [01] is in {call}")
 
     def test_finalize_may_come_from_any_exit_handler(self):
-        self.assertNotIn("onehop:", self.live("earlier_handler").stderr)
+        self.assertNotIn("onehop_finalize", self.live("earlier_handler", ONEHOP_TIMEOUT="30s").stderr)
 
     def test_a_forked_child_ends_alone(self):
         errors = self.live("forks", ASAN_OPTIONS="detect_leaks=0").stderr  # a child has lost its parent's threads

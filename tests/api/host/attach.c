@@ -161,6 +161,8 @@ static void a_failure_in_a_gap_harms_nothing(test_t *t)
 static void mistakes_harm_nothing(test_t *t)
 {
     const bool errs = t->pe == t->n_pes - 1;
+    onehop_team_t *team;
+    CHECK_OK(onehop_team_split(t->world, 0, 0, &team));
     gpusim_holdings_t before = holdings(t);
     buffer_t one = make(UNIT), two = make(TWO_UNITS), unshared = {make_vmm_buffer(UNIT, 0), NULL, UNIT};
     void *plain = test_device_memory(t, UNIT), *given;
@@ -174,8 +176,6 @@ static void mistakes_harm_nothing(test_t *t)
     if (!t->threaded)
         CHECK_ERROR(attach(t, errs ? &unshared : &one), ONEHOP_ERR_INVALID,
                     "requestedHandleTypes = CU_MEM_HANDLE_TYPE_");
-    onehop_team_t *team;
-    CHECK_OK(onehop_team_split(t->world, 0, 0, &team));
     CHECK_ERROR(onehop_attach(team, one.own, UNIT, &given), ONEHOP_ERR_INVALID, "pass the world");
 
     CHECK_OK(attach(t, &one));
