@@ -1,5 +1,6 @@
 /* Dispatch and combine give the plain model's results, bit for bit. */
 #include "layer.cuh"
+#include "streams.cuh"
 
 static void decode_shape(test_t *t)
 {
@@ -135,15 +136,14 @@ static void two_micro_batches(test_t *t)
 {
     load_experts(t);
     layer_t first(t, config_of(2 * t->n_pes, 4, 264, 7)), second(t, config_of(2 * t->n_pes, 4, 264, 7));
-    cudaStream_t other;
-    CHECK_CUDA(cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking));
+    streams_t streams(t, 2); /* made together, since a later stream may share the hardware queue of an earlier one */
     for (int i = 0; i < 4; i++) {
         round_t a(first, i), b(second, 100 + i);
         test_barrier(t);
         if (i % 2) {
-            (t->pe % 2 ? a : b).enqueue(0, t->pe % 2 ? other : t->stream);
-            (t->pe % 2 ? b : a).enqueue(0, t->pe % 2 ? t->stream : other);
-            CHECK_CUDA(cudaStreamSynchronize(other));
+            (t->pe % 2 ? a : b).enqueue(0, streams[t->pe]);
+            (t->pe % 2 ? b : a).enqueue(0, streams[t->pe + 1]);
+            streams.finish();
         } else {
             for (round_t *round : {&a, &b})
                 CHECK_OK(round->enqueue_dispatch(ONEHOP_MOE_SEND));
@@ -158,7 +158,6 @@ static void two_micro_batches(test_t *t)
         a.check();
         b.check();
     }
-    CHECK_CUDA(cudaStreamDestroy(other));
 }
 
 /* Two teams set up at different times, one PE late within each. Their numbering runs against the world's. */
