@@ -8,7 +8,7 @@ namespace
 constexpr size_t MOST_KERNEL_BYTES = 1 << 30;
 
 struct store_sums {
-    static constexpr bool STREAMS = true;
+    static constexpr bool STREAMS = true, LOADS_INPUT_FIRST = false;
     char *out;
 
     OH_INLINE oh_place_in_message place(uint32_t lane, uint32_t thread) const

@@ -10,6 +10,7 @@ namespace
 /* A pass takes whole tokens, so a lane has the same row of each of its own. */
 template <class Format> struct normalise {
     static constexpr bool STREAMS = false;
+    static constexpr bool LOADS_INPUT_FIRST = true; /* 0.5 us faster in the model where the last pass is short */
     oh_norm_t norm;
     uint64_t *moments; /* by row, at first armed */
     uint32_t *readers; /* by token, at first 0 */

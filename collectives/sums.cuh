@@ -298,8 +298,9 @@ __global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
                                                                    0,   ONEHOP_OK};
     if (!oh_begin_as_lane(dev, plan, lane))
         return;
+    oh_vector own = Finish::LOADS_INPUT_FIRST ? step.load(0) : oh_vector{};
     const oh_lane_start start(dev, plan, lane, thread);
-    oh_vector own = step.load(0);
+    own = Finish::LOADS_INPUT_FIRST ? own : step.load(0);
     bool is_odd = start.is_odd();
     step.failure = oh_status_in(start.failed);
     step.first_slot = (2 * lane + is_odd) * plan.lane_bytes + thread * OH_VECTOR_BYTES;
