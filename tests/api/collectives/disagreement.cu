@@ -58,8 +58,8 @@ static void skips_one_more(test_t *t)
 {
     call_t call = {ALLREDUCE, 100};
     call.allocate(t).fill(t, 0);
-    line_up(t);
     refuse(t, call);
+    line_up(t);
     if (t->pe == t->n_pes - 1)
         CHECK_ERROR(onehop_allreduce_rmsnorm_on_stream(t->world, NULL, t->stream), ONEHOP_ERR_INVALID, "NULL");
     call.enqueue(t->world, t->stream);

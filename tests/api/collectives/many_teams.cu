@@ -125,7 +125,7 @@ template <bool AFTER_GRAPHS> static void two_in_any_order(test_t *t)
 
 static void expect_crowd_named(const teams_t &many)
 {
-    many.streams.open_gates(20);
+    many.streams.open_gates(100); /* slowly, so that even a busy machine starts the calls in this order */
     many.streams.finish();
     await_failure(many.t, ONEHOP_ERR_TIMEOUT, "do not fit the GPU together");
     CHECK(!strstr(onehop_last_error(), "slow PE"));
