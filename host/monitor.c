@@ -219,8 +219,8 @@ onehop_status_t oh_monitor_check(oh_world_t *world)
     OH_TRY(oh_refuse_inherited(world));
     oh_monitor_collect(world);
     onehop_status_t failure = oh_control_failure(world->control);
-    if (failure == ONEHOP_OK || oh_cuda_is_gone())
-        return ONEHOP_OK;
+    if (failure == ONEHOP_OK || oh_cuda_is_gone()) /* what follows needs CUDA, or memory that it owns */
+        return failure;
     while (!oh_expired(world->monitor.delivery_deadline))
         oh_sleep(OH_MILLISECOND / 10);
     oh_recorder_announce(world);

@@ -15,7 +15,7 @@ void oh_monitor_close(oh_monitor_t *monitor);
 /* Whether the process has begun to exit, so that CUDA may be gone. */
 bool oh_is_exiting(void);
 
-/* Whether it is, and with it the host memory that kernels write to. */
+/* Whether CUDA has been torn down, and with it the host memory that kernels write to. */
 bool oh_cuda_is_gone(void);
 
 /* For our own threads: does work that reads the kernels' records, unless the process is exiting. */

@@ -1,6 +1,8 @@
 /* How a job starts and ends: `nvshmem-lives CASE [ARGUMENT]`. test_nvshmem.py looks at what it prints. */
+#include "../../sim/include/gpusim.h"
 #include "check.h"
 
+#include <dlfcn.h>
 #include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -201,6 +203,19 @@ static void ends_from_earlier_handler()
     exit(0);
 }
 
+/* The world fails late in the exit, when a real runtime answers every call with cudaErrorCudartUnloading. */
+static void fails_after_cuda()
+{
+    atexit([] {
+        const auto inject = (decltype(&gpusim_inject))dlsym(RTLD_DEFAULT, "gpusim_inject");
+        CHECK(inject("GPUSIM_FAIL", "call=cuda,error=4,count=1000"));
+        onehop_abort_with_code(onehop_nvshmem_team(NVSHMEM_TEAM_WORLD), 7);
+    });
+    nvshmem_init();
+    work();
+    exit(0);
+}
+
 static int status_of_child(void (*deed)())
 {
     int status = -1;
@@ -228,6 +243,8 @@ int main(int argc, char **argv)
     const char *name = argv[1];
     if (strcmp(name, "earlier_handler") == 0)
         ends_from_earlier_handler();
+    if (strcmp(name, "fails_after_cuda") == 0)
+        fails_after_cuda();
     long number = argc > 2 ? atol(argv[2]) : 0;
     if (strcmp(name, "repeated") == 0) {
         repeated();

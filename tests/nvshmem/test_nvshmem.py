@@ -89,6 +89,9 @@ class Ending(Job):
     def test_finalize_may_come_from_any_exit_handler(self):
         self.assertNotIn("onehop_finalize", self.live("earlier_handler", ONEHOP_TIMEOUT="30s").stderr)
 
+    def test_a_failure_counts_after_cuda_has_gone(self):
+        self.live("fails_after_cuda", pes=1, status=7)
+
     def test_a_forked_child_ends_alone(self):
         errors = self.live("forks", ASAN_OPTIONS="detect_leaks=0").stderr  # a child has lost its parent's threads
         self.assertIn("nvshmem_barrier_all: this process was forked from a PE", errors)
