@@ -66,8 +66,8 @@ typedef struct stream {
     int priority;
     uint64_t id;
     work_t *last;
-    work_t
-        *awaited; /* had ended when the stream was told to wait for it; for the time model, the next work follows it */
+    /* Had ended when the stream was told to wait for it. For the time model, the next work follows it. */
+    work_t *awaited;
     capture_t *capture;
     node_set_t frontier; /* the captured nodes that the next one follows */
     CUlaunchAttributeValue hints[CU_LAUNCH_ATTRIBUTE_MEM_SYNC_DOMAIN + 1];

@@ -189,14 +189,26 @@ static void masked_atomics_change_four_bytes()
     }
 }
 
+/* Bits to flip in a good request, and how the NIC must then refuse it. */
+struct flaw {
+    int word;
+    uint32_t flipped;
+    uint8_t syndrome;
+    const char *text;
+};
+
+static void check_refused(const ring &queue, wqe block, const flaw &row)
+{
+    block.words[row.word] ^= row.flipped;
+    must_say said(row.text);
+    queue.store(0, block);
+    queue.submit(1);
+    CHECK_EQUAL(queue.await(0), row.syndrome);
+}
+
 static void a_malformed_masked_atomic_fails()
 {
-    const struct {
-        int word;
-        uint32_t flipped;
-        uint8_t syndrome;
-        const char *text;
-    } rows[] = {
+    const flaw rows[] = {
         {0, 0x08000000, 2, "opmod is 0x00"},         {0, 0x01000000, 2, "opmod is 0x09"},
         {1, 0x00000007, 2, "ds of 3 does not suit"}, {5, 0x00000002, 0x12, "not aligned to 4 bytes"},
         {12, 0x0000000c, 1, "has 4 bytes, not 8"},
@@ -204,24 +216,14 @@ static void a_malformed_masked_atomic_fails()
     for (const auto &row : rows) {
         connection link(PROGRAM);
         const ring queue = ring_of(link.near.qp);
-        wqe block = masked(queue, 0, OPCODE_MASKED_FA, link, 0, {1});
-        block.words[row.word] ^= row.flipped;
-        must_say said(row.text);
-        queue.store(0, block);
-        queue.submit(1);
-        CHECK_EQUAL(queue.await(0), row.syndrome);
+        check_refused(queue, masked(queue, 0, OPCODE_MASKED_FA, link, 0, {1}), row);
         CHECK_EQUAL(link.far.host.words[0], 0);
     }
 }
 
 static void a_malformed_request_fails()
 {
-    const struct {
-        int word;
-        uint32_t flipped;
-        uint8_t syndrome;
-        const char *text;
-    } rows[] = {
+    const flaw rows[] = {
         {0, 0x00000100, 2, "has index 1"},
         {0, 0x01000000, 2, "opmod is 0x01"},
         {0, 0x00000077, 2, "opcode is unknown"},
@@ -240,12 +242,7 @@ static void a_malformed_request_fails()
     for (const auto &row : rows) {
         connection link(PROGRAM);
         const ring queue = ring_of(link.near.qp);
-        wqe block = queue.transfer(0, MLX5_OPCODE_RDMA_WRITE, link.near.gpu, link.far.gpu, 8);
-        block.words[row.word] ^= row.flipped;
-        must_say said(row.text);
-        queue.store(0, block);
-        queue.submit(1);
-        CHECK_EQUAL(queue.await(0), row.syndrome);
+        check_refused(queue, queue.transfer(0, MLX5_OPCODE_RDMA_WRITE, link.near.gpu, link.far.gpu, 8), row);
         queue.store(1, queue.transfer(1, MLX5_OPCODE_RDMA_READ, link.near.gpu, link.far.gpu, 8, 0));
         queue.submit(2);
         CHECK_EQUAL(queue.await(1), MLX5_CQE_SYNDROME_WR_FLUSH_ERR);
