@@ -44,6 +44,11 @@ void oh_network_watch(oh_world_t *world);
 /* Waits for the requests that finished kernels have posted. */
 onehop_status_t oh_network_drain(oh_world_t *world);
 
+/* One PE's fault can cause each later symptom on the others: its broken queue stops answering, and can hold a proxy's
+ * lock. */
+typedef enum { OH_FAULT, OH_UNANSWERED, OH_TIMED_OUT } oh_symptom_t;
+oh_symptom_t oh_network_symptom(const oh_world_t *world, const oh_failure_record_t *record);
+
 /* Puts an incident on a queue into words, as this thread's message. */
 onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_record_t *record);
 

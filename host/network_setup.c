@@ -196,6 +196,17 @@ static onehop_status_t test_queues(const builder_t *builder)
     return ONEHOP_ERR_NETWORK;
 }
 
+/* All PEs return the failure with the earliest symptom, which may have caused the rest. */
+static onehop_status_t agree_on_cause(const builder_t *builder, oh_outcome_t tested)
+{
+    oh_symptom_t own =
+        tested.status == ONEHOP_ERR_NETWORK ? oh_network_symptom(builder->world, builder->record) : OH_FAULT;
+    oh_outcome_t any = oh_outcome_of(oh_party_agree(builder->party, OH_CALL_INIT, oh_raise(&tested)));
+    for (oh_symptom_t symptom = OH_FAULT; symptom < OH_TIMED_OUT && any.status != ONEHOP_OK; symptom++)
+        OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, own == symptom ? oh_raise(&tested) : ONEHOP_OK));
+    return oh_raise(&any);
+}
+
 static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
 {
     oh_network_t *network = builder->network;
@@ -209,11 +220,7 @@ static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
                              network->n_lanes * sizeof *builder->own_numbers));
     status = connect_queues(builder);
     OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
-    /* An error counts before a silence, which it may have caused: a broken queue can hold a proxy's lock. */
-    oh_outcome_t tested = oh_outcome_of(test_queues(builder));
-    bool met_silence = tested.status == ONEHOP_ERR_NETWORK && builder->record->status == ONEHOP_ERR_TIMEOUT;
-    OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, met_silence ? ONEHOP_OK : oh_raise(&tested)));
-    return oh_party_agree(builder->party, OH_CALL_INIT, oh_raise(&tested));
+    return agree_on_cause(builder, oh_outcome_of(test_queues(builder)));
 }
 
 static onehop_status_t choose_mode(builder_t *builder)

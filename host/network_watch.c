@@ -52,14 +52,28 @@ static const char *name_step(uint64_t step)
                                               : "atomics and reads disagree about a word";
 }
 
+/* NULL if there is none. */
+static const oh_send_queue_t *ring_in(const oh_world_t *world, const oh_incident_t *incident)
+{
+    const oh_queues_t *queues = &world->network.queues;
+    uint64_t index = (uint64_t)incident->detail * world->network.n_lanes + incident->address;
+    return index < queues->count ? &queues->rings[index] : NULL;
+}
+
+oh_symptom_t oh_network_symptom(const oh_world_t *world, const oh_failure_record_t *record)
+{
+    if (record->status == ONEHOP_ERR_TIMEOUT)
+        return OH_TIMED_OUT;
+    const oh_send_queue_t *ring = ring_in(world, &record->incident);
+    return ring && oh_ring_error(ring).syndrome == OH_RETRIES_EXCEEDED ? OH_UNANSWERED : OH_FAULT;
+}
+
 onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
-    const oh_queues_t *queues = &world->network.queues;
-    uint64_t index = (uint64_t)incident->detail * world->network.n_lanes + incident->address;
-    if (index >= queues->count)
+    const oh_send_queue_t *ring = ring_in(world, incident);
+    if (!ring)
         return OH_ERROR(record->status, "a kernel on PE %d failed on a queue that does not exist", world->mesh.pe);
-    const oh_send_queue_t *ring = &queues->rings[index];
     if (incident->cause == OH_NIC_REPORTED_ERROR || oh_ring_is_broken(ring))
         return describe_error(world, ring);
     if (incident->cause == OH_NIC_GAVE_WRONG_DATA)

@@ -93,7 +93,7 @@ static const oh_ring_error_t known_errors[] = {
     {.syndrome = 0x14,
      .meaning = "remote operation error",
      .remedy = "on the peer's node, turn off ACS and " SEE_DMESG},
-    {.syndrome = 0x15,
+    {.syndrome = OH_RETRIES_EXCEEDED,
      .meaning = "transport retries exceeded",
      .remedy = "the peer or its link is down, or on RoCE ONEHOP_GID_INDEX is wrong"},
     {.syndrome = 0x16, .meaning = "receiver-not-ready retries exceeded", .remedy = SEE_DMESG},

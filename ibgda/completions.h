@@ -11,6 +11,8 @@ uint16_t oh_ring_last_posted(const oh_send_queue_t *ring);
 /* Whether that request has completed, well or not. */
 bool oh_ring_has_completed(const oh_send_queue_t *ring, uint16_t ticket);
 
+enum { OH_RETRIES_EXCEEDED = 0x15 }; /* a syndrome */
+
 typedef struct {
     const char *request, *meaning, *remedy;
     uint8_t syndrome, vendor_syndrome;

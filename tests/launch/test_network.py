@@ -56,6 +56,12 @@ class Modes(NetworkTest):
         warnings = self.assert_works("proxy ", GPUSIM_NIC_ATOMICS="unmasked@1")
         self.assertRegex(warnings[0], "after ibgda: PE 2: .*an atomic that failed")
 
+    def test_the_self_test_names_the_cause_before_its_effects(self):
+        """PE 0 is late, and finds the queues of PEs 2 and 3 already broken."""
+        slow = {0: "export GPUSIM_SLOW=delay_us=300000"}
+        warnings = self.assert_works("proxy ", steps=slow, GPUSIM_NIC_ATOMICS="unmasked@1")
+        self.assertRegex(warnings[0], "after ibgda: PE [23]: .*an atomic that failed")
+
     def test_another_nic_takes_the_proxy(self):
         self.assertRegex(self.assert_works("proxy ", GPUSIM_NIC="other@1")[-1], "rdma_0 is not an mlx5 NIC")
 
