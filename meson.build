@@ -26,7 +26,7 @@ verbs_headers = libibverbs_dep.partial_dependency(compile_args: true, includes: 
 pmix_libdir = pmix_dep.found() ? pmix_dep.get_variable(pkgconfig: 'libdir', default_value: '') : ''
 add_project_arguments('-DOH_PMIX_LIBDIR="@0@"'.format(pmix_libdir), language: 'c')
 
-subdir('cuda')
+subdir('packaging/nvcc')
 subdir('include')
 subdir('base')
 subdir('bootstrap')

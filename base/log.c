@@ -2,8 +2,8 @@
 
 #include "base/deadline.h"
 #include "base/error.h"
+#include "base/options/units.h"
 #include "base/system.h"
-#include "base/units.h"
 
 #include <fcntl.h>
 #include <limits.h>

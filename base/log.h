@@ -1,7 +1,7 @@
 /* The process's log: standard error, or a file that PEs may share. */
 #ifndef ONEHOP_BASE_LOG_H
 #define ONEHOP_BASE_LOG_H
-#include "base/options.h"
+#include "base/options/options.h"
 
 /* Follows the options of the latest world. Fails, and keeps to standard error, if the file cannot be written. */
 onehop_status_t oh_log_configure(const oh_options_t *options);

@@ -10,7 +10,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#define TICK (20 * OH_MILLISECOND) /* base/wait.cuh counts on this */
+#define TICK (20 * OH_MILLISECOND) /* base/gpu/wait.cuh counts on this */
 #define LONGEST_GOODBYE (500 * OH_MILLISECOND)
 
 static int compare_pe(const void *pe, const void *neighbour)

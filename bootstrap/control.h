@@ -3,8 +3,8 @@
 #ifndef ONEHOP_BOOTSTRAP_CONTROL_H
 #define ONEHOP_BOOTSTRAP_CONTROL_H
 #include "base/error.h"
-#include "bootstrap/link.h"
 #include "bootstrap/mesh.h"
+#include "bootstrap/socket/connection.h"
 
 #include <pthread.h>
 

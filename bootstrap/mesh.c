@@ -3,9 +3,9 @@
 #include "base/deadline.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/options/units.h"
 #include "base/system.h"
-#include "base/units.h"
-#include "bootstrap/door.h"
+#include "bootstrap/socket/listener.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
  * power of two away in either direction: at most 2 log2 N more. */
 #ifndef ONEHOP_BOOTSTRAP_MESH_H
 #define ONEHOP_BOOTSTRAP_MESH_H
-#include "bootstrap/rendezvous.h"
+#include "bootstrap/launch/rendezvous.h"
 
 /* Nodes and processes are named by their lowest PE. */
 typedef struct {

@@ -1,2 +1,5 @@
-bootstrap_sources = files('control.c', 'door.c', 'inquest.c', 'interface.c', 'job.c', 'launcher.c', 'link.c', 'mesh.c',
-                          'party.c', 'pmix.c', 'rendezvous.c', 'socket.c', 'star.c')
+bootstrap_sources = files(
+  'consensus.c', 'control.c', 'host_group.c', 'mesh.c',
+  'launch/job.c', 'launch/launcher.c', 'launch/pmix.c', 'launch/rendezvous.c', 'launch/star.c',
+  'socket/connection.c', 'socket/interface.c', 'socket/listener.c', 'socket/socket.c',
+)

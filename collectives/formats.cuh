@@ -1,7 +1,7 @@
 /* The element types of a reduction, as they sit in a 32-bit word. Sums are kept in FP32. */
 #ifndef ONEHOP_COLLECTIVES_FORMATS_CUH
 #define ONEHOP_COLLECTIVES_FORMATS_CUH
-#include "base/ptx.cuh"
+#include "base/gpu/ptx.cuh"
 
 struct oh_bf16 {
     enum : uint32_t { A_WORD = 2, NEGATIVE_ZEROS = 0x80008000 };

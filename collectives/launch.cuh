@@ -1,7 +1,7 @@
 /* Launching one of our kernels. Each begins with oh_begin_kernel, which makes an early launch safe. */
 #ifndef ONEHOP_COLLECTIVES_LAUNCH_CUH
 #define ONEHOP_COLLECTIVES_LAUNCH_CUH
-#include "base/ptx.cuh"
+#include "base/gpu/ptx.cuh"
 #include "collectives/kernels.h"
 
 /* In this order at most two of our kernels are resident on a stream, which the grid limits allow for. A kernel that

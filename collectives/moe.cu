@@ -1,7 +1,7 @@
 /* The kernels of the stream-ordered MoE calls. */
 #include "collectives/launch.cuh"
 #include "collectives/moe.h"
-#include "device/moe_calls.cuh"
+#include "device/moe/calls.cuh"
 
 #include <initializer_list>
 

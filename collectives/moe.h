@@ -2,7 +2,7 @@
 #ifndef ONEHOP_COLLECTIVES_MOE_H
 #define ONEHOP_COLLECTIVES_MOE_H
 #include "collectives/kernels.h"
-#include "device/moe_layout.h"
+#include "device/moe/layout.h"
 #ifdef __cplusplus
 extern "C" {
 #endif

@@ -1,5 +1,5 @@
 /* The NVSHMEM_* variables, as onehop's options. An option's own ONEHOP_* variable wins. */
-#include "base/units.h"
+#include "base/options/units.h"
 #include "compat/layer.h"
 
 #include <ctype.h>

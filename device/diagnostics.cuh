@@ -1,8 +1,8 @@
 /* What a collective calls to enter the flight record, to account for a wait, and to report corruption. */
 #ifndef ONEHOP_DEVICE_DIAGNOSTICS_CUH
 #define ONEHOP_DEVICE_DIAGNOSTICS_CUH
-#include "../base/journal.h"
-#include "../base/wait.cuh"
+#include "../base/gpu/journal.h"
+#include "../base/gpu/wait.cuh"
 #include "layout.h"
 
 /* One thread's place in the flight record. Taking it is an L2 round trip, which the caller overlaps with another. */

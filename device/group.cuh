@@ -1,7 +1,7 @@
 /* The threads that make a call together. The scope is nearly always a constant, so the other branches vanish. */
 #ifndef ONEHOP_DEVICE_GROUP_CUH
 #define ONEHOP_DEVICE_GROUP_CUH
-#include "../base/wait.cuh"
+#include "../base/gpu/wait.cuh"
 
 struct oh_group {
     onehop_scope_t scope;

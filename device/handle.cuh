@@ -1,7 +1,7 @@
 /* Reading the handle: where a peer's memory is, and which arguments to refuse. */
 #ifndef ONEHOP_DEVICE_HANDLE_CUH
 #define ONEHOP_DEVICE_HANDLE_CUH
-#include "../base/wait.cuh"
+#include "../base/gpu/wait.cuh"
 #include "layout.h"
 
 OH_INLINE bool oh_layout_matches(const onehop_dev_t &dev)

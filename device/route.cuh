@@ -4,7 +4,7 @@
 #define ONEHOP_DEVICE_ROUTE_CUH
 #include "group.cuh"
 #include "handle.cuh"
-#include "net_word.cuh"
+#include "net/word.cuh"
 
 /* Whether the team spans NVLink domains. It then has queues to all its members, this PE included. */
 OH_INLINE bool oh_has_network([[maybe_unused]] const onehop_dev_t &dev)

@@ -1,11 +1,15 @@
-host_sources = files('abort.c', 'about.c', 'blocks.c', 'collective.c', 'element.c', 'gpu.c', 'gpu_query.c', 'heap.c',
-                     'incident.c', 'init.c', 'join.c', 'ledger.c', 'memory.c', 'monitor.c', 'multicast.c',
-                     'network_buffers.c', 'network_setup.c', 'network_watch.c', 'nvml.c', 'placement.c', 'resident.c',
-                     'rmsnorm.c', 'scratch.c', 'selftest.c', 'split.c', 'team.c', 'topology.c', 'transfer.c', 'window.c')
-host_sources += files('attach.c', 'decoy.c', 'network_annex.c')
-host_sources += files('crowd.c', 'order.c', 'sequence.c')
-host_sources += files('moe.c', 'moe_calls.c', 'moe_incident.c', 'moe_scratch.c')
-host_sources += files('record.c', 'record_signal.c', 'recorder.c', 'shrink.c', 'straggler.c', 'long_wait.c')
+host_sources = files(
+  'init.c', 'selftest.c', 'shrink.c', 'version.c',
+  'failure/abort.c', 'failure/describe.c', 'failure/describe_moe.c', 'failure/long_wait.c', 'failure/monitor.c',
+  'failure/record.c', 'failure/record_signal.c', 'failure/recorder.c', 'failure/straggler.c',
+  'heap/allocator.c', 'heap/attach.c', 'heap/blocks.c', 'heap/decoy.c', 'heap/heap.c', 'heap/memory.c', 'heap/window.c',
+  'moe/calls.c', 'moe/object.c', 'moe/scratch.c',
+  'net/attach.c', 'net/buffers.c', 'net/setup.c', 'net/watch.c',
+  'stream/admission.c', 'stream/collective.c', 'stream/element.c', 'stream/order.c', 'stream/resident.c',
+  'stream/rmsnorm.c', 'stream/sequence.c', 'stream/transfer.c',
+  'team/join.c', 'team/multicast.c', 'team/scratch.c', 'team/split.c', 'team/team.c',
+  'topology/gpu.c', 'topology/gpu_query.c', 'topology/nvml.c', 'topology/placement.c', 'topology/topology.c',
+)
 library_deps = [cudart_dep, threads_dep, dl_dep]
 
 # Everything but the kernels. `onehop info` and the unit tests link it, to reach what the library does not export.

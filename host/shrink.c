@@ -1,10 +1,10 @@
 /* Making a world of a failed one's survivors. They find each other over the old control connections. */
 #include "base/deadline.h"
 #include "base/trace.h"
-#include "bootstrap/job.h"
+#include "bootstrap/launch/job.h"
+#include "host/failure/monitor.h"
+#include "host/failure/record_signal.h"
 #include "host/init.h"
-#include "host/monitor.h"
-#include "host/record_signal.h"
 
 #include <stdlib.h>
 

@@ -2,17 +2,17 @@
 #ifndef ONEHOP_HOST_WORLD_H
 #define ONEHOP_HOST_WORLD_H
 #include "base/fork.h"
-#include "base/health.h"
-#include "base/journal.h"
-#include "base/options.h"
-#include "bootstrap/party.h"
-#include "host/crowd.h"
-#include "host/decoy.h"
-#include "host/gpu.h"
-#include "host/ledger.h"
-#include "host/placement.h"
-#include "host/window.h"
-#include "ibgda/queues.h"
+#include "base/gpu/health.h"
+#include "base/gpu/journal.h"
+#include "base/options/options.h"
+#include "bootstrap/host_group.h"
+#include "host/heap/allocator.h"
+#include "host/heap/decoy.h"
+#include "host/heap/window.h"
+#include "host/stream/admission.h"
+#include "host/topology/gpu.h"
+#include "host/topology/placement.h"
+#include "ibgda/qp_set.h"
 
 #include <onehop.h>
 #include <stdatomic.h>
@@ -89,7 +89,7 @@ typedef struct {
     uint32_t in_vain[OH_LONG_WAIT_SLOTS]; /* by that clock: when a wait for a PE that is idle for good was first seen */
 } oh_long_waits_t;
 
-/* The host's side of base/health.h. */
+/* The host's side of base/gpu/health.h. */
 typedef struct oh_monitor {
     struct oh_monitor *next_open;
     pthread_mutex_t lock; /* guards `health` and starting the courier */

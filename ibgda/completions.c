@@ -1,6 +1,6 @@
 #include "ibgda/completions.h"
 
-#include "ibgda/request.h"
+#include "ibgda/proxy/decode.h"
 
 #include <endian.h>
 

@@ -1,7 +1,7 @@
 /* What the host can tell of a queue from its rings, with no CUDA call, while kernels use it. */
 #ifndef ONEHOP_IBGDA_COMPLETIONS_H
 #define ONEHOP_IBGDA_COMPLETIONS_H
-#include "ibgda/queue.h"
+#include "ibgda/gpu/qp.h"
 
 #include <stdbool.h>
 

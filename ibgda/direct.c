@@ -1,7 +1,7 @@
 /* The two ibgda modes: mlx5 queue pairs whose rings lie in memory that kernels reach. A parent domain lets us supply
  * that memory, and the kernel's driver still fills in the pair's context. */
 #include "base/driver.h"
-#include "ibgda/queues.h"
+#include "ibgda/qp_set.h"
 #include "ibgda/verbs.h"
 
 #include <stdlib.h>

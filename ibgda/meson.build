@@ -1,5 +1,5 @@
-ibgda_sources = files('completions.c', 'request.c', 'verbs.c')
+ibgda_sources = files('completions.c', 'proxy/decode.c', 'verbs.c')
 if libibverbs_dep.found()
-  ibgda_sources += files('arena.c', 'direct.c', 'masked.c', 'nic.c', 'proxy.c', 'queues.c', 'region.c')
+  ibgda_sources += files('arena.c', 'direct.c', 'proxy/masked.c', 'nic.c', 'proxy/proxy.c', 'qp_set.c', 'mr.c')
 endif
-install_headers('format.h', 'queue.h', 'ring.cuh', 'staging.cuh', 'wqe.cuh', subdir: 'onehop/ibgda')
+install_subdir('gpu', install_dir: get_option('includedir') / 'onehop/ibgda')

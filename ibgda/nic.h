@@ -1,7 +1,7 @@
 /* One port of an RDMA NIC, and the memory that it may touch. */
 #ifndef ONEHOP_IBGDA_NIC_H
 #define ONEHOP_IBGDA_NIC_H
-#include "base/options.h"
+#include "base/options/options.h"
 
 /* What a peer needs to connect to the port. */
 typedef struct {

@@ -147,7 +147,7 @@ onehop_status_t onehop_unregister(onehop_team_t *team, void *buffer);
  * which is one whole allocation from cuMemCreate on this PE's GPU, and keeps its contents. One kernel must not use both
  * addresses. It waits for the GPU, as cudaDeviceSynchronize does, and no thread may start the world's work meanwhile.
  * Once the world has failed, no call writes to a peer's attached buffer. Pointers to the peers' lead to a decoy from
- * when this thread is told of the failure; docs/failures.md has the details. */
+ * when this thread is told of the failure; docs/guide/failures.md has the details. */
 onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, void **symmetric);
 
 /* Undoes that, in any order, and waits likewise. On return no PE holds the memory. onehop_finalize detaches all. */

@@ -29,12 +29,15 @@ sim_core_sources = files(
   'scheduler/stall.c', 'scheduler/transfer.c', 'scheduler/warp.c', 'scheduler/watch.c', 'scheduler/work.c',
 )
 sim_api_sources = {
-  'driver': files('driver/capture.c', 'driver/context.c', 'driver/copy.c', 'driver/device.c', 'driver/entry.c',
-                  'driver/event.c', 'driver/fill.c', 'driver/graph.c', 'driver/hints.c', 'driver/launch.c',
-                  'driver/library.c', 'driver/lookup.c', 'driver/mapping.c', 'driver/memory.c', 'driver/module.c',
-                  'driver/multicast.c', 'driver/node_calls.c', 'driver/nodes.c', 'driver/peermem.c',
-                  'driver/pointers.c', 'driver/pool.c', 'driver/replay.c', 'driver/reset.c', 'driver/stream.c',
-                  'driver/values.c', 'driver/vmm.c'),
+  'driver': files(
+    'driver/context.c', 'driver/device.c', 'driver/entry.c', 'driver/event.c', 'driver/hints.c', 'driver/launch.c',
+    'driver/library.c', 'driver/lookup.c', 'driver/module.c', 'driver/reset.c', 'driver/stream.c', 'driver/values.c',
+    'driver/graph/capture.c', 'driver/graph/graph.c', 'driver/graph/node_calls.c', 'driver/graph/nodes.c',
+    'driver/graph/replay.c',
+    'driver/memory/copy.c', 'driver/memory/fill.c', 'driver/memory/mapping.c', 'driver/memory/memory.c',
+    'driver/memory/multicast.c', 'driver/memory/peermem.c', 'driver/memory/pointers.c', 'driver/memory/pool.c',
+    'driver/memory/vmm.c',
+  ),
   'runtime': files('runtime/device.c', 'runtime/graph.c', 'runtime/hints.c', 'runtime/launch.c', 'runtime/library.c',
                    'runtime/memory.c', 'runtime/nodes.c', 'runtime/pool.c', 'runtime/registry.c', 'runtime/stream.c',
                    'runtime/volume.c'),

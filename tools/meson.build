@@ -22,14 +22,17 @@ configure_file(input: 'command/source_root.txt.in', output: 'source_root.txt',
                configuration: {'SOURCE_ROOT': meson.project_source_root()})
 
 onehop_command = executable('onehop',
-  files('command/arguments.c', 'command/bench.c', 'command/cc.c', 'command/gpu_probe.c', 'command/info.c',
-        'command/job.c', 'command/job_environment.c', 'command/layout.c', 'command/main.c',
-        'command/nvcc_arguments.c', 'command/process.c', 'command/report.c', 'command/run.c', 'command/simulator.c',
-        'command/supervisor.c', 'command/support.c', 'command/tagger.c', 'command/toolkit.c', 'command/workspace.c',
-        '../base/units.c'),
+  files(
+    '../base/options/units.c',
+    'command/arguments.c', 'command/bench.c', 'command/info.c', 'command/layout.c', 'command/main.c',
+    'command/process.c', 'command/report.c', 'command/support.c',
+    'command/cc/cc.c', 'command/cc/nvcc_arguments.c', 'command/cc/toolkit.c', 'command/cc/workspace.c',
+    'command/run/gpu_probe.c', 'command/run/job.c', 'command/run/job_environment.c', 'command/run/run.c',
+    'command/run/simulator.c', 'command/run/supervisor.c', 'command/run/tagger.c',
+  ),
   include_directories: project_includes, dependencies: [cuda_headers_dep, threads_dep, dl_dep], install: true)
 meson.override_find_program('onehop', onehop_command)
-install_headers('../cuda/keep_ptx.h', subdir: 'onehop')
+install_headers('../packaging/nvcc/keep_ptx.h', subdir: 'onehop')
 subdir('bench')
 subdir('info')
 subdir('report')

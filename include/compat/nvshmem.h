@@ -1,4 +1,5 @@
-/* NVSHMEM's API on onehop, extensions included, for C, C++, CUDA and NVRTC. docs/nvshmem.md lists what differs. */
+/* NVSHMEM's API on onehop, extensions included, for C, C++, CUDA and NVRTC. docs/guide/nvshmem.md lists what differs.
+ */
 #ifndef ONEHOP_NVSHMEM_H
 #define ONEHOP_NVSHMEM_H
 #include "onehop_nvshmem/atomics.h"

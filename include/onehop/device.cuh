@@ -240,12 +240,12 @@ ONEHOP_DEVICE onehop_status_t onehop_broadcast(onehop_dev_t dev, onehop_scope_t 
 
 #include "device/atomic.cuh"
 #include "device/barrier.cuh"
-#include "device/collective.cuh"
+#include "device/collective/api.cuh"
 #include "device/handle.cuh"
 #include "device/order.cuh"
 #include "device/rma.cuh"
 #include "device/signal.cuh"
 #include "device/tile.cuh"
-#include "device/until.cuh"
+#include "device/wait.cuh"
 
 #endif

@@ -18,6 +18,6 @@ ONEHOP_DEVICE onehop_status_t onehop_moe_dispatch_receive(const onehop_moe_dev_t
 ONEHOP_DEVICE onehop_status_t onehop_moe_combine_send(const onehop_moe_dev_t &moe, const onehop_moe_combine_t &args);
 ONEHOP_DEVICE onehop_status_t onehop_moe_combine_receive(const onehop_moe_dev_t &moe, const onehop_moe_combine_t &args);
 
-#include "device/moe_in_kernel.cuh"
+#include "device/moe/in_kernel.cuh"
 
 #endif

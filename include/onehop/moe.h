@@ -84,7 +84,7 @@ typedef struct {
     void *out;                 /* RECV: BF16 [n_tokens, hidden] */
 } onehop_moe_combine_t;
 
-/* Not for callers. device/moe_layout.h says what the areas hold. */
+/* Not for callers. device/moe/layout.h says what the areas hold. */
 struct onehop_moe_internal {
     uint32_t n_experts, n_local, inverse_n_local, top_k, max_tokens;
     uint32_t chunks, lists;                        /* of a table */
@@ -123,8 +123,8 @@ onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t
 
 /* Collective, and ordered on the stream. An object's calls run in the host's order, on any streams. All PEs enqueue the
  * RECV phases of several objects in one order, unless those have a stream each and fit the GPU together; see
- * docs/moe.md. A dispatch that only some PEs refused makes the next one fail the world with ONEHOP_ERR_MISMATCH. A
- * refused RECV phase or combine can be repeated. */
+ * docs/guide/moe.md. A dispatch that only some PEs refused makes the next one fail the world with ONEHOP_ERR_MISMATCH.
+ * A refused RECV phase or combine can be repeated. */
 onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch_t *args, cudaStream_t stream);
 onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t *args, cudaStream_t stream);
 

@@ -1,4 +1,4 @@
-/* The node's NICs, as the GPUSIM_NIC variables describe them. docs/software-nic.md has the table. */
+/* The node's NICs, as the GPUSIM_NIC variables describe them. docs/simulator/software-nic.md has the table. */
 #ifndef GPUSIM_NIC_SETTINGS_H
 #define GPUSIM_NIC_SETTINGS_H
 #include <stdbool.h>

@@ -1,5 +1,5 @@
-/* What the rest of the simulator tells the checker; docs/checking.md explains the method. A machine, grid, block or
- * warp has a `check` only in a checked run, and callers test that first. */
+/* What the rest of the simulator tells the checker; docs/simulator/checking.md explains the method. A machine, grid,
+ * block or warp has a `check` only in a checked run, and callers test that first. */
 #ifndef GPUSIM_CHECK_H
 #define GPUSIM_CHECK_H
 #include "memory/access.h"

@@ -1,4 +1,5 @@
-/* The faults that a test asks for. Each variable holds one rule, a list of KEY=VALUE; docs/injection.md has the keys.
+/* The faults that a test asks for. Each variable holds one rule, a list of KEY=VALUE; docs/simulator/injection.md has
+ * the keys.
  */
 #ifndef GPUSIM_RULES_H
 #define GPUSIM_RULES_H

@@ -1,5 +1,5 @@
 /* Every figure of the time model, for an H100 SXM on NVSwitch. They come from the sources named, and are never fitted
- * to a kernel. docs/model.md says how far each can be trusted.
+ * to a kernel. docs/simulator/time-model.md says how far each can be trusted.
  *
  * [HGX] is a measurement on 8 H100s: github.com/bojieli/OpenTallas, results/measured/h100_nvls_20261004. */
 #ifndef GPUSIM_CONSTANTS_H

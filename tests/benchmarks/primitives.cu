@@ -1,5 +1,5 @@
-/* Times the building blocks inside kernels, for the figures in docs/performance.md: `primitives --threads 2`, or under
- * a launcher with an even number of PEs. It asserts no time. */
+/* Times the building blocks inside kernels, for the figures in docs/reference/performance.md: `primitives --threads 2`,
+ * or under a launcher with an even number of PEs. It asserts no time. */
 #include "harness.h"
 #include "sim/model/constants.h"
 

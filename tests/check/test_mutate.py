@@ -21,15 +21,15 @@ class Sites(support.TestCase):
         return result.stdout + result.stderr
 
     def add_primitive(self, ptx):
-        with (self.dir / "base/ptx.cuh").open("a") as file:
+        with (self.dir / "base/gpu/ptx.cuh").open("a") as file:
             file.write(f'OH_INLINE void oh_novelty()\n{{\n    asm volatile("{ptx}");\n}}\n')
 
     def test_every_call_is_a_site(self):
-        primitives = set(ORDERING_NAME.findall((self.dir / "base/ptx.cuh").read_text()))
+        primitives = set(ORDERING_NAME.findall((self.dir / "base/gpu/ptx.cuh").read_text()))
         calls = {
             f"{path.relative_to(self.dir)}:{number}"
             for folder in FOLDERS
-            for path in (self.dir / folder).glob("*.cu*")
+            for path in (self.dir / folder).rglob("*.cu*")
             for number, line in enumerate(path.read_text().splitlines(), 1)
             if primitives & set(re.findall(r"(\w+)\(", line)) and path.name != "ptx.cuh"
         }
@@ -58,11 +58,11 @@ class Sites(support.TestCase):
 
     def test_a_primitive_that_it_cannot_weaken_is_refused(self):
         self.add_primitive("membar.sys;")
-        self.assertRegex(self.listing(status=2), r"base/ptx.cuh:\d+: cannot weaken")
+        self.assertRegex(self.listing(status=2), r"base/gpu/ptx.cuh:\d+: cannot weaken")
 
     def test_a_fence_that_is_no_primitive_is_refused(self):
         self.write("device/new.cuh", "\n__threadfence();\n")
-        self.assertIn("device/new.cuh:2: use base/ptx.cuh", self.listing(status=2))
+        self.assertIn("device/new.cuh:2: use base/gpu/ptx.cuh", self.listing(status=2))
 
     def test_an_unknown_site_is_refused(self):
         self.assertIn("nothing to weaken at docs", self.listing("docs", status=2))

@@ -2,8 +2,8 @@
  * PE is in a collective. All the sockets are pairs within this process. */
 #include "base/deadline.h"
 #include "base/system.h"
-#include "bootstrap/door.h"
-#include "bootstrap/party.h"
+#include "bootstrap/host_group.h"
+#include "bootstrap/socket/listener.h"
 #include "target.h"
 
 #include <stdatomic.h>

@@ -1,8 +1,8 @@
 /* The input is a config's options, the value of a variable, and the options that another PE sent. */
-#include "base/options.h"
+#include "base/options/options.h"
 #include "base/error.h"
-#include "base/units.h"
-#include "bootstrap/job.h"
+#include "base/options/units.h"
+#include "bootstrap/launch/job.h"
 #include "target.h"
 
 #include <unistd.h>

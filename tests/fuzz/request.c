@@ -1,8 +1,8 @@
 /* The input is a ring of requests, which the proxy hands to a mock of libibverbs. Whatever it posts must be what
  * mlx5dv.h's structures say, and every request must complete once, in order, with an error from the first bad one on.
  * Masked atomics must become reads and writes of their own 4 bytes, under the lock. */
-#include "ibgda/request.h"
-#include "ibgda/queues.h"
+#include "ibgda/proxy/decode.h"
+#include "ibgda/qp_set.h"
 #include "ibgda/verbs.h"
 #include "target.h"
 

@@ -46,7 +46,9 @@ class Report(JobTest):
 
     def test_the_options_page_is_current(self):
         made = self.call(SOURCE_DIR / "scripts/options-doc", input=self.onehop("info", "--json").stdout).stdout
-        self.assertEqual((SOURCE_DIR / "docs/options.md").read_text(), made, "remake it as its first comment says")
+        self.assertEqual(
+            (SOURCE_DIR / "docs/reference/options.md").read_text(), made, "remake it as its first comment says"
+        )
 
 
 class Topology(JobTest):

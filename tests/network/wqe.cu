@@ -1,7 +1,7 @@
 /* The bytes that kernels write, against those of rdma-core's own posting code, and against mlx5dv.h's setters. */
 #include "tests/network/wqe_reference.h"
 
-#include "ibgda/wqe.cuh"
+#include "ibgda/gpu/wqe.cuh"
 
 #include <cuda_runtime_api.h>
 #include <dlfcn.h>

@@ -1,7 +1,7 @@
 #include "tests/network/wqe_reference.h"
 
 #include "ibgda/completions.h"
-#include "ibgda/request.h"
+#include "ibgda/proxy/decode.h"
 #include "tests/unit/check.h"
 
 #include <infiniband/mlx5dv.h>

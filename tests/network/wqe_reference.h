@@ -1,6 +1,6 @@
 #ifndef TESTS_NETWORK_WQE_REFERENCE_H
 #define TESTS_NETWORK_WQE_REFERENCE_H
-#include "ibgda/queue.h"
+#include "ibgda/gpu/qp.h"
 #ifdef __cplusplus
 extern "C" {
 #endif

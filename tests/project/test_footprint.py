@@ -9,7 +9,7 @@ PROBES_DIR = support.SOURCE_DIR / "tools/footprint"
 sys.path.insert(0, str(PROBES_DIR))
 from sass import Listing  # noqa: E402
 
-# As docs/performance.md has them. Lower them with the code; a rise needs a reason.
+# As docs/reference/performance.md has them. Lower them with the code; a rise needs a reason.
 REGISTERS = {"put_signal": 64, "store": 48, "store -DONEHOP_NO_NETWORK": 16, "barrier": 64, "allreduce": 128}
 THEIR_COMPILER = "V13.0."
 

@@ -11,12 +11,12 @@ DIGESTS = {2: "313baec81305f5ba"}
 # Each file, and the pattern of its shared part.
 WHOLE = r".*"
 SHARED = {
-    "base/health.h": WHOLE,
-    "base/journal.h": WHOLE,
+    "base/gpu/health.h": WHOLE,
+    "base/gpu/journal.h": WHOLE,
     "device/layout.h": WHOLE,
-    "device/moe_layout.h": WHOLE,
-    "ibgda/format.h": WHOLE,
-    "ibgda/queue.h": WHOLE,
+    "device/moe/layout.h": WHOLE,
+    "ibgda/gpu/mlx5.h": WHOLE,
+    "ibgda/gpu/qp.h": WHOLE,
     "include/onehop/types.h": r"struct onehop_dev_internal \{.*\} onehop_dev_t;",
     "include/onehop/moe.h": r"struct onehop_moe_internal \{.*\} onehop_moe_dev_t;",
     "include/compat/onehop_nvshmem/constants.h": r"typedef struct \{[^}]*\} oh_nvshmem_state_t;",
@@ -53,7 +53,7 @@ class Version(support.TestCase):
 
     def test_it_covers_every_header_that_both_sides_include(self):
         kernels = [
-            path for folder in ("base", "device", "ibgda") for path in (support.SOURCE_DIR / folder).glob("*.cuh")
+            path for folder in ("base", "device", "ibgda") for path in (support.SOURCE_DIR / folder).rglob("*.cuh")
         ]
         included = {
             (path.parent / name).resolve().relative_to(support.SOURCE_DIR.resolve()).as_posix()

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import support
 
-PAGES = [support.SOURCE_DIR / "README.md", *sorted((support.SOURCE_DIR / "docs").glob("*.md"))]
+PAGES = [support.SOURCE_DIR / "README.md", *sorted((support.SOURCE_DIR / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 AT_FILE_SCOPE = re.compile(r"^#include .*\n|^(?:__global__|static) .*\n\{\n(?s:.*?)^\}\n", re.MULTILINE)
 INCLUDES = [f"-I{support.SOURCE_DIR / folder}" for folder in (".", "include", "include/compat", "tests/project")]
@@ -70,7 +70,8 @@ class Links(support.TestCase):
 
     def test_the_readme_lists_every_page(self):
         readme = PAGES[0].read_text()
-        self.assertEqual([page.name for page in PAGES[1:] if f"](docs/{page.name})" not in readme], [])
+        names = [page.relative_to(support.SOURCE_DIR) for page in PAGES[1:]]
+        self.assertEqual([name for name in names if f"]({name})" not in readme], [])
 
 
 if __name__ == "__main__":

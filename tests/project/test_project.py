@@ -1,21 +1,41 @@
 """Properties of the library as a whole."""
 
+import collections
+import os
 import re
+from pathlib import Path
 
 import support
 
 LAYERS = ["base", "bootstrap", "ibgda", "device", "collectives", "host"]
 
 
+def sources_in(folder):
+    return [path for path in (support.SOURCE_DIR / folder).rglob("*") if re.fullmatch(r"\.(c|h|cuh?)", path.suffix)]
+
+
+def includes_of(path):
+    """The project's headers that a file includes, as paths from the root. The compiler looks beside the file first."""
+    for name in re.findall(r'#include "(.*)"', path.read_text()):
+        beside = path.parent / name
+        yield Path(os.path.relpath(beside, support.SOURCE_DIR) if beside.exists() else name)
+
+
 class Layers(support.TestCase):
     def test_a_folder_includes_only_those_below_it(self):
-        n_includes = 0
+        folders_seen = set()
         for level, layer in enumerate(LAYERS):
-            for path in (support.SOURCE_DIR / layer).glob("*.[ch]*"):
-                for folder in re.findall(r'#include "(?:\.\./)?(\w+)/', path.read_text()):
-                    self.assertIn(folder, LAYERS[: level + 1], path)
-                    n_includes += 1
-        self.assertGreater(n_includes, 50)
+            for path in sources_in(layer):
+                for included in includes_of(path):
+                    self.assertIn(included.parts[0], LAYERS[: level + 1], f"{path} includes {included}")
+                folders_seen.add(path.parent.relative_to(support.SOURCE_DIR).as_posix())
+        self.assertLessEqual({"base/gpu", "device/moe", "host/heap"}, folders_seen)
+
+    def test_no_folder_has_more_than_20_files(self):
+        tops = (*LAYERS, "compat", "include", "tools")
+        sizes = collections.Counter(path.parent for top in tops for path in sources_in(top))
+        self.assertGreater(len(sizes), len(tops))
+        self.assertEqual({folder: size for folder, size in sizes.items() if size > 20}, {}, "split them by subject")
 
     def test_what_stands_on_the_library_is_never_under_it(self):
         allowed = {"compat": {"compat", "base"}, "examples": set(), "include": {"device"}, "sim": set()}
@@ -23,9 +43,7 @@ class Layers(support.TestCase):
         own_folders = {path.name for path in (support.SOURCE_DIR / "sim").iterdir()}
         project_folders = {"compat", "examples", "sim", "tests", "tools", *LAYERS}
         for top, folders in allowed.items():
-            paths = [
-                path for path in (support.SOURCE_DIR / top).rglob("*") if re.fullmatch(r"\.(c|h|cuh?)", path.suffix)
-            ]
+            paths = sources_in(top)
             self.assertTrue(paths, top)
             for path in paths:
                 for name in re.findall(r'#include "(?:\.\./)*([\w/]+)/[\w.]+"', path.read_text()):
@@ -34,7 +52,7 @@ class Layers(support.TestCase):
                         self.assertTrue(first in folders or name in folders, f"{path} includes {name}")
 
     def test_inline_ptx_stands_in_one_file(self):
-        paths = [path for layer in LAYERS for path in (support.SOURCE_DIR / layer).glob("*.[ch]*")]
+        paths = [path for layer in LAYERS for path in sources_in(layer)]
         self.assertEqual([path.name for path in paths if re.search(r"\basm\b", path.read_text())], ["ptx.cuh"])
 
 
@@ -68,7 +86,7 @@ class DeviceHeader(support.TestCase):
 class Kernels(support.TestCase):
     def test_the_sums_of_one_node_take_64_registers_and_no_stack(self):
         flags = ["-arch=sm_90", "-std=c++17", "-I", support.SOURCE_DIR, "-I", support.SOURCE_DIR / "include"]
-        for name in ("allreduce", "rmsnorm", "multicast"):
+        for name in ("allreduce_lamport", "allreduce_rmsnorm", "allreduce_nvls"):
             source = support.SOURCE_DIR / f"collectives/{name}.cu"
             report = self.call(support.NVCC, *flags, "-cubin", "-Xptxas=-v", source, timeout=200).stderr
             self.assertLessEqual(max(map(int, re.findall(r"Used (\d+) registers", report))), 64)

@@ -1,4 +1,4 @@
-/* Measures the simulator itself. This is no test; docs/simulator.md says how to run it. */
+/* Measures the simulator itself. This is no test; docs/simulator/overview.md says how to run it. */
 #include "driver.cuh"
 #include "gpusim.h"
 

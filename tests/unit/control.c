@@ -2,7 +2,7 @@
  * relay that delays and splits its traffic. */
 #include "base/deadline.h"
 #include "base/system.h"
-#include "bootstrap/party.h"
+#include "bootstrap/host_group.h"
 #include "check.h"
 
 #include <stdatomic.h>

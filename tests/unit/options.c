@@ -1,4 +1,4 @@
-#include "base/options.h"
+#include "base/options/options.h"
 #include "base/deadline.h"
 #include "base/system.h"
 #include "check.h"

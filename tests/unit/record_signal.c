@@ -1,5 +1,5 @@
 /* The recorder's signal beside a program's own handler. */
-#include "host/record_signal.h"
+#include "host/failure/record_signal.h"
 
 #include "check.h"
 

@@ -1,4 +1,4 @@
-#include "base/units.h"
+#include "base/options/units.h"
 #include "base/deadline.h"
 #include "base/system.h"
 #include "check.h"

@@ -6,7 +6,7 @@
 #include <onehop/device.cuh>
 
 extern "C" {
-#include "base/options.h"
+#include "base/options/options.h"
 }
 
 constexpr int BLOCK_THREADS = 128;

@@ -1,9 +1,9 @@
 /* onehop-bench: one PE of a launched job, or several as threads. `onehop bench` starts it. */
-#include "allreduce.h"
-#include "exchange.h"
-#include "json.h"
 #include "measure.h"
-#include "moe.h"
+#include "tools/bench/allreduce/allreduce.h"
+#include "tools/bench/calls/calls.h"
+#include "tools/bench/moe/moe.h"
+#include "tools/bench/output/json.h"
 
 #include <pthread.h>
 #include <stdio.h>

@@ -1,8 +1,8 @@
 #include "measure.h"
 
 #include "base/system.h"
-#include "baseline.h"
-#include "progress.h"
+#include "tools/bench/allreduce/baseline.h"
+#include "tools/bench/output/progress.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

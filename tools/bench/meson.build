@@ -5,14 +5,23 @@ endforeach
 
 # A library, so that a test can link the same code to take the simulator for a GPU.
 bench_parts = static_library('bench-parts',
-  files('allreduce.c', 'dtypes.c', 'exchange.c', 'exchange_output.c', 'fit.c', 'json.c', 'measure.c', 'moe.c',
-        'nccl_peer.c', 'output.c', 'overlap.c', 'pe.c', 'presets.c', 'progress.c', 'routes.c', 'row.c', 'settings.c',
-        'sweep_table.c', 'usage.c',
-        '../../base/error.c', '../../base/library.c', '../../base/log.c', '../../base/option_table.c',
-        '../../base/deadline.c', '../../base/fork.c', '../../base/options.c',
-        '../../base/system.c', '../../base/units.c'),
-  cuda_object.process('baseline.cu', 'compute.cu', 'exchange_kernels.cu', 'moe_baseline.cu', 'moe_reference.cu',
-                      'reference.cu', 'ring.cu'),
+  files(
+    'measure.c', 'overlap.c', 'pe.c',
+    '../../base/deadline.c', '../../base/error.c', '../../base/fork.c', '../../base/library.c', '../../base/log.c',
+    '../../base/system.c',
+    '../../base/options/options.c', '../../base/options/table.c', '../../base/options/units.c',
+    'allreduce/allreduce.c', 'allreduce/nccl_peer.c', 'allreduce/sweep_table.c',
+    'calls/calls.c', 'calls/output.c', 'calls/routes.c',
+    'moe/moe.c',
+    'output/fit.c', 'output/json.c', 'output/progress.c', 'output/row.c', 'output/table.c',
+    'settings/dtypes.c', 'settings/presets.c', 'settings/settings.c', 'settings/usage.c',
+  ),
+  cuda_object.process(
+    'compute.cu',
+    'allreduce/baseline.cu', 'allreduce/reference.cu', 'allreduce/ring.cu',
+    'calls/kernels.cu',
+    'moe/moe_baseline.cu', 'moe/moe_reference.cu',
+  ),
   dependencies: onehop_dep.partial_dependency(compile_args: true, includes: true))
 bench_dep = declare_dependency(sources: files('main.c'), link_with: bench_parts,
                                dependencies: [onehop_dep, threads_dep, dl_dep, m_dep])

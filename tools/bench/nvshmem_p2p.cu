@@ -1,5 +1,5 @@
 /* Point-to-point latency from a kernel, between the first PE and the last. It uses only NVSHMEM's API, so that one
- * source measures both libraries. docs/benchmarks.md has the commands and the method. */
+ * source measures both libraries. docs/reference/benchmarks.md has the commands and the method. */
 #include <nvshmem.h>
 #include <nvshmemx.h>
 

@@ -1,7 +1,7 @@
 /* One PE of a benchmark. Any error ends the process, with its cause. */
 #ifndef TOOLS_BENCH_PE_H
 #define TOOLS_BENCH_PE_H
-#include "settings.h"
+#include "tools/bench/settings/settings.h"
 
 #include <cuda_runtime_api.h>
 #include <onehop.h>

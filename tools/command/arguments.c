@@ -1,6 +1,6 @@
 #include "arguments.h"
 
-#include "base/units.h"
+#include "base/options/units.h"
 #include "support.h"
 
 #include <ctype.h>

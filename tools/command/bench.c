@@ -2,13 +2,13 @@
 #include "commands.h"
 
 #include "arguments.h"
-#include "base/units.h"
-#include "gpu_probe.h"
-#include "job.h"
+#include "base/options/units.h"
 #include "layout.h"
 #include "process.h"
-#include "simulator.h"
 #include "support.h"
+#include "tools/command/run/gpu_probe.h"
+#include "tools/command/run/job.h"
+#include "tools/command/run/simulator.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

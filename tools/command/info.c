@@ -3,8 +3,8 @@
 
 #include "layout.h"
 #include "process.h"
-#include "simulator.h"
 #include "support.h"
+#include "tools/command/run/simulator.h"
 
 #include <string.h>
 

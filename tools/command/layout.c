@@ -35,7 +35,7 @@ static layout_t build_tree_layout(const char *command_dir, const char *source_ro
     return (layout_t){
         .include_dir = resolve(source_root, "include"),
         .source_root = source_root,
-        .keep_ptx_header = resolve(source_root, "cuda/keep_ptx.h"),
+        .keep_ptx_header = resolve(source_root, "packaging/nvcc/keep_ptx.h"),
         .nvshmem_include_dir = resolve(source_root, "include/compat"),
         .nvshmem_library_dir = resolve(command_dir, "../compat"),
         .library_dir = resolve(command_dir, "../host"),

@@ -2,10 +2,10 @@
 #include "report.h"
 
 #include "base/system.h"
-#include "bootstrap/launcher.h"
-#include "bootstrap/pmix.h"
-#include "bootstrap/socket.h"
-#include "host/nvml.h"
+#include "bootstrap/launch/launcher.h"
+#include "bootstrap/launch/pmix.h"
+#include "bootstrap/socket/socket.h"
+#include "host/topology/nvml.h"
 #include "ibgda/nic.h"
 
 #include <dlfcn.h>

@@ -2,7 +2,7 @@
 #include "report.h"
 
 #include "host/init.h"
-#include "host/network.h"
+#include "host/net/network.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 /* What `onehop info` has found, and its two forms. */
 #ifndef ONEHOP_TOOLS_INFO_REPORT_H
 #define ONEHOP_TOOLS_INFO_REPORT_H
-#include "host/gpu_query.h"
-#include "host/placement.h"
+#include "host/topology/gpu_query.h"
+#include "host/topology/placement.h"
 
 #include <onehop.h>
 #include <stdio.h>

@@ -12,7 +12,7 @@ from words import name_other_pes, name_pes, name_time
 
 MOST_LINES_OF_A_KIND = 4
 
-# The rule of onehop_find_straggler, in host/straggler.c.
+# The rule of onehop_find_straggler, in host/failure/straggler.c.
 LEAST_RATIO = 3
 LEAST_EXCESS_NS = 1_000_000
 LEAST_SHARE_OF_PERIOD = 0.01

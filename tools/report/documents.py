@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-MOST_MIB = 512  # docs/commands.md has what real files weigh
+MOST_MIB = 512  # docs/reference/commands.md has what real files weigh
 STRUCTURE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)|[][{},]', re.DOTALL)
 # No JSON string can hold this, since its quotes would be escaped.
 RECORD_START = re.compile(r'\{\s*"format"\s*:\s*"onehop-flight-record"')

@@ -1,4 +1,4 @@
-"""A PE's flight record, checked and typed. docs/flight-records.md has the format."""
+"""A PE's flight record, checked and typed. docs/reference/flight-records.md has the format."""
 
 from __future__ import annotations
 

@@ -12,7 +12,7 @@ from documents import Document, UnusableError, shown
 NEWEST_FORMAT = 1
 OURS, NCCL = "onehop", "NCCL"
 BASELINES = ("barrier-pull", "flag-ring", "baseline", NCCL)
-MODEL_SPREAD = 0.01  # of repeated runs; see docs/model.md
+MODEL_SPREAD = 0.01  # of repeated runs; see docs/simulator/time-model.md
 LEAST_REPLAYS = 5  # for a spread that says anything
 LARGEST_NUMBER = 1e18
 # What must be alike for two times to be compared, with the value that a file without the field had.

@@ -68,7 +68,7 @@ OH_NVSHMEM_EXPORT(void, nvshmem_team_destroy, (nvshmem_team_t team));
 
 /* C would otherwise take these for undeclared functions, and only fail to link. */
 #define OH_NVSHMEM_ABSENT(Result, name, parameters)                                                                    \
-    Result name parameters __attribute__((error("onehop does not provide this call; see its docs/nvshmem.md")))
+    Result name parameters __attribute__((error("onehop does not provide this call; see its docs/guide/nvshmem.md")))
 /* clang-format off */
 OH_NVSHMEM_ABSENT(void *, nvshmemx_buffer_register_symmetric_at_preferred_address,
                   (void *buffer, size_t size, void *preferred, int flags));

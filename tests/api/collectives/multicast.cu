@@ -39,7 +39,7 @@ static void stores(test_t *t)
     }
 }
 
-/* The bound of docs/multicast.md. All PEs get the same bits. */
+/* The bound of docs/guide/multicast.md. All PEs get the same bits. */
 static void check_within_bound(const sum_t &sum, int call)
 {
     test_t *t = sum.t;

@@ -195,7 +195,7 @@ struct model_t {
     }
 };
 
-/* A token's result for any value of a channel, by the arithmetic that docs/moe.md states. */
+/* A token's result for any value of a channel, by the arithmetic that docs/guide/moe.md states. */
 struct token_model_t {
     const model_t &model;
     int source, top_k;

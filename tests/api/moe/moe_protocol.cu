@@ -1,8 +1,8 @@
-/* Schedules that break a weaker protocol: docs/moe.md has the rule that each case needs. */
+/* Schedules that break a weaker protocol: docs/guide/moe.md has the rule that each case needs. */
 #include "layer.cuh"
 
-#include "base/ptx.cuh"
-#include "device/moe_layout.h"
+#include "base/gpu/ptx.cuh"
+#include "device/moe/layout.h"
 #include "sim/include/gpusim.h"
 
 #include <dlfcn.h>

@@ -1,0 +1,374 @@
+/* All inline PTX. "Heap" accesses take an address in device or mapped host memory; "any" accesses also shared memory
+ * and the stack. */
+#ifndef ONEHOP_BASE_GPU_PTX_CUH
+#define ONEHOP_BASE_GPU_PTX_CUH
+#include <onehop/types.h>
+
+/* nvcc's default target is older than the library's, and its code runs on newer GPUs, so it must compile. */
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "onehop needs the memory model of sm_70 or later: pass -arch=sm_80, or compile with `onehop cc`"
+#endif
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+#define OH_SM90 1
+#else
+#define OH_SM90 0
+#endif
+
+#define OH_INLINE __device__ __forceinline__
+/* With -rdc a function is compiled without regard to its callers' limits. Unbounded, ours would keep a block of 1,024
+ * threads from launching, and a kernel with tight __launch_bounds__ from linking. */
+#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
+#ifndef ONEHOP_RDC_REGISTERS
+#define ONEHOP_RDC_REGISTERS 32
+#endif
+#define OH_OUT_OF_LINE inline __device__ __noinline__ __local_maxnreg__(ONEHOP_RDC_REGISTERS)
+#else
+#define OH_OUT_OF_LINE inline __device__ __noinline__
+#endif
+
+/* PTX moves each word of a vector whole, but the four in any order. */
+struct __align__(16) oh_vector
+{
+    uint32_t word[4];
+};
+
+/* The same with two words of 8 bytes. */
+struct __align__(16) oh_packets
+{
+    uint64_t word[2];
+};
+
+/* The type that moves kBytes in one access. */
+template <int kBytes> struct oh_bits_of;
+template <int kBytes> using oh_bits = typename oh_bits_of<kBytes>::type;
+
+/* clang-format off */
+template <> struct oh_bits_of<1> { typedef unsigned char type; };
+template <> struct oh_bits_of<2> { typedef unsigned short type; };
+template <> struct oh_bits_of<4> { typedef uint32_t type; };
+template <> struct oh_bits_of<8> { typedef uint64_t type; };
+template <> struct oh_bits_of<16> { typedef oh_vector type; };
+
+#define OH_HEAP(address) "l"(__cvta_generic_to_global(address))
+#define OH_ANY(address) "l"(address)
+#define OH_SHARED(address) "r"((uint32_t)__cvta_generic_to_shared(address))
+
+/* ---- Loads and stores, each overloaded for the five widths ---- */
+
+#define OH_DEFINE_LOAD_OF(name, op, SPACE, T, Register, constraint)                                                    \
+    OH_INLINE T name(const T *address)                                                                                 \
+    {                                                                                                                  \
+        Register value;                                                                                                \
+        asm volatile(op " %0, [%1];" : "=" constraint(value) : SPACE(address) : "memory");                             \
+        return (T)value;                                                                                               \
+    }
+#define OH_DEFINE_LOAD(name, op, SPACE)                                                                                \
+    OH_DEFINE_LOAD_OF(name, op ".u8", SPACE, unsigned char, unsigned short, "h")                                       \
+    OH_DEFINE_LOAD_OF(name, op ".u16", SPACE, unsigned short, unsigned short, "h")                                     \
+    OH_DEFINE_LOAD_OF(name, op ".u32", SPACE, uint32_t, uint32_t, "r")                                                 \
+    OH_DEFINE_LOAD_OF(name, op ".u64", SPACE, uint64_t, uint64_t, "l")                                                 \
+    OH_INLINE oh_vector name(const oh_vector *address)                                                                 \
+    {                                                                                                                  \
+        oh_vector v;                                                                                                   \
+        asm volatile(op ".v4.u32 {%0, %1, %2, %3}, [%4];"                                                              \
+                     : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3])                              \
+                     : SPACE(address) : "memory");                                                                     \
+        return v;                                                                                                      \
+    }
+#define OH_DEFINE_STORE_OF(name, op, SPACE, T, Register, constraint)                                                   \
+    OH_INLINE void name(T *address, T value)                                                                           \
+    {                                                                                                                  \
+        asm volatile(op " [%0], %1;" :: SPACE(address), constraint((Register)value) : "memory");                       \
+    }
+#define OH_DEFINE_STORE(name, op, SPACE)                                                                               \
+    OH_DEFINE_STORE_OF(name, op ".u8", SPACE, unsigned char, unsigned short, "h")                                      \
+    OH_DEFINE_STORE_OF(name, op ".u16", SPACE, unsigned short, unsigned short, "h")                                    \
+    OH_DEFINE_STORE_OF(name, op ".u32", SPACE, uint32_t, uint32_t, "r")                                                \
+    OH_DEFINE_STORE_OF(name, op ".u64", SPACE, uint64_t, uint64_t, "l")                                                \
+    OH_INLINE void name(oh_vector *address, oh_vector v)                                                               \
+    {                                                                                                                  \
+        asm volatile(op ".v4.u32 [%0], {%1, %2, %3, %4};"                                                              \
+                     :: SPACE(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]) : "memory");    \
+    }
+
+/* Plain accesses. They are assembly so that a copy may read memory of any type without breaking aliasing rules. */
+OH_DEFINE_LOAD(oh_load_any, "ld", OH_ANY)
+OH_DEFINE_STORE(oh_store_any, "st", OH_ANY)
+OH_DEFINE_LOAD(oh_load_heap, "ld.global", OH_HEAP)
+OH_DEFINE_STORE(oh_store_heap, "st.global", OH_HEAP)
+
+/* Accesses that may race with another GPU's or the CPU's. */
+OH_DEFINE_LOAD(oh_load_relaxed, "ld.relaxed.sys.global", OH_HEAP)
+OH_DEFINE_STORE(oh_store_relaxed, "st.relaxed.sys.global", OH_HEAP)
+OH_DEFINE_LOAD(oh_load_acquire, "ld.acquire.sys.global", OH_HEAP)
+
+OH_INLINE oh_packets oh_load_relaxed(const oh_packets *address)
+{
+    oh_packets p;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(p.word[0]), "=l"(p.word[1]) : OH_HEAP(address)
+                 : "memory");
+    return p;
+}
+
+OH_INLINE void oh_store_relaxed(oh_packets *address, oh_packets p)
+{
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" :: OH_HEAP(address), "l"(p.word[0]), "l"(p.word[1])
+                 : "memory");
+}
+
+/* An acquire of what threads of this GPU have released. */
+OH_DEFINE_LOAD_OF(oh_load_acquire_gpu, "ld.acquire.gpu.global.u64", OH_HEAP, uint64_t, uint64_t, "l")
+
+/* A store to a device's register, which is neither merged with another nor repeated. */
+OH_DEFINE_STORE_OF(oh_store_register, "st.mmio.relaxed.sys.global.u64", OH_HEAP, uint64_t, uint64_t, "l")
+
+/* ---- Multicast addresses, which only these may use. The host gives none to code for older GPUs. ---- */
+
+#if OH_SM90
+#define OH_MULTIMEM(...) asm volatile("multimem." __VA_ARGS__ : "memory")
+#else
+#define OH_MULTIMEM(...) (void)address
+#endif
+
+/* Relaxed stores to every member. Each word lands on its own, on each of them. */
+OH_INLINE void oh_store_multicast(uint32_t *address, uint32_t value)
+{
+    OH_MULTIMEM("st.relaxed.sys.global.u32 [%0], %1;" :: OH_HEAP(address), "r"(value));
+}
+
+OH_INLINE void oh_store_multicast(oh_vector *address, oh_vector v)
+{
+    OH_MULTIMEM("st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};"
+                :: OH_HEAP(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
+}
+
+/* The sum of all members' vectors, which the switch adds in FP32 and in an order of its own. */
+#define OH_DEFINE_SWITCH_SUM(name, form)                                                                               \
+    OH_INLINE oh_vector name(const oh_vector *address)                                                                 \
+    {                                                                                                                  \
+        oh_vector v = {};                                                                                              \
+        OH_MULTIMEM("ld_reduce.relaxed.sys.global.add" form " {%0, %1, %2, %3}, [%4];"                                 \
+                    : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3]) : OH_HEAP(address));          \
+        return v;                                                                                                      \
+    }
+OH_DEFINE_SWITCH_SUM(oh_load_sum_of_bf16, ".acc::f32.v4.bf16x2")
+OH_DEFINE_SWITCH_SUM(oh_load_sum_of_fp16, ".acc::f32.v4.f16x2")
+OH_DEFINE_SWITCH_SUM(oh_load_sum_of_fp32, ".v4.f32")
+
+/* Orders accesses to one word through its own address and through its multicast address. */
+OH_INLINE void oh_fence_alias()
+{
+#if OH_SM90
+    asm volatile("fence.proxy.alias;" ::: "memory");
+#endif
+}
+
+/* ---- Atomics at system scope, relaxed ---- */
+
+#define OH_DEFINE_FETCHING(name, op, T, constraint)                                                                    \
+    OH_INLINE T oh_fetch_##name(T *address, T value)                                                                   \
+    {                                                                                                                  \
+        asm volatile("atom.relaxed.sys.global." op " %0, [%1], %0;" : "+" constraint(value) : OH_HEAP(address)         \
+                     : "memory");                                                                                      \
+        return value;                                                                                                  \
+    }
+#define OH_DEFINE_ATOMIC(name, op, T, constraint)                                                                      \
+    OH_DEFINE_FETCHING(name, op, T, constraint)                                                                        \
+    OH_DEFINE_STORE_OF(oh_atomic_##name, "red.relaxed.sys.global." op, OH_HEAP, T, T, constraint)
+#define OH_DEFINE_INTEGER_ATOMICS(bits, T, constraint)                                                                 \
+    OH_DEFINE_ATOMIC(add, "add.u" bits, T, constraint)                                                                 \
+    OH_DEFINE_ATOMIC(and, "and.b" bits, T, constraint)                                                                 \
+    OH_DEFINE_ATOMIC(or, "or.b" bits, T, constraint)                                                                   \
+    OH_DEFINE_ATOMIC(xor, "xor.b" bits, T, constraint)                                                                 \
+    OH_DEFINE_FETCHING(swap, "exch.b" bits, T, constraint)                                                             \
+    OH_INLINE T oh_compare_swap(T *address, T expected, T value)                                                       \
+    {                                                                                                                  \
+        asm volatile("atom.relaxed.sys.global.cas.b" bits " %0, [%1], %2, %0;"                                         \
+                     : "+" constraint(value) : OH_HEAP(address), constraint(expected) : "memory");                     \
+        return value;                                                                                                  \
+    }
+
+OH_DEFINE_INTEGER_ATOMICS("32", uint32_t, "r")
+OH_DEFINE_INTEGER_ATOMICS("64", uint64_t, "l")
+OH_DEFINE_STORE_OF(oh_atomic_max, "red.relaxed.sys.global.max.u64", OH_HEAP, uint64_t, uint64_t, "l")
+OH_DEFINE_ATOMIC(add, "add.f32", float, "f")
+OH_DEFINE_ATOMIC(add, "add.f64", double, "d")
+/* clang-format on */
+
+/* ---- Fences ---- */
+
+/* Shows every write that happened before it to whoever, on any GPU or CPU, acquires a later write of this thread. */
+OH_INLINE void oh_fence_release()
+{
+    asm volatile("fence.acq_rel.sys;" ::: "memory");
+}
+
+/* The same, but only to threads of this GPU. */
+OH_INLINE void oh_fence_release_gpu()
+{
+    asm volatile("fence.acq_rel.gpu;" ::: "memory");
+}
+
+/* As oh_fence_release, and this thread's later reads also wait for those writes. */
+OH_INLINE void oh_fence_complete()
+{
+    asm volatile("fence.sc.sys;" ::: "memory");
+}
+
+/* The same, but only towards threads of this GPU. */
+OH_INLINE void oh_fence_complete_gpu()
+{
+    asm volatile("fence.sc.gpu;" ::: "memory");
+}
+
+/* ---- Place, time, and programmatic dependent launch ---- */
+
+OH_INLINE uint32_t oh_lane()
+{
+    uint32_t lane;
+    asm volatile("mov.u32 %0, %%laneid;" : "=r"(lane));
+    return lane;
+}
+
+OH_INLINE uint64_t oh_clock_ns()
+{
+    uint64_t now;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+    return now;
+}
+
+/* Returns once the stream's previous kernel has finished and its writes are visible. */
+OH_INLINE void oh_await_previous_kernel()
+{
+#if OH_SM90
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+/* Lets the next kernel start early, if it was launched to; it still awaits this one before it touches memory. */
+OH_INLINE void oh_admit_next_kernel()
+{
+#if OH_SM90
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/* ---- The copy unit ---- */
+
+/* Returns when this thread's bulk puts have read their sources. */
+OH_INLINE void oh_bulk_await_sources()
+{
+#if OH_SM90
+    asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+#endif
+}
+
+/* Returns when this thread's bulk puts count as its own writes, which a fence can then show to others. */
+OH_INLINE void oh_bulk_await_writes()
+{
+#if OH_SM90
+    asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+#endif
+}
+
+#if OH_SM90
+/* Orders the ordinary accesses that happened before it ahead of the copy unit's later ones. */
+OH_INLINE void oh_fence_for_copy_unit()
+{
+    asm volatile("fence.proxy.async;" ::: "memory");
+}
+
+OH_INLINE void oh_bulk_put(void *heap, const void *tile, uint32_t bytes)
+{
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n\t"
+                 "cp.async.bulk.commit_group;" ::OH_HEAP(heap),
+                 OH_SHARED(tile), "r"(bytes)
+                 : "memory");
+}
+
+/* Arrives on `mbarrier`, whose phase then ends when the bytes have landed. */
+OH_INLINE void oh_bulk_get(void *tile, const void *heap, uint32_t bytes, uint64_t *mbarrier)
+{
+    asm volatile(
+        "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n\t"
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::OH_SHARED(tile),
+        OH_HEAP(heap), "r"(bytes), OH_SHARED(mbarrier)
+        : "memory");
+}
+#endif
+
+/* An mbarrier whose first phase ends at one arrival. */
+OH_INLINE void oh_mbarrier_init(uint64_t *mbarrier)
+{
+    asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::OH_SHARED(mbarrier) : "memory");
+}
+
+OH_INLINE void oh_mbarrier_arrive(uint64_t *mbarrier)
+{
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::OH_SHARED(mbarrier) : "memory");
+}
+
+OH_INLINE bool oh_mbarrier_first_phase_ended(uint64_t *mbarrier)
+{
+    uint32_t ended;
+    asm volatile("{\n\t.reg .pred p;\n\t"
+                 "mbarrier.test_wait.parity.shared.b64 p, [%1], 0;\n\t"
+                 "selp.u32 %0, 1, 0, p;\n\t}"
+                 : "=r"(ended)
+                 : OH_SHARED(mbarrier)
+                 : "memory");
+    return ended;
+}
+
+OH_INLINE void oh_mbarrier_retire(uint64_t *mbarrier)
+{
+    asm volatile("mbarrier.inval.shared.b64 [%0];" ::OH_SHARED(mbarrier) : "memory");
+}
+
+/* ---- Narrow floats, without the toolkit's headers, which would double the compile time ---- */
+
+OH_INLINE float oh_float_from_fp16(unsigned short bits)
+{
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+OH_INLINE uint32_t oh_round_to_fp16_pair(float low, float high)
+{
+    uint32_t pair;
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    asm("{\n\t.reg .b16 l, h;\n\tcvt.rn.f16.f32 l, %2;\n\tcvt.rn.f16.f32 h, %1;\n\tmov.b32 %0, {l, h};\n\t}"
+        : "=r"(pair)
+        : "f"(high), "f"(low));
+#else
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+#endif
+    return pair;
+}
+
+OH_INLINE uint32_t oh_round_to_bf16_pair(float low, float high)
+{
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
+    auto round = [](float x) {
+        uint32_t bits = __float_as_uint(x);
+        return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    };
+    return round(high) << 16 | round(low);
+#else
+    uint32_t pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+#endif
+}
+
+#if OH_SM90
+OH_INLINE uint32_t oh_convert_to_e4m3_pair(float low, float high)
+{
+    unsigned short pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+#endif
+
+#endif

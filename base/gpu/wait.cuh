@@ -1,0 +1,130 @@
+/* The one wait loop, and how a kernel reports and learns of a failure. */
+#ifndef ONEHOP_BASE_GPU_WAIT_CUH
+#define ONEHOP_BASE_GPU_WAIT_CUH
+#include "health.h"
+#include "ptx.cuh"
+
+OH_INLINE onehop_status_t oh_status_in(uint64_t failed)
+{
+    return (onehop_status_t)((uint32_t)failed ? (uint32_t)failed : (uint32_t)(failed >> 32));
+}
+
+/* Makes `status` this PE's failure unless it has one, and returns the one that stands. Out of line, to keep the
+ * callers small; it takes fields of the handle, because passing it whole would put it on the stack. */
+OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_claim_t *claim, onehop_status_t status, uint32_t team_id,
+                                                 int channel, uint64_t timeout_ns, oh_incident_t incident)
+{
+    if (uint64_t earlier = oh_compare_swap(&claim->status, (uint64_t)0, (uint64_t)status))
+        return oh_status_in(earlier);
+    oh_failure_record_t *record = claim->record;
+    record->team_id = team_id;
+    record->channel = channel;
+    record->timeout_ns = timeout_ns;
+    record->incident = incident;
+    oh_fence_release(); /* shows the record to the CPU thread that sees its status */
+    oh_store_relaxed(&record->status, (uint32_t)status);
+    return status;
+}
+
+OH_INLINE onehop_status_t oh_fail(const onehop_dev_t &dev, onehop_status_t status, oh_incident_t incident,
+                                  uint32_t which = OH_OWN_FAILURE)
+{
+    return oh_record_failure((oh_claim_t *)dev.internal.health + which, status, dev.internal.team_id,
+                             dev.internal.channel, dev.internal.timeout_ns, incident);
+}
+
+OH_INLINE onehop_status_t oh_refuse(const onehop_dev_t &dev, onehop_status_t status, oh_cause_t cause, int detail)
+{
+    return oh_fail(dev, status, {(uint32_t)cause, detail, 0, 0, 0});
+}
+
+/* This PE's failure, as far as the GPU knows it. */
+OH_INLINE onehop_status_t oh_status(const onehop_dev_t &dev)
+{
+    return oh_status_in(oh_load_relaxed(&dev.internal.health->failed));
+}
+
+/* The same, asking the host too. That crosses PCIe, so it is for waits that are already long. */
+OH_INLINE onehop_status_t oh_status_with_host(const onehop_dev_t &dev)
+{
+    oh_health_t *health = dev.internal.health;
+    uint64_t abort = oh_load_relaxed(&health->record->abort);
+    uint64_t earlier = abort ? oh_compare_swap(&health->failed, (uint64_t)0, abort) : oh_load_relaxed(&health->failed);
+    return oh_status_in(earlier ? earlier : abort);
+}
+
+/* Inline and without a claim: a call inside a wait's loop would cost every caller registers. */
+OH_INLINE void oh_report_wait(const onehop_dev_t &dev, oh_wait_board_t *board, uint32_t since, oh_incident_t incident)
+{
+    bool names_a_member = incident.cause == OH_WAITED_IN_BARRIER || incident.cause == OH_WAITED_IN_COLLECTIVE ||
+                          incident.cause == OH_WAITED_IN_MOE;
+    oh_long_wait_t *slot =
+        board->long_waits + (names_a_member ? (uint32_t)incident.detail % OH_PEER_SLOTS : (uint32_t)OH_PEER_SLOTS);
+    oh_store_relaxed(&slot->since, since);
+    oh_store_relaxed(&slot->subject, incident.cause == OH_WAITED_FOR_WORD ? incident.address : incident.expected);
+    oh_store_relaxed(&slot->what,
+                     (uint64_t)dev.internal.team_id << 32 | (uint32_t)incident.detail << 8 | incident.cause);
+}
+
+OH_INLINE bool oh_exceeds_timeout(const onehop_dev_t &dev, uint32_t steps)
+{
+    return dev.internal.timeout_ns && (uint64_t)steps << OH_LOG2_NS_A_STEP > dev.internal.timeout_ns;
+}
+
+/* Why a wait gives up, or ONEHOP_OK, and which failure record takes that. */
+struct oh_verdict {
+    onehop_status_t status;
+    uint32_t record;
+};
+
+/* What every wait does between polls.
+ *
+ * A deadline must have passed by the host's clock too, so no wait gives up while its process is suspended. That clock
+ * moves only every 20 ms. The GPU's is given longer than that, so waits still expire in the order of their deadlines.
+ */
+struct oh_patience {
+    uint32_t start = 0, since = 0; /* by the GPU's clock and by the host's */
+    uint32_t count = 0;            /* of turns, and above those of steps: callers are short of registers */
+
+    template <class Describe> OH_INLINE oh_verdict after_poll(const onehop_dev_t &dev, Describe describe)
+    {
+        const uint32_t turns_a_clock_read = 32, steps_a_report = 256, steps_for_host_clock = 32;
+        if (++count % turns_a_clock_read)
+            return {};
+        uint32_t now = (uint32_t)(oh_clock_ns() >> OH_LOG2_NS_A_STEP);
+        start = start ? start : now;
+        uint32_t waited = now - start, change = (count - turns_a_clock_read) ^ waited * turns_a_clock_read;
+        count = waited * turns_a_clock_read;
+        if (!change || waited < 2) /* the first step may be short, and a short wait must not cross PCIe */
+            return {};
+        if (onehop_status_t elsewhere = oh_status_with_host(dev))
+            return {elsewhere, OH_INTERRUPTED_WAIT};
+        oh_wait_board_t *board = dev.internal.health->board;
+        bool is_due = waited > steps_for_host_clock && oh_exceeds_timeout(dev, waited - steps_for_host_clock);
+        if (!since || is_due) {
+            uint32_t clock = oh_load_relaxed(&board->clock);
+            since = since ? since : clock;
+            if (is_due && (!clock || oh_exceeds_timeout(dev, clock - since)))
+                return {ONEHOP_ERR_TIMEOUT, OH_OWN_FAILURE};
+        }
+        if (change >= steps_a_report * turns_a_clock_read && waited >= oh_load_relaxed(&board->report_after))
+            oh_report_wait(dev, board, since, describe());
+        return {};
+    }
+};
+
+/* Spins until `poll()` is true, the world fails or the deadline passes; `describe()` says what is awaited.
+ * `failure` is the caller's oh_status: taking it here lets that load overlap the first poll. */
+template <class Poll, class Describe>
+OH_INLINE onehop_status_t oh_wait_until(const onehop_dev_t &dev, onehop_status_t failure, Poll poll, Describe describe)
+{
+    oh_patience patience;
+    while (!(poll() | (failure != ONEHOP_OK))) {
+        oh_verdict verdict = patience.after_poll(dev, describe);
+        if (verdict.status)
+            return oh_fail(dev, verdict.status, describe(), verdict.record);
+    }
+    return failure;
+}
+
+#endif

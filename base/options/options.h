@@ -1,0 +1,122 @@
+/* The option table, which drives parsing, `onehop info` and the docs. */
+#ifndef ONEHOP_BASE_OPTIONS_OPTIONS_H
+#define ONEHOP_BASE_OPTIONS_OPTIONS_H
+#include <onehop/types.h>
+#include <stdbool.h>
+
+enum { OH_OPTION_TEXT_BYTES = 256 };
+
+typedef struct {
+    char text[OH_OPTION_TEXT_BYTES];
+} oh_option_text_t;
+
+/* The values of a choice are its places in the table's list. */
+enum { OH_NET_AUTO, OH_NET_IBGDA, OH_NET_IBGDA_CPU, OH_NET_PROXY, OH_NET_NONE };
+
+enum { OH_MULTICAST_OFF, OH_MULTICAST_STORES, OH_MULTICAST_REDUCE };
+
+typedef enum { OH_LOG_NONE, OH_LOG_ERROR, OH_LOG_WARNING, OH_LOG_INFO } oh_log_level_t;
+
+const char *oh_net_name(uint64_t mode);
+
+/* "auto" is 0, or this where 0 is a value. */
+#define OH_AUTO_INDEX UINT64_MAX
+
+typedef struct {
+    uint64_t heap_size;
+    uint64_t annex_size;
+    uint64_t scratch_size;
+    uint64_t team_scratch_size;
+    uint64_t allreduce; /* oh_algorithm_t */
+    uint64_t multicast;
+    uint64_t timeout;
+    uint64_t timeout_is_set; /* no option: whether the user gave one */
+    uint64_t patient;
+    uint64_t warn_after;
+    uint64_t channels;
+    uint64_t net;
+    uint64_t nvlink;
+    uint64_t fabric;
+    uint64_t nic_port;
+    uint64_t gid_index;
+    uint64_t service_level;
+    uint64_t traffic_class;
+    uint64_t ack_timeout;
+    uint64_t queues;
+    uint64_t queue_depth;
+    uint64_t early_launch;
+    uint64_t early_release;
+    uint64_t order_graphs;
+    uint64_t pin_threads;
+    uint64_t verbose;
+    uint64_t heartbeat_timeout;
+    uint64_t stragglers;
+    uint64_t checksums;
+    uint64_t record_signal;
+    uint64_t log;
+    oh_option_text_t interface;
+    oh_option_text_t nic;
+    oh_option_text_t record_dir;
+    oh_option_text_t log_file;
+} oh_options_t;
+
+typedef enum {
+    OH_OPTION_SIZE,
+    OH_OPTION_TIME,
+    OH_OPTION_COUNT,
+    OH_OPTION_SWITCH,
+    OH_OPTION_CHOICE,
+    OH_OPTION_TEXT
+} oh_option_kind_t;
+
+typedef struct {
+    const char *name; /* in the config; the variable is ONEHOP_ and this in capitals */
+    const char *fallback;
+    const char *help;
+    const char *choices; /* separated by ", " */
+    size_t offset;
+    uint64_t least, most; /* of a size or a count */
+    oh_option_kind_t kind;
+    bool must_agree; /* on all PEs */
+    bool is_power_of_two;
+} oh_option_t;
+
+extern const oh_option_t oh_option_table[];
+extern const size_t oh_n_options;
+
+/* The defaults, then the environment, then `config` ("name=value,..."; may be NULL). It returns the first error, and
+ * `options` still has every value that was good. */
+onehop_status_t oh_options_read(const char *config, oh_options_t *options);
+
+/* One option's default, then its variable. */
+onehop_status_t oh_option_read(const oh_option_t *option, oh_options_t *options);
+
+/* Calls `found` for each ONEHOP_* variable that is no option. */
+void oh_options_find_unknown(void (*found)(void *context, const char *message), void *context);
+
+/* Warns of those, once a process. */
+void oh_options_warn_of_unknown(void);
+
+/* Fails if an option that must agree does not. */
+onehop_status_t oh_options_compare(const oh_options_t *first, int first_pe, const oh_options_t *other, int other_pe);
+
+static inline bool oh_options_are_verbose(const oh_options_t *options)
+{
+    return options->verbose || options->log == OH_LOG_INFO;
+}
+
+/* A comma would end the setting in a config's options. */
+#define OH_NIC_SEPARATORS ", +"
+bool oh_options_name_nics(const oh_options_t *options); /* as those to use, and not behind a ^ */
+bool oh_options_allow_nic(const oh_options_t *options, const char *name);
+
+/* The values that an option takes, in words. */
+typedef struct {
+    char text[128];
+} oh_option_values_t;
+oh_option_values_t oh_option_takes(const oh_option_t *option);
+
+oh_option_text_t oh_option_variable(const oh_option_t *option);
+oh_option_text_t oh_option_value(const oh_option_t *option, const oh_options_t *options);
+
+#endif

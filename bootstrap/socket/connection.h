@@ -1,0 +1,59 @@
+/* Framed messages on one control connection. Nothing here blocks or locks. */
+#ifndef ONEHOP_BOOTSTRAP_SOCKET_CONNECTION_H
+#define ONEHOP_BOOTSTRAP_SOCKET_CONNECTION_H
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum { OH_MOST_MESSAGE_BYTES = 4096 };
+
+typedef struct {
+    uint64_t tag;
+    int32_t from, to;
+    uint32_t kind;
+    uint32_t bytes;
+} oh_frame_t;
+
+typedef struct oh_message {
+    struct oh_message *next;
+    int fd; /* a descriptor that travels with it, or -1; the message owns it */
+    oh_frame_t frame;
+    char data[]; /* follows the frame in memory as on the wire */
+} oh_message_t;
+
+/* NULL if out of memory. Copies `data` unless it is NULL. */
+oh_message_t *oh_message_new(oh_frame_t frame, const void *data);
+void oh_message_free(oh_message_t *message);
+
+typedef struct {
+    oh_message_t *first, *last;
+} oh_queue_t;
+
+void oh_queue_push(oh_queue_t *queue, oh_message_t *message);
+/* Removes the oldest message with `tag`; NULL if there is none. */
+oh_message_t *oh_queue_take(oh_queue_t *queue, uint64_t tag);
+bool oh_queue_holds(const oh_queue_t *queue, uint64_t tag);
+void oh_queue_clear(oh_queue_t *queue);
+
+typedef struct {
+    int socket; /* -1 once closed */
+    oh_queue_t outgoing;
+    size_t sent; /* of the first outgoing message */
+    oh_frame_t frame;
+    oh_message_t *incoming; /* once its frame is whole */
+    int incoming_fd;
+    size_t received;
+} oh_link_t;
+
+typedef enum { OH_LINK_IDLE, OH_LINK_MESSAGE, OH_LINK_ENDED, OH_LINK_GARBLED } oh_link_event_t;
+
+oh_link_t oh_link_on(int socket);
+void oh_link_close(oh_link_t *link);
+
+/* Sends what the socket will take. If the other end has gone, the rest is dropped; reading then finds out why. */
+void oh_link_flush(oh_link_t *link);
+
+/* Reads up to the end of one message, which becomes the caller's. */
+oh_link_event_t oh_link_read(oh_link_t *link, oh_message_t **message);
+
+#endif

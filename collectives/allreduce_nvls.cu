@@ -1,0 +1,213 @@
+/* The AllReduce that the switch adds, on the lanes and slots of sums.cuh.
+ *
+ * In a step, a lane copies its rows into its own slots, and tells every PE so. Each row's owner then has the switch add
+ * all PEs' copies, and multicasts the sum, which is its own flag. A generation holds a row of those tidings, the sums,
+ * and the copies, and is left armed like any other. */
+#include "collectives/allreduce_lamport.cuh"
+
+namespace
+{
+
+/* The kernel counts bytes in 32 bits. */
+constexpr size_t MOST_KERNEL_BYTES = 1 << 30;
+
+/* The loads that a thread has in flight. */
+constexpr uint32_t BATCH = 4;
+
+template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_step {
+    const onehop_dev_t &dev;
+    const oh_sum_plan &plan;
+    uint32_t first_at;   /* of this thread's vector in the step's first pass */
+    uint32_t generation; /* where it starts in the slots */
+    onehop_status_t failure;
+
+    OH_INLINE uint32_t at(uint32_t pass) const
+    {
+        return first_at + pass * plan.pass_bytes;
+    }
+
+    OH_INLINE bool has(uint32_t pass) const
+    {
+        return pass < plan.passes && at(pass) < plan.bytes;
+    }
+
+    OH_INLINE oh_vector *sum_in(char *slots, uint32_t pass) const
+    {
+        return (oh_vector *)(slots + generation + (1 + pass) * OH_ROW_BYTES) + oh_lane();
+    }
+
+    OH_INLINE oh_vector *copy_in(char *slots, uint32_t pass) const
+    {
+        return sum_in(slots, plan.passes + pass);
+    }
+
+    OH_INLINE uint32_t owner_of(uint32_t pass) const
+    {
+        return (oh_warp_in_grid() + pass) % dev.n_pes;
+    }
+
+    /* A wait may fail in some threads only, and then no thread may send more. */
+    OH_INLINE void share_failure()
+    {
+        uint32_t failed = __ballot_sync(~0u, failure != ONEHOP_OK);
+        if (failed)
+            failure = (onehop_status_t)__shfl_sync(~0u, (int)failure, __ffs(failed) - 1);
+    }
+
+    OH_INLINE void offer_copies() const
+    {
+#pragma unroll 1
+        for (uint32_t first = 0; has(first); first += BATCH) {
+            oh_vector own[BATCH];
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH; i++)
+                own[i] =
+                    has(first + i) ? Buffer::load(plan.in + at(first + i), plan.bytes - at(first + i)) : oh_vector{};
+#pragma unroll
+            for (uint32_t i = 0; i < BATCH; i++)
+                if (has(first + i))
+                    oh_store_relaxed(copy_in(plan.slots, first + i), own[i]);
+        }
+        __syncwarp();
+        if (oh_lane() == 0) {
+            oh_fence_alias();   /* Survives mutation: in the simulator a word's two addresses are always coherent. */
+            oh_fence_release(); /* shows the copies, and the last step's arming, to each PE that sees the word */
+            oh_store_multicast((uint32_t *)(plan.multicast_slots + generation) + dev.pe, 0);
+        }
+    }
+
+    OH_INLINE void await_copies()
+    {
+#pragma unroll 1
+        for (int pe = (int)oh_lane(); pe < dev.n_pes && !failure; pe += OH_LANE_THREADS) {
+            uint32_t *word = (uint32_t *)(plan.slots + generation) + pe;
+            failure = oh_wait_until(
+                dev, ONEHOP_OK, [&] { return oh_load_acquire(word) != OH_SENTINEL; },
+                [&] {
+                    return oh_incident_t{OH_WAITED_IN_COLLECTIVE, pe, 0, plan.signature, 0};
+                });
+            oh_store_relaxed(word, OH_SENTINEL);
+        }
+        __syncwarp();
+        share_failure();
+        oh_fence_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent. */
+    }
+
+    OH_INLINE void serve_own_rows() const
+    {
+        const uint32_t n_pes = dev.n_pes;
+#pragma unroll 1
+        for (uint32_t first = (dev.pe + n_pes - owner_of(0)) % n_pes; has(first); first += BATCH * n_pes) {
+            oh_vector sum[BATCH];
+#pragma unroll
+            for (uint32_t i = 0, pass = first; i < BATCH; i++, pass += n_pes)
+                sum[i] = has(pass) ? load_sum(copy_in(plan.multicast_slots, pass)) : oh_vector{};
+#pragma unroll
+            for (uint32_t i = 0, pass = first; i < BATCH; i++, pass += n_pes)
+                if (has(pass))
+                    oh_store_multicast(sum_in(plan.multicast_slots, pass), oh_without_sentinel(sum[i]));
+        }
+    }
+
+    /* A sum that has come shows that the switch has read this PE's copy. */
+    OH_INLINE void collect(char *out)
+    {
+#pragma unroll 1
+        for (uint32_t pass = 0; has(pass); pass++) {
+            oh_vector sum = oh_filled_with(OH_OTHER_NAN), *slot = sum_in(plan.slots, pass);
+            if (!failure && !(failure = oh_await_row(
+                                  dev, plan, slot, [&] { return (int)owner_of(pass); }, &sum))) {
+                oh_store_relaxed(slot, oh_filled_with(OH_SENTINEL));
+                oh_store_relaxed(copy_in(plan.slots, pass), oh_filled_with(OH_SENTINEL));
+            }
+            Buffer::store(out + at(pass), plan.bytes - at(pass), sum);
+        }
+        share_failure();
+    }
+};
+
+template <oh_vector (*load_sum)(const oh_vector *), class Buffer>
+__global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
+    sum_in_switch(const onehop_dev_t dev, const oh_sum_plan plan, char *const out)
+{
+    const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
+    if (!oh_begin_as_lane(dev, plan, lane))
+        return;
+    const oh_lane_start start(dev, plan, lane, thread);
+    switch_step<load_sum, Buffer> step = {dev, plan, 0, 0, oh_status_in(start.failed)};
+    step.share_failure();
+    bool is_odd = start.is_odd();
+#pragma unroll 1
+    for (uint32_t at = lane * OH_ROW_BYTES; at < plan.bytes; at += plan.passes * plan.pass_bytes, is_odd = !is_odd) {
+        step.first_at = at + thread * OH_VECTOR_BYTES;
+        step.generation = (2 * lane + is_odd) * plan.lane_bytes;
+        if (!step.failure) {
+            step.offer_copies();
+            step.await_copies();
+        }
+        if (!step.failure)
+            step.serve_own_rows();
+        step.collect(out);
+    }
+    if (thread == 0)
+        oh_store_relaxed(plan.generations + lane, (uint32_t)is_odd);
+}
+
+template <class Buffer> auto kernel_for(onehop_dtype_t dtype)
+{
+    return dtype == ONEHOP_FP32   ? sum_in_switch<oh_load_sum_of_fp32, Buffer>
+           : dtype == ONEHOP_BF16 ? sum_in_switch<oh_load_sum_of_bf16, Buffer>
+                                  : sum_in_switch<oh_load_sum_of_fp16, Buffer>;
+}
+
+auto kernel_for(onehop_dtype_t dtype, bool has_whole_vectors)
+{
+    return has_whole_vectors ? kernel_for<oh_vector_buffer>(dtype) : kernel_for<oh_ragged_buffer>(dtype);
+}
+
+__global__ void multicast_store(uint32_t *word, uint32_t value)
+{
+    oh_begin_kernel(false);
+    oh_store_multicast(word, value);
+}
+
+} // namespace
+
+cudaError_t oh_preload_multicast(oh_kernel_limits_t *limits)
+{
+    for (onehop_dtype_t dtype : {ONEHOP_BF16, ONEHOP_FP16, ONEHOP_FP32})
+        for (bool has_whole_vectors : {false, true})
+            if (cudaError_t error = oh_preload_sum_kernel((const void *)kernel_for(dtype, has_whole_vectors), limits))
+                return error;
+    for (auto preload : {oh_preload_multicast_sums, oh_preload_multicast_rmsnorm})
+        if (cudaError_t error = preload(limits))
+            return error;
+    cudaFuncAttributes attributes;
+    return cudaFuncGetAttributes(&attributes, multicast_store);
+}
+
+cudaError_t oh_launch_switch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh_sum_scratch_t *scratch,
+                                  uint64_t signature, void *out, const void *in)
+{
+    oh_sum_plan plan = oh_plan_sum(launch, *dev, *scratch, OH_IN_SWITCH);
+    plan.signature = signature;
+    plan.passes = (scratch->rows - 1) / 2;
+    size_t bytes = OH_SIGNED_BYTES(signature), at = 0;
+    do {
+        plan.in = (const char *)in + at;
+        plan.continues_call = at != 0;
+        plan.bytes = min(bytes - at, MOST_KERNEL_BYTES);
+        plan.lanes = min(oh_rows_in(plan.bytes), scratch->lanes);
+        plan.pass_bytes = plan.lanes * OH_ROW_BYTES;
+        auto kernel = kernel_for((onehop_dtype_t)OH_SIGNED_DTYPE(signature),
+                                 ((uintptr_t)in | (uintptr_t)out | plan.bytes) % OH_VECTOR_BYTES == 0);
+        if (cudaError_t error = oh_launch_sum(launch, kernel, *dev, *scratch, plan, (char *)out + at))
+            return error;
+    } while ((at += plan.bytes) < bytes);
+    return cudaSuccess;
+}
+
+cudaError_t oh_launch_multicast_store(oh_launch_t launch, uint32_t *word, uint32_t value)
+{
+    return oh_launch(launch, multicast_store, 1, 1, word, value);
+}

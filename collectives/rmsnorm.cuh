@@ -1,0 +1,104 @@
+/* The arithmetic of RMSNorm. Every kernel adds the squares in one tree, which depends on the hidden size alone: a
+ * thread's vector in order; the 32 threads of a row by halves; rows 32 apart in order; and those 32 sums by halves. */
+#ifndef ONEHOP_COLLECTIVES_RMSNORM_CUH
+#define ONEHOP_COLLECTIVES_RMSNORM_CUH
+#include "collectives/formats.cuh"
+#include "collectives/kernels.h"
+#include "device/collective/reduce.cuh"
+
+/* The sum of the squares, and the bits of the largest magnitude after weighting, which order as the floats do. */
+struct oh_moments {
+    float squares;
+    uint32_t peak;
+
+    OH_INLINE void add(const oh_moments &other)
+    {
+        squares = __fadd_rn(squares, other.squares);
+        peak = max(peak, other.peak);
+    }
+
+    OH_INLINE oh_moments over_warp() const
+    {
+        oh_moments all = {squares, __reduce_max_sync(~0u, peak)};
+#pragma unroll
+        for (int distance = 16; distance; distance /= 2)
+            all.squares = __fadd_rn(all.squares, __shfl_xor_sync(~0u, all.squares, distance));
+        return all;
+    }
+};
+
+/* A thread's vector, on its way from a sum to the output. */
+template <class Format> struct oh_normed_vector {
+    static constexpr int COUNT = 4 * Format::A_WORD;
+    oh_vector hidden; /* the sum and the residual */
+    float weighted[COUNT];
+    oh_moments moments = {};
+
+    OH_INLINE oh_normed_vector(const oh_vector &sum, const oh_vector &residual, const oh_vector &weight)
+    {
+        oh_running_sum<Format> both;
+        both.add({sum, residual}, true);
+        hidden = both.rounded();
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) {
+            float value = Format::element(hidden.word[i / Format::A_WORD], i % Format::A_WORD);
+            weighted[i] = __fmul_rn(value, Format::element(weight.word[i / Format::A_WORD], i % Format::A_WORD));
+            moments.squares = __fmaf_rn(value, value, moments.squares);
+            moments.peak = max(moments.peak, __float_as_uint(fabsf(weighted[i])));
+        }
+    }
+
+    /* `at` is the vector's offset in the input, and `scale` what `*norm.scale` holds, or 1. */
+    OH_INLINE void store(const oh_norm_t &norm, size_t at, const oh_moments &token, float scale,
+                         float *token_scale) const
+    {
+        const float largest_fp8 = 448, least_scale = 0x1p-100f;
+        float factor = rsqrtf(__fmaf_rn(token.squares, norm.inverse_hidden, norm.epsilon));
+        if (norm.token_scales) {
+            scale = __uint_as_float(token.peak) * factor * (1 / largest_fp8);
+            scale = token.peak == 0 ? 1 : scale < least_scale ? least_scale : scale;
+            if (token_scale)
+                *token_scale = scale;
+        }
+        if (norm.gives_fp8)
+            factor = __fdividef(factor, scale);
+        float result[COUNT];
+#pragma unroll
+        for (int i = 0; i < COUNT; i++)
+            result[i] = __fmul_rn(weighted[i], factor);
+        if (!norm.gives_fp8) {
+            oh_vector rounded;
+#pragma unroll
+            for (int w = 0; w < 4; w++)
+                rounded.word[w] = Format::round(result + w * Format::A_WORD);
+            return oh_store_heap((oh_vector *)(norm.out + at), rounded);
+        }
+        oh_bits<COUNT> bytes = 0;
+#pragma unroll
+        for (int i = 0; i < COUNT; i += 2)
+            bytes |= (oh_bits<COUNT>)oh_round_to_e4m3_pair(result[i], result[i + 1]) << 8 * i;
+        oh_store_heap((oh_bits<COUNT> *)norm.out + at / sizeof(oh_vector), bytes);
+    }
+};
+
+/* What a vector's norm needs beside its sum. `within` is its offset in its token. */
+struct oh_norm_inputs {
+    oh_vector residual, weight;
+    float scale;
+
+    template <class Format>
+    static OH_INLINE oh_norm_inputs load(const oh_norm_t &norm, size_t at, uint32_t within, bool exists)
+    {
+        const uint32_t nothing = Format::NEGATIVE_ZEROS;
+        oh_norm_inputs inputs = {{{nothing, nothing, nothing, nothing}}, {}, 1};
+        if (exists && norm.residual)
+            inputs.residual = oh_load_heap((const oh_vector *)(norm.residual + at));
+        if (exists)
+            inputs.weight = oh_load_heap((const oh_vector *)(norm.weight + within));
+        if (norm.scale)
+            inputs.scale = __uint_as_float(oh_load_heap((const uint32_t *)norm.scale));
+        return inputs;
+    }
+};
+
+#endif

@@ -1,0 +1,189 @@
+/* The arithmetic of reductions, on units of 8 bytes. The type and the operation are values, which fold away where the
+ * caller's are constant. */
+#ifndef ONEHOP_DEVICE_COLLECTIVE_REDUCE_CUH
+#define ONEHOP_DEVICE_COLLECTIVE_REDUCE_CUH
+#include "../../base/gpu/ptx.cuh"
+#include "../layout.h"
+
+OH_INLINE float oh_float_from_e4m3(uint32_t bits)
+{
+    float magnitude = (bits & 0x7f) == 0x7f ? __uint_as_float(0x7fffffff)
+                      : bits & 0x78         ? __uint_as_float(((bits & 0x7f) << 20) + (120 << 23))
+                                            : (bits & 7) * 0x1p-9f;
+    return __uint_as_float(__float_as_uint(magnitude) | (bits & 0x80) << 24);
+}
+
+/* To the nearest, and at most to 448. */
+OH_INLINE uint32_t oh_round_to_e4m3(float value)
+{
+    if (value != value)
+        return 0x7f;
+    float magnitude = fminf(fabsf(value), 448);
+    uint32_t bits = __float_as_uint(magnitude);
+    bits = magnitude < 0x1p-6f ? __float2uint_rn(magnitude * 0x1p9f)
+                               : (bits + 0x7ffff + (bits >> 20 & 1) >> 20) - (120 << 3);
+    return bits | (__float_as_uint(value) >> 24 & 0x80);
+}
+
+OH_INLINE uint32_t oh_round_to_e4m3_pair(float low, float high)
+{
+#if OH_SM90
+    return oh_convert_to_e4m3_pair(low, high);
+#else
+    return oh_round_to_e4m3(low) | oh_round_to_e4m3(high) << 8;
+#endif
+}
+
+/* A unit part of the way through a reduction: narrow floats as FP32, and all else as it is. */
+struct oh_partial {
+    uint64_t word[4];
+};
+
+OH_INLINE uint64_t oh_pair_of(uint32_t low, uint32_t high)
+{
+    return (uint64_t)high << 32 | low;
+}
+
+OH_INLINE uint64_t oh_pair_of(float low, float high)
+{
+    return oh_pair_of(__float_as_uint(low), __float_as_uint(high));
+}
+
+OH_INLINE float oh_float_in(uint64_t pair, int half)
+{
+    return __uint_as_float((uint32_t)(pair >> 32 * half));
+}
+
+struct oh_reduction {
+    onehop_dtype_t dtype;
+    onehop_op_t op;
+
+    /* The words of a partial that count. */
+    OH_INLINE uint32_t width() const
+    {
+        return dtype == ONEHOP_FP8_E4M3 ? 4 : dtype <= ONEHOP_FP16 ? 2 : 1;
+    }
+
+    OH_INLINE oh_partial widen(uint64_t unit) const
+    {
+        oh_partial partial = {{unit, 0, 0, 0}};
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            uint32_t halves = (uint32_t)(unit >> 32 * (i % 2)), bytes = (uint32_t)(unit >> 16 * i);
+            if (dtype == ONEHOP_FP8_E4M3)
+                partial.word[i] = oh_pair_of(oh_float_from_e4m3(bytes), oh_float_from_e4m3(bytes >> 8));
+            else if (i < 2 && dtype == ONEHOP_BF16)
+                partial.word[i] = oh_pair_of(halves << 16, halves & 0xffff0000u);
+            else if (i < 2 && dtype == ONEHOP_FP16)
+                partial.word[i] = oh_pair_of(oh_float_from_fp16(halves), oh_float_from_fp16(halves >> 16));
+        }
+        return partial;
+    }
+
+    OH_INLINE uint64_t round(const oh_partial &partial) const
+    {
+        uint64_t unit = width() == 1 ? partial.word[0] : 0;
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            float low = oh_float_in(partial.word[i], 0), high = oh_float_in(partial.word[i], 1);
+            if (dtype == ONEHOP_FP8_E4M3)
+                unit |= (uint64_t)oh_round_to_e4m3_pair(low, high) << 16 * i;
+            else if (i < 2 && dtype <= ONEHOP_FP16)
+                unit |= (uint64_t)(dtype == ONEHOP_BF16 ? oh_round_to_bf16_pair(low, high)
+                                                        : oh_round_to_fp16_pair(low, high))
+                        << 32 * (i % 2);
+        }
+        return unit;
+    }
+
+    /* A NaN wins, and of equal values the earlier. */
+    template <class T> OH_INLINE T choose(T a, T b) const
+    {
+        return (op == ONEHOP_MIN ? b < a : b > a) || b != b ? b : a;
+    }
+
+    OH_INLINE float of_floats(float a, float b) const
+    {
+        return op == ONEHOP_SUM ? __fadd_rn(a, b) : op == ONEHOP_PROD ? __fmul_rn(a, b) : choose(a, b);
+    }
+
+    OH_INLINE double of_doubles(double a, double b) const
+    {
+        return op == ONEHOP_SUM ? __dadd_rn(a, b) : op == ONEHOP_PROD ? __dmul_rn(a, b) : choose(a, b);
+    }
+
+    /* Sums and products wrap. With its sign flipped, a signed value compares as an unsigned one. */
+    template <class T> OH_INLINE T of_integers(T a, T b) const
+    {
+        T flip = (T)OH_IS_SIGNED(dtype) << (8 * sizeof(T) - 1);
+        return op == ONEHOP_SUM ? a + b : op == ONEHOP_PROD ? a * b : choose<T>(a ^ flip, b ^ flip) ^ flip;
+    }
+
+    /* Each value is moved to the top of 32 bits, where it wraps and compares as a wide one does. */
+    OH_INLINE uint64_t of_narrow_integers(uint64_t a, uint64_t b) const
+    {
+        uint32_t bits = 8 * OH_DTYPE_BYTES(dtype), spare = 32 - bits;
+        uint64_t result = 0;
+#pragma unroll 1
+        for (uint32_t at = 0; at < 64; at += bits) {
+            uint32_t x = (uint32_t)(a >> at) << spare, y = (uint32_t)(b >> at) << (op == ONEHOP_PROD ? 0 : spare);
+            result |= (uint64_t)(of_integers(x, y) >> spare) << at;
+        }
+        return result;
+    }
+
+    OH_INLINE oh_partial combine(oh_partial a, const oh_partial &b) const
+    {
+        uint64_t x = a.word[0], y = b.word[0];
+        if (dtype == ONEHOP_FP64) {
+            a.word[0] = __double_as_longlong(of_doubles(__longlong_as_double(x), __longlong_as_double(y)));
+        } else if (dtype == ONEHOP_I64 || dtype == ONEHOP_U64) {
+            a.word[0] = of_integers(x, y);
+        } else if (dtype == ONEHOP_I32 || dtype == ONEHOP_U32) {
+            a.word[0] = oh_pair_of(of_integers<uint32_t>(x, y), of_integers<uint32_t>(x >> 32, y >> 32));
+        } else if ((uint32_t)dtype == OH_DTYPE_BITS) {
+            a.word[0] = op == (ONEHOP_AND & 3) ? x & y : op == (ONEHOP_OR & 3) ? x | y : x ^ y;
+        } else if (dtype >= ONEHOP_I8) {
+            a.word[0] = of_narrow_integers(x, y);
+        } else {
+#pragma unroll
+            for (uint32_t i = 0; i < 4; i++)
+                if (i < width())
+                    a.word[i] = oh_pair_of(of_floats(oh_float_in(a.word[i], 0), oh_float_in(b.word[i], 0)),
+                                           of_floats(oh_float_in(a.word[i], 1), oh_float_in(b.word[i], 1)));
+        }
+        return a;
+    }
+};
+
+/* ---- A caller's buffer, at any alignment. It reads as zeros past its end. ---- */
+
+OH_INLINE uint64_t oh_load_unit(const char *buffer, uint32_t bytes, uint32_t unit)
+{
+    const char *address = buffer + 8 * unit;
+    if (8 * unit + 8 <= bytes && (uint64_t)address % 8 == 0)
+        return oh_load_any((const uint64_t *)address);
+    uint64_t value = 0;
+#pragma unroll
+    for (uint32_t i = 0; i < 8; i++)
+        if (8 * unit + i < bytes)
+            value |= (uint64_t)oh_load_any((const unsigned char *)address + i) << 8 * i;
+    return value;
+}
+
+OH_INLINE void oh_store_unit(char *buffer, uint32_t bytes, uint32_t unit, uint64_t value)
+{
+    char *address = buffer + 8 * unit;
+    if (8 * unit + 8 <= bytes && (uint64_t)address % 8 == 0)
+        return oh_store_any((uint64_t *)address, value);
+#pragma unroll 1
+    for (uint32_t i = 0; i < 8 && 8 * unit + i < bytes; i++)
+        oh_store_any((unsigned char *)address + i, (unsigned char)(value >> 8 * i));
+}
+
+OH_INLINE uint32_t oh_units_in(uint32_t bytes)
+{
+    return (bytes + 7) / 8;
+}
+
+#endif

@@ -1,0 +1,54 @@
+/* Dispatch and combine as a grid runs them, in the library's kernels and in a user's. */
+#ifndef ONEHOP_DEVICE_MOE_CALLS_CUH
+#define ONEHOP_DEVICE_MOE_CALLS_CUH
+#include "combine.cuh"
+#include "diagnostics.cuh"
+
+OH_INLINE bool oh_moe_take_phase(oh_moe_call &call, oh_moe_turn_t send, onehop_moe_phase_t phase)
+{
+    return oh_moe_take_turns(call, (oh_moe_turn_t)(send + (phase == ONEHOP_MOE_RECV)),
+                             phase == ONEHOP_MOE_BOTH ? 2 : 1);
+}
+
+template <bool kNetwork>
+OH_INLINE void oh_moe_dispatch(const onehop_moe_dev_t &moe, const onehop_moe_dispatch_t &args, onehop_moe_phase_t phase)
+{
+    oh_moe_call call = {moe.dev, moe.internal, 0};
+    bool is_well = oh_moe_take_phase(call, OH_DISPATCH_SEND, phase);
+    if (phase != ONEHOP_MOE_RECV && is_well)
+        is_well = oh_dispatch_send<kNetwork>(call, args);
+    is_well = is_well && oh_moe_check_in<kNetwork>(
+                             call, OH_SERIES_DISPATCH, phase,
+                             phase == ONEHOP_MOE_RECV ? 0 : (uint64_t)args.n_tokens * moe.internal.out_bytes);
+    if (phase != ONEHOP_MOE_SEND)
+        oh_dispatch_receive<kNetwork>(call, args, is_well);
+}
+
+OH_INLINE bool oh_follows_dispatch(const oh_moe_call &call, const onehop_moe_combine_t &args, uint32_t n_tokens,
+                                   bool is_summed)
+{
+    if (args.n_tokens != (int)n_tokens)
+        return call.refuse(OH_MOE_OTHER_TOKENS, n_tokens, args.n_tokens);
+    return !n_tokens || is_summed == !args.topk_weights ||
+           call.refuse(is_summed ? OH_MOE_WEIGHTS_TWICE : OH_MOE_NO_WEIGHTS);
+}
+
+template <bool kNetwork>
+OH_INLINE void oh_moe_combine(const onehop_moe_dev_t &moe, const onehop_moe_combine_t &args, onehop_moe_phase_t phase)
+{
+    oh_moe_call call = {moe.dev, moe.internal, 0};
+    const oh_moe_state_t *state = moe.internal.state;
+    const uint32_t n_tokens = oh_load_heap(&state->n_tokens), is_summed = oh_load_heap(&state->is_summed),
+                   token_bound = oh_load_heap(&state->token_bound);
+    bool is_well = oh_moe_take_phase(call, OH_COMBINE_SEND, phase) &&
+                   (phase == ONEHOP_MOE_SEND || oh_follows_dispatch(call, args, n_tokens, is_summed));
+    if (phase != ONEHOP_MOE_RECV && is_well)
+        is_well = oh_combine_send<kNetwork>(call, args, token_bound);
+    is_well = is_well && oh_moe_check_in<kNetwork>(
+                             call, OH_SERIES_COMBINE, phase,
+                             phase == ONEHOP_MOE_SEND ? 0 : (uint64_t)args.n_tokens * moe.internal.back_bytes);
+    if (phase != ONEHOP_MOE_SEND)
+        oh_combine_receive<kNetwork>(call, args, token_bound, is_well);
+}
+
+#endif

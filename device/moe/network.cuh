@@ -1,0 +1,145 @@
+/* What an MoE object sends through the NIC: rows go bare, each followed by an add. */
+#ifndef ONEHOP_DEVICE_MOE_NETWORK_CUH
+#define ONEHOP_DEVICE_MOE_NETWORK_CUH
+#include "grid.cuh"
+
+/* The queue to `pe` that `spread` picks. */
+struct oh_moe_queue {
+    oh_link link;
+    uint64_t *ticket;
+
+    OH_INLINE oh_moe_queue(const oh_moe_call &call, int pe, uint32_t spread)
+    {
+        uint32_t lane = spread & (call.dev.internal.n_lanes - 1);
+        link = oh_link_on_lane(call.dev, pe, lane);
+        ticket = call.moe.tickets + pe * call.dev.internal.n_lanes + lane;
+    }
+
+    OH_INLINE void write(uint64_t index, void *dst, const void *staged, uint32_t bytes) const
+    {
+        oh_wqe_transfer(link.queue, index, OH_OPCODE_WRITE, oh_on_the_peer(link, dst),
+                        {(uint64_t)staged, link.queue->endpoint->heap.key}, bytes);
+    }
+
+    OH_INLINE bool note(uint64_t posted) const
+    {
+        oh_atomic_max(ticket, posted);
+        return posted != 0;
+    }
+
+    /* By single lanes, from the heap. Those on one queue share a doorbell. */
+    OH_INLINE bool put(void *dst, const void *staged, uint32_t bytes, uint64_t *signal, uint64_t addend) const
+    {
+        return note(oh_post_together<2>(link, [&](uint64_t index) {
+            write(index, dst, staged, bytes);
+            oh_wqe_add(link.queue, index + 1, oh_on_the_peer(link, signal), addend);
+        }));
+    }
+
+    /* By one thread: those of 32 rows in the heap that have a bit in `rows`, with a request for each run of them. */
+    OH_INLINE bool put_runs(char *dst, const char *staged, uint32_t stride, uint32_t rows, uint64_t *signal,
+                            uint64_t addend) const
+    {
+        bool is_posted = true;
+#pragma unroll 1
+        while (rows && is_posted) {
+            uint32_t left = __popc(rows & ~(rows << 1)), runs = min(left, oh_batch_of(link.queue) - 1);
+            is_posted = note(oh_post(link, runs + (runs == left), [&](uint64_t index) {
+#pragma unroll 1
+                for (uint32_t i = 0; i < runs; i++) {
+                    uint32_t run = rows & ~(rows + (rows & -rows)), at = oh_first_of(run) * stride;
+                    write(index + i, dst + at, staged + at, __popc(run) * stride);
+                    rows -= run;
+                }
+                if (runs == left)
+                    oh_wqe_add(link.queue, index + runs, oh_on_the_peer(link, signal), addend);
+            }));
+        }
+        return is_posted;
+    }
+
+    /* By a warp, from any memory. */
+    OH_INLINE bool put_together(void *dst, const void *src, uint32_t bytes, uint64_t *signal, uint64_t addend) const
+    {
+        bool is_posted =
+            oh_net_put(link, {ONEHOP_WARP, oh_lane(), 32}, dst, src, bytes, false, {signal, addend, ONEHOP_ADD});
+        if (oh_lane() == 0)
+            note(oh_load_relaxed(&link.queue->reserved));
+        return !oh_lanes_where(!is_posted);
+    }
+};
+
+/* `served` is -1 for this PE's own tokens. */
+OH_INLINE uint32_t *oh_staged_pieces_of(const onehop_moe_internal &moe, int served, uint32_t chunk)
+{
+    return moe.staged_pieces + (served + 1) * moe.chunks + chunk;
+}
+
+/* Counts a warp's part of what several stage together. The warp that completes it may send it. */
+OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t whole)
+{
+    bool is_last = false;
+    __syncwarp();
+    if (oh_lane() == 0) {
+        oh_fence_release_gpu(); /* shows this warp's part to the warp that counts last */
+        is_last = oh_fetch_add(counter, part) + part == whole;
+        if (is_last) {
+            oh_fence_release_gpu(); /* acquires the other parts, which the sender's fence passes on to the NIC */
+            oh_store_relaxed(counter, 0u);
+        }
+    }
+    __syncwarp();
+    return oh_from_lane(is_last, 0);
+}
+
+OH_INLINE char *oh_row_in(char *area, const oh_moe_call &call, uint32_t source, uint32_t token)
+{
+    return area + (uint64_t)(source * call.moe.max_tokens + token) * call.moe.out_stride;
+}
+
+OH_INLINE uint64_t *oh_staged_packet_for(const onehop_moe_internal &moe, int pe, uint32_t chunk, uint32_t list)
+{
+    return moe.staged_tables + (pe * moe.chunks + chunk) * moe.lists + list;
+}
+
+/* Counts pieces of a chunk's tokens, or its relays' lists. With the last, it sends each relay its tokens: posts on one
+ * queue take turns, so one for each token would be slow. */
+OH_INLINE bool oh_stage_chunk(const oh_moe_call &call, uint32_t n_tokens, uint32_t chunk, uint32_t part)
+{
+    const onehop_moe_internal &moe = call.moe;
+    if (32 * chunk >= n_tokens ||
+        !oh_completes_staging(oh_staged_pieces_of(moe, -1, chunk), part,
+                              min(n_tokens - 32 * chunk, 32u) * (moe.out_pieces + 1) + (call.dev.n_pes + 31) / 32))
+        return true;
+    bool is_posted = true;
+#pragma unroll 1
+    for (int relay = oh_lane(); relay < call.dev.n_pes && is_posted; relay += 32) {
+        uint32_t tokens =
+            call.is_near(relay) ? 0 : oh_load_heap(oh_staged_packet_for(moe, relay, chunk, OH_MOE_LIST_OF_RELAY));
+        uint32_t served_as = moe.routes[relay].served_as;
+        uint64_t *sent = moe.rows_sent + relay * moe.chunks + chunk, since = call.round + 1 - *sent;
+        if (!tokens)
+            continue;
+        *sent = call.round + 1;
+        is_posted = oh_moe_queue(call, relay, 0)
+                        .put_runs(oh_row_in(moe.relayed_rows, call, served_as, 32 * chunk),
+                                  oh_row_in(moe.staged_rows, call, 0, 32 * chunk), moe.out_stride, tokens,
+                                  moe.rows_arrived + served_as * moe.chunks + chunk, since);
+    }
+    return !oh_lanes_where(!is_posted);
+}
+
+/* By every block, once its warps have met at the end of a combine. Until a write has completed, the NIC may read its
+ * source and place it again, on top of what another PE has put there for the next round. */
+OH_INLINE void oh_moe_finish_requests(const oh_moe_call &call)
+{
+    uint32_t n_lanes = call.dev.internal.n_lanes;
+    oh_group block = oh_group_of(ONEHOP_BLOCK);
+#pragma unroll 1
+    for (uint32_t i = block.rank; i < call.dev.n_pes * n_lanes; i += block.size)
+        if (uint64_t ticket = oh_load_relaxed(call.moe.tickets + i))
+            if (!oh_await_completion(oh_link_on_lane(call.dev, i / n_lanes, i % n_lanes), ticket))
+                return;
+}
+
+#endif

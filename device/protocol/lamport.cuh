@@ -1,0 +1,30 @@
+/* Slots whose data is its own flag: an empty one is armed, with the sentinel in every word. */
+#ifndef ONEHOP_DEVICE_PROTOCOL_LAMPORT_CUH
+#define ONEHOP_DEVICE_PROTOCOL_LAMPORT_CUH
+#include "../../base/gpu/ptx.cuh"
+#include "../layout.h"
+
+/* Both are NaN in every element of every format, so sending one for the other changes no sum. */
+constexpr uint32_t OH_SENTINEL = OH_ARMED_BYTE * 0x01010101u;
+constexpr uint32_t OH_OTHER_NAN = 0x7fffffffu;
+
+OH_INLINE oh_vector oh_filled_with(uint32_t word)
+{
+    return {{word, word, word, word}};
+}
+
+OH_INLINE oh_vector oh_without_sentinel(oh_vector vector)
+{
+#pragma unroll
+    for (uint32_t &word : vector.word)
+        word = word == OH_SENTINEL ? OH_OTHER_NAN : word;
+    return vector;
+}
+
+/* Every word is tested, because PTX does not promise that the four of a vector arrive together. */
+OH_INLINE bool oh_is_incomplete(const oh_vector &vector)
+{
+    return max(max(vector.word[0], vector.word[1]), max(vector.word[2], vector.word[3])) == OH_SENTINEL;
+}
+
+#endif

@@ -1,0 +1,434 @@
+/* How one group on each PE exchanges data in a collective, keeping every bit. docs/guide/collectives.md has the rules.
+ *
+ * A mailbox has a slot for each sender, in two generations that alternate step by step; a step may use a slot as two
+ * halves. Over NVLink every 4 bytes travel with the step's tag, and so need no fence. Over the network a slot is put
+ * whole, followed by an add. A message begins with the call's signature, and is sent even when it holds nothing else.
+ */
+#ifndef ONEHOP_DEVICE_PROTOCOL_LL_CUH
+#define ONEHOP_DEVICE_PROTOCOL_LL_CUH
+#include "../collective/reduce.cuh"
+#include "../diagnostics.cuh"
+#include "../rma.cuh"
+
+/* `count` PEs: those in `list`, or without one the first. */
+struct oh_peers {
+    const int32_t *list;
+    uint32_t count;
+
+    OH_INLINE int entry(uint32_t i) const
+    {
+        return list ? __ldg(list + i) : i;
+    }
+
+    OH_INLINE int pe(uint32_t i) const
+    {
+        return entry(i) & ~OH_STARTS_DOMAIN;
+    }
+};
+
+OH_INLINE bool oh_spans_domains([[maybe_unused]] const onehop_dev_t &dev)
+{
+#ifdef ONEHOP_NO_NETWORK
+    return false;
+#else
+    return dev.internal.n_domains > 1;
+#endif
+}
+
+OH_INLINE const oh_domains_t *oh_domains_of(const onehop_dev_t &dev)
+{
+    return (const oh_domains_t *)dev.internal.barrier_slots - 1;
+}
+
+/* In the order of a reduction. */
+OH_INLINE oh_peers oh_all_members(const onehop_dev_t &dev)
+{
+    return {oh_spans_domains(dev) ? (const int32_t *)oh_domains_of(dev) - 2 * dev.n_pes : nullptr, (uint32_t)dev.n_pes};
+}
+
+struct oh_mailbox {
+    const onehop_dev_t &dev;
+    const oh_group group;
+    const uint64_t signature;
+    char *memory = nullptr;
+    uint64_t header = signature; /* what all PEs must send */
+    uint32_t epoch = 0;
+    onehop_status_t status = ONEHOP_OK; /* this thread's, until `agree`. Once it is a failure, nothing is sent. */
+    bool is_on_stream = false;
+    bool has_waited = false; /* in this call, also in an earlier kernel */
+
+    OH_INLINE oh_mailbox_state_t *state() const
+    {
+        return (oh_mailbox_state_t *)memory;
+    }
+
+    OH_INLINE bool agree()
+    {
+        return (status = oh_group_leave(dev, group, status)) == ONEHOP_OK;
+    }
+
+    /* A call is recorded and timed once: in its first mailbox, and up to its first wait. */
+    OH_INLINE bool speaks_for_call() const
+    {
+        return !has_waited && dev.internal.channel <= dev.internal.n_channels;
+    }
+
+    OH_INLINE void find_memory()
+    {
+        memory = dev.internal.mailboxes +
+                 dev.internal.channel * OH_MAILBOX_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
+    }
+
+    /* By one thread. No branch may lie between its accesses, or ptxas makes a round trip of each. */
+    template <bool kRecords> OH_INLINE onehop_status_t take(bool should_be_busy) const
+    {
+        const uint64_t number = kRecords ? oh_fetch_add(&state()->calls, (uint64_t)1) + 1 : 0;
+        const bool was_busy = oh_fetch_swap(&state()->is_busy, 1u);
+        const onehop_status_t failure = oh_status(dev);
+        if (kRecords) {
+            const oh_journal_place place(dev);
+            if (!failure)
+                place.fill(dev, OH_SERIES_COLLECTIVE, number, signature);
+        }
+        return failure || was_busy == should_be_busy ? failure
+                                                     : oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
+    }
+
+    /* `resumes` takes over from a call that has sent, and has left the mailbox busy. */
+    OH_INLINE bool open(bool resumes = false)
+    {
+        status = oh_check_layout(dev);
+        if (!status && dev.internal.n_domains > 1 && !oh_has_network(dev))
+            status = oh_refuse_peer(dev, first_far_pe());
+        if (!status && oh_lacks_checks(dev))
+            status = oh_refuse(dev, ONEHOP_ERR_UNSUPPORTED, OH_CHECKSUMS_COMPILED_AWAY, 0);
+        if (status)
+            return agree();
+        find_memory();
+        epoch = oh_load_relaxed(&state()->epoch);
+        if (group.rank == 0)
+            status = !resumes && speaks_for_call() ? take<true>(false) : take<false>(resumes);
+        return agree();
+    }
+
+    static OH_INLINE uint64_t after_refusals(uint32_t count, uint64_t hash)
+    {
+        return OH_SIGNATURE(hash & OH_MOST_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0,
+                            min(count, OH_MOST_SIGNED_DETAIL));
+    }
+
+    /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
+     * go into the header, where they match only if every PE has had as many. */
+    OH_INLINE void open_on_stream()
+    {
+        find_memory();
+        const uint32_t n_refused = oh_load_relaxed(&state()->n_refused);
+        is_on_stream = true;
+        open();
+        if (n_refused)
+            header = after_refusals(n_refused, oh_checksum(n_refused, signature));
+    }
+
+    /* By one thread. That next call may never come, so peers that are in the refused one also get a notice. It only
+     * spares them the wait, and may be late or overwritten. */
+    OH_INLINE void note_refusal()
+    {
+        find_memory();
+        const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MOST_SIGNED_DETAIL);
+        const uint64_t notice = oh_pair_of(oh_load_relaxed(&state()->epoch), dev.pe << 16 | count);
+        int64_t offset;
+#pragma unroll 1
+        for (int pe = 0; pe < dev.n_pes && !oh_status(dev); pe++)
+            if (pe != dev.pe && (oh_has_network(dev) || oh_peer_offset(dev, pe, &offset)))
+                onehop_store(dev, &state()->notice, notice, pe);
+    }
+
+    /* Whether some PE has had more calls refused before this one. */
+    OH_INLINE bool is_ahead(uint64_t notice) const
+    {
+        return (uint32_t)notice == epoch &&
+               (notice >> 32 & 0xffff) > (header == signature ? 0 : OH_SIGNED_DETAIL(header));
+    }
+
+    OH_INLINE int first_far_pe() const
+    {
+        int pe = 0;
+        for (int64_t offset; pe + 1 < dev.n_pes && oh_peer_offset(dev, pe, &offset);)
+            pe++;
+        return pe;
+    }
+
+    /* After the last step has ended. */
+    OH_INLINE onehop_status_t close()
+    {
+        if (group.rank == 0 && !status) {
+            oh_store_relaxed(&state()->epoch, epoch);
+            oh_store_relaxed(&state()->is_busy, 0u);
+        }
+        oh_group_sync(group);
+        return status;
+    }
+
+    OH_INLINE void close_on_stream()
+    {
+        if (group.rank == 0 && header != signature)
+            oh_store_relaxed(&state()->n_refused, 0u);
+        close();
+    }
+
+    OH_INLINE uint64_t tag() const
+    {
+        return (uint64_t)(epoch | 0x80000000) << 32;
+    }
+
+    OH_INLINE char *slot(int pe, uint32_t half, bool outgoing = false) const
+    {
+        uint32_t bytes = dev.internal.slot_bytes, index = (2 * outgoing + epoch % 2) * dev.n_pes + pe;
+        return memory + OH_MAILBOX_SLOTS_AT(dev.n_pes, oh_spans_domains(dev) ? 2 : 1) + (uint64_t)index * bytes +
+               half * (bytes / 2);
+    }
+
+    OH_INLINE oh_mail_count_t *count_of(int pe) const
+    {
+        return (oh_mail_count_t *)(memory + OH_MAILBOX_STATE_BYTES) + pe;
+    }
+
+    OH_INLINE bool is_far(int pe) const
+    {
+        int64_t offset;
+        return oh_spans_domains(dev) && !oh_peer_offset(dev, pe, &offset);
+    }
+
+    /* The untagged units of a message that crosses the network. */
+    OH_INLINE uint64_t *bare(int pe, uint32_t half, bool outgoing) const
+    {
+        return (uint64_t *)(slot(pe, half, outgoing) + OH_MAIL_HEADER_BYTES);
+    }
+
+    enum : uint32_t { kHeader = ~0u }; /* the unit before the first */
+
+    OH_INLINE oh_checksums_t *checksums(int pe) const
+    {
+        oh_barrier_slot_t *end = dev.internal.barrier_slots + (dev.internal.n_channels + 1) * dev.n_pes;
+        return (oh_checksums_t *)end + dev.internal.channel * dev.n_pes + pe;
+    }
+
+    OH_INLINE uint64_t checksum_of(uint32_t half, uint32_t unit, uint64_t value) const
+    {
+        return oh_checksum(tag() | 2 * unit | half, value);
+    }
+
+    /* Every unit of data passes each of these once, and between them is all that option checksums covers. */
+    OH_INLINE uint64_t count_sent(int pe, uint32_t half, uint32_t unit, uint64_t value) const
+    {
+        if (oh_checks(dev))
+            oh_atomic_add(&checksums(pe)->sent, checksum_of(half, unit, value));
+        return value;
+    }
+
+    OH_INLINE uint64_t count_received(int pe, uint32_t half, uint32_t unit, uint64_t value) const
+    {
+        if (oh_checks(dev))
+            oh_atomic_add(&checksums(pe)->received, checksum_of(half, unit, value));
+        return value;
+    }
+
+    OH_INLINE void send(int pe, uint32_t half, uint32_t unit, uint64_t value, bool is_bare = false) const
+    {
+        send_uncounted(pe, half, unit, value, is_bare);
+        count_sent(pe, half, unit, value);
+    }
+
+    OH_INLINE void send_uncounted(int pe, uint32_t half, uint32_t unit, uint64_t value, bool is_bare = false) const
+    {
+        oh_packets *remote;
+        if (status)
+            return;
+        if (!is_bare && oh_find_on_peer(dev, (oh_packets *)slot(dev.pe, half) + (unit + 1), pe, &remote))
+            oh_store_relaxed(remote, {{tag() | (uint32_t)value, tag() | value >> 32}});
+        else if (oh_spans_domains(dev) && unit != kHeader)
+            bare(pe, half, true)[unit] = value;
+    }
+
+    /* Starts the messages to `peers`. */
+    OH_INLINE void greet(const oh_peers &peers, uint32_t half) const
+    {
+#pragma unroll 1
+        for (uint32_t i = group.rank; i < peers.count; i += group.size)
+            send_uncounted(peers.pe(i), half, kHeader, header);
+    }
+
+    /* Ends them, which sends those that cross the network. */
+    OH_INLINE void post(const oh_peers &peers, uint32_t half, uint32_t units)
+    {
+        if (!oh_spans_domains(dev) || !agree())
+            return;
+#pragma unroll 1
+        for (uint32_t i = group.rank; i < peers.count && !status; i += group.size) {
+            int pe = peers.pe(i);
+            if (!is_far(pe))
+                continue;
+            oh_link link = oh_link_to(dev, pe);
+            char *message = slot(pe, half, true);
+            *(uint64_t *)message = header;
+            uint64_t ticket =
+                oh_post_write(link, slot(dev.pe, half), {(uint64_t)message, link.queue->endpoint->heap.key},
+                              OH_MAIL_HEADER_BYTES + 8 * units, {&count_of(dev.pe)->arrived, 1, ONEHOP_ADD});
+            count_of(pe)->tickets[epoch % 2] = ticket;
+            status = ticket ? ONEHOP_OK : oh_status(dev);
+        }
+    }
+
+    /* Frees the outgoing slots of the step before for the next one. Every step calls it, while its own messages are
+     * on their way. */
+    OH_INLINE void reclaim()
+    {
+#pragma unroll 1
+        for (int pe = group.rank; oh_spans_domains(dev) && pe < dev.n_pes && !status; pe += group.size) {
+            uint64_t *ticket = &count_of(pe)->tickets[~epoch % 2];
+            if (*ticket && !oh_await_completion(oh_link_to(dev, pe), *ticket))
+                status = oh_status(dev);
+            *ticket = 0;
+        }
+    }
+
+    OH_INLINE bool is_tagged(const oh_packets &packets) const
+    {
+        return ((packets.word[0] ^ tag()) | (packets.word[1] ^ tag())) >> 32 == 0;
+    }
+
+    static OH_INLINE uint64_t unit_in(const oh_packets &packets)
+    {
+        return packets.word[1] << 32 | (uint32_t)packets.word[0];
+    }
+
+    OH_INLINE oh_incident_t absence_of(int pe) const
+    {
+        return {OH_WAITED_IN_COLLECTIVE, pe, 0, signature, 0};
+    }
+
+    /* `pe` may itself be held up by `relays` waits in a row. Each gets a head start at naming the PE that is absent. */
+    OH_INLINE void await_header(int pe, uint32_t half, uint32_t relays)
+    {
+        onehop_dev_t patient = dev;
+        patient.internal.timeout_ns += dev.internal.timeout_ns / 4 * relays;
+        oh_packets packets;
+        bool far = is_far(pe);
+        uint64_t turn = far ? ++count_of(pe)->taken : 0;
+        oh_stopwatch watch = {oh_times_waits(dev) && speaks_for_call()};
+        uint64_t notice = 0;
+        auto poll = [&] {
+            if (is_on_stream)
+                notice = oh_load_relaxed(&state()->notice);
+            /* The acquire shows this thread, and then its group, the message before the add. */
+            bool has_come = far ? oh_load_acquire(&count_of(pe)->arrived) >= turn
+                                : is_tagged(packets = oh_load_relaxed((const oh_packets *)slot(pe, half)));
+            if (!has_come)
+                watch.tick();
+            return has_come | is_ahead(notice);
+        };
+        if ((status = oh_wait_until(patient, ONEHOP_OK, poll, [&] { return absence_of(pe); })))
+            return;
+        watch.charge(dev, pe);
+        uint64_t theirs = far ? oh_load_relaxed((const uint64_t *)slot(pe, half)) : unit_in(packets);
+        if (is_ahead(notice))
+            theirs = after_refusals(notice >> 32 & 0xffff, 0), pe = notice >> 48;
+        if (theirs != header)
+            status = oh_fail(dev, ONEHOP_ERR_MISMATCH, {OH_CALLS_DIFFER, pe, 0, header, theirs});
+    }
+
+    /* Waits until `peers` have begun their messages, and are in the same call. */
+    OH_INLINE bool await(const oh_peers &peers, uint32_t half, uint32_t relays = 0, bool skips_self = false)
+    {
+#pragma unroll 1
+        for (uint32_t i = group.rank; i < peers.count && !status; i += group.size)
+            if (!skips_self || peers.pe(i) != dev.pe)
+                await_header(peers.pe(i), half, relays);
+        has_waited = true;
+        return agree();
+    }
+
+    /* Receives a unit from each of up to kCount of `peers`, starting at `first`, with all loads in flight together. */
+    template <int kCount>
+    OH_INLINE void receive_uncounted(const oh_peers &peers, uint32_t first, uint32_t half, uint32_t unit,
+                                     uint64_t (&values)[kCount])
+    {
+        int missing = -1;
+        auto poll = [&] {
+            oh_packets packets[kCount];
+#pragma unroll
+            for (int i = 0; i < kCount; i++) {
+                packets[i] = {{tag(), tag()}};
+                if (i > 0 && first + i >= peers.count)
+                    continue;
+                int pe = peers.pe(first + i);
+                if (is_far(pe)) {
+                    uint64_t value = oh_load_relaxed(bare(pe, half, false) + unit);
+                    packets[i] = {{tag() | (uint32_t)value, tag() | value >> 32}};
+                } else {
+                    packets[i] = oh_load_relaxed((const oh_packets *)slot(pe, half) + unit + 1);
+                }
+            }
+            missing = -1;
+#pragma unroll
+            for (int i = kCount - 1; i >= 0; i--) {
+                values[i] = unit_in(packets[i]);
+                missing = is_tagged(packets[i]) ? missing : i;
+            }
+            return missing < 0;
+        };
+        status = oh_wait_until(dev, status, poll, [&] { return absence_of(peers.pe(first + missing)); });
+    }
+
+    /* Combines a unit of `peers` from `first` on: in their order within a domain, and then in the order of the domains.
+     * With `is_raw` it gives the one PE's unit as it is. */
+    OH_INLINE oh_partial reduce(const oh_reduction &how, const oh_peers &peers, uint32_t first, uint32_t half,
+                                uint32_t unit, bool is_raw)
+    {
+        const int batch = 4;
+        uint64_t values[batch] = {};
+        oh_partial run = {}, earlier = {};
+        bool has_earlier = false;
+#pragma unroll 1
+        for (uint32_t i = first; i < peers.count; i++) {
+            if ((i - first) % batch == 0)
+                receive_uncounted(peers, i, half, unit, values);
+            count_received(peers.pe(i), half, unit, values[0]);
+            if (is_raw)
+                return {{values[0]}};
+            bool starts_domain = i && peers.entry(i) & OH_STARTS_DOMAIN;
+            if (starts_domain)
+                earlier = has_earlier ? how.combine(earlier, run) : run;
+            has_earlier |= starts_domain;
+            run = i == 0 || starts_domain ? how.widen(values[0]) : how.combine(run, how.widen(values[0]));
+#pragma unroll
+            for (int next = 1; next < batch; next++)
+                values[next - 1] = values[next];
+        }
+        return has_earlier ? how.combine(earlier, run) : run;
+    }
+
+    /* A tag comes round again after 2^31 steps, and a word may have lain untouched since; so the last step of each
+     * generation clears it. */
+    OH_INLINE void end_step()
+    {
+        if (agree() && (epoch | 0x80000001) == ~0u) {
+#pragma unroll 1
+            for (int pe = 0; pe < dev.n_pes; pe++) {
+                uint32_t vectors = is_far(pe) ? 0 : dev.internal.slot_bytes / sizeof(oh_vector);
+#pragma unroll 1
+                for (uint32_t i = group.rank; i < vectors; i += group.size)
+                    oh_store_relaxed((oh_vector *)slot(pe, 0) + i, oh_vector{});
+            }
+            if (is_on_stream && group.rank == 0) /* its epoch comes round too */
+                oh_store_relaxed(&state()->notice, (uint64_t)0);
+            /* The clearing, before a peer that has seen our next step writes here. Survives mutation: no seed has made
+             * --check land the clearing that late; the same fence between the steps of a sum is caught. */
+            oh_fence_release();
+            oh_group_sync(group);
+        }
+        epoch++;
+    }
+};
+
+#endif

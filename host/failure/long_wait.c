@@ -1,0 +1,177 @@
+#include "host/failure/long_wait.h"
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "base/system.h"
+#include "host/moe/object.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+/* Kernels report four times a second. Longer than that, so that a warning names all the PEs that are awaited. */
+#define GATHERING (300 * OH_MILLISECOND)
+/* A report can be about a wait that is just ending, so one proves nothing. */
+#define TIME_FOR_PROOF (750 * OH_MILLISECOND)
+
+static uint32_t steps_in(uint64_t time)
+{
+    return (uint32_t)OH_MIN(time >> OH_LOG2_NS_A_STEP, UINT32_MAX);
+}
+
+static uint32_t steps_to_warning(const oh_world_t *world)
+{
+    return world->options.warn_after ? steps_in(world->options.warn_after) : UINT32_MAX;
+}
+
+static uint32_t read_clock(void)
+{
+    uint32_t clock = (uint32_t)(oh_awake_time() >> OH_LOG2_NS_A_STEP);
+    return clock ? clock : 1;
+}
+
+void oh_long_waits_keep_time(oh_world_t *world)
+{
+    oh_wait_board_t *board = world->monitor.board;
+    uint32_t report_after = steps_to_warning(world);
+    if (oh_control_count_reached(world->control, OH_STAGE_IDLE))
+        report_after = OH_MIN(report_after, steps_in(OH_SECOND));
+    __atomic_store_n(&board->report_after, report_after, __ATOMIC_RELAXED);
+    __atomic_store_n(&board->clock, oh_is_exiting() ? 0 : read_clock(), __ATOMIC_RELAXED);
+}
+
+/* False if no kernel has filled the slot since the last look. */
+static bool take_report(oh_long_wait_t *slot, oh_failure_record_t *report, uint32_t *since)
+{
+    uint64_t what = __atomic_load_n(&slot->what, __ATOMIC_ACQUIRE);
+    if (!what)
+        return false;
+    uint64_t subject = __atomic_load_n(&slot->subject, __ATOMIC_RELAXED);
+    *since = __atomic_load_n(&slot->since, __ATOMIC_RELAXED);
+    __atomic_store_n(&slot->what, 0, __ATOMIC_RELAXED);
+    *report = (oh_failure_record_t){.team_id = (uint32_t)(what >> 32),
+                                    .incident = {(uint8_t)what, (int32_t)((uint32_t)what >> 8), subject, subject, 0}};
+    return true;
+}
+
+static oh_phrase_t name_call(const oh_world_t *world, const oh_incident_t *incident)
+{
+    oh_phrase_t name = {"a wait for a word"};
+    switch (incident->cause) {
+    case OH_WAITED_FOR_WORD:
+        if (oh_heap_contains(&world->heap, (void *)(uintptr_t)incident->address, 1))
+            snprintf(name.text, sizeof name.text, "a wait for the word at heap offset %" PRIu64,
+                     incident->address - (uintptr_t)world->heap.base);
+        return name;
+    case OH_WAITED_IN_BARRIER:
+        snprintf(name.text, sizeof name.text, "barrier %" PRIu64 " on the GPU", incident->expected);
+        return name;
+    case OH_WAITED_IN_COLLECTIVE:
+        return oh_name_call(incident->expected);
+    case OH_WAITED_IN_MOE:
+        snprintf(name.text, sizeof name.text, "an MoE %s", oh_moe_name_kind(incident));
+        return name;
+    case OH_WAITED_FOR_NIC:
+    case OH_WAITED_FOR_ATOMIC:
+        return (oh_phrase_t){"a request to the NIC"};
+    case OH_WAITED_FOR_TILE:
+        return (oh_phrase_t){"onehop_wait_tile"};
+    default:
+        return (oh_phrase_t){"a collective"};
+    }
+}
+
+/* In these two a PE waits for the very peer that must act. An MoE row may also be late because of its relay. */
+static bool awaits_peer_itself(const oh_incident_t *incident)
+{
+    return incident->cause == OH_WAITED_IN_BARRIER || incident->cause == OH_WAITED_IN_COLLECTIVE;
+}
+
+/* The call is that of the first report that names a PE. */
+static void gather(oh_world_t *world, int slot, int peer, const oh_incident_t *incident)
+{
+    oh_long_waits_t *waits = &world->monitor.long_waits;
+    if (!waits->gathered_by || (peer >= 0 && !waits->awaited.count)) {
+        snprintf(waits->call, sizeof waits->call, "%s", name_call(world, incident).text);
+        waits->unnamed = incident->cause == OH_WAITED_FOR_WORD ? "an unknown sender" : "its own GPU";
+    }
+    if (!waits->gathered_by)
+        waits->gathered_by = oh_deadline_in(GATHERING);
+    if (peer >= 0 && !(waits->slots_gathered >> slot & 1))
+        oh_pe_list_add(&waits->awaited, peer);
+    waits->slots_gathered |= (uint32_t)(peer >= 0) << slot;
+}
+
+/* A warning covers the waits that were due by then, or nearly: a call's threads do not all begin to wait at once. */
+static bool was_warned_of(const oh_world_t *world, uint32_t since)
+{
+    uint32_t warned_at = world->monitor.long_waits.warned_at, due = steps_to_warning(world);
+    return warned_at && (int32_t)(warned_at - since) >= (int64_t)(due - OH_MIN(due, steps_in(OH_SECOND)));
+}
+
+static void judge_slot(oh_world_t *world, int slot)
+{
+    oh_long_waits_t *waits = &world->monitor.long_waits;
+    oh_failure_record_t report;
+    uint32_t since;
+    if (!take_report(&world->monitor.board->long_waits[slot], &report, &since))
+        return;
+    int peer = oh_peer_in(world, &report);
+    uint32_t age = read_clock() - since;
+    if (age >= steps_to_warning(world) && !was_warned_of(world, since) && !waits->is_ready)
+        gather(world, slot, peer, &report.incident);
+    if (peer < 0 || !awaits_peer_itself(&report.incident) ||
+        !oh_control_has_reached(world->control, peer, OH_STAGE_IDLE))
+        return;
+    /* Several waits may take turns in the slot. One that began before its first report counted, and that still reports,
+     * has outlasted all that the peer may have had on its way. */
+    uint32_t *first_seen = &waits->in_vain[slot];
+    if (!*first_seen || (int32_t)(since - *first_seen) > 0)
+        *first_seen = read_clock();
+    else if (read_clock() - *first_seen >= steps_in(TIME_FOR_PROOF))
+        oh_control_fail(world->control,
+                        oh_describe_departure(peer, world->mesh.pe, name_call(world, &report.incident).text));
+}
+
+/* The program's own kernels may keep finalize waiting, and report nothing. */
+static void judge_drain(oh_world_t *world)
+{
+    oh_long_waits_t *waits = &world->monitor.long_waits;
+    uint64_t since = world->monitor.draining_since;
+    if (!since || !world->options.warn_after || waits->is_ready || waits->gathered_by ||
+        (waits->warned_at && (int32_t)((uint32_t)(since >> OH_LOG2_NS_A_STEP) - waits->warned_at) <= 0) ||
+        !oh_expired(oh_later(since + 2 * GATHERING, world->options.warn_after)))
+        return;
+    gather(world, OH_PEER_SLOTS, OH_NO_PE, &(oh_incident_t){0});
+    snprintf(waits->call, sizeof waits->call, "onehop_finalize");
+}
+
+void oh_long_waits_judge(oh_world_t *world)
+{
+    oh_long_waits_t *waits = &world->monitor.long_waits;
+    if (oh_control_is_failing(world->control))
+        return;
+    for (int slot = 0; slot < OH_LONG_WAIT_SLOTS; slot++)
+        judge_slot(world, slot);
+    judge_drain(world);
+    if (!waits->gathered_by || !oh_expired(waits->gathered_by))
+        return;
+    waits->gathered_by = 0;
+    waits->warned_at = read_clock();
+    waits->is_ready = true;
+}
+
+bool oh_long_waits_have_warning(const oh_world_t *world)
+{
+    return world->monitor.long_waits.is_ready;
+}
+
+void oh_long_waits_warn(oh_world_t *world)
+{
+    oh_long_waits_t *waits = &world->monitor.long_waits;
+    if (!waits->is_ready)
+        return;
+    oh_warn_of_wait(world->mesh.pe, waits->awaited.count ? waits->awaited.text : waits->unnamed, waits->call);
+    waits->awaited = (oh_pe_list_t){0};
+    waits->slots_gathered = 0;
+    waits->is_ready = false;
+}

@@ -1,0 +1,65 @@
+/* Carries a failure both ways: from a kernel's record to the control channel, and from there to this PE's kernels. */
+#ifndef ONEHOP_HOST_FAILURE_MONITOR_H
+#define ONEHOP_HOST_FAILURE_MONITOR_H
+#include "host/world.h"
+
+oh_control_hooks_t oh_monitor_hooks(oh_world_t *world);
+
+/* Sets up `health`, a place of that many bytes in the heap, and the host memory that it points to. */
+uint64_t oh_monitor_heap_bytes(const oh_world_t *world);
+onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health);
+
+/* After the control channel has closed. */
+void oh_monitor_close(oh_monitor_t *monitor);
+
+/* Whether the process has begun to exit, so that CUDA may be gone. */
+bool oh_is_exiting(void);
+
+/* Whether CUDA has been torn down, and with it the host memory that kernels write to. */
+bool oh_cuda_is_gone(void);
+
+/* For our own threads: does work that reads the kernels' records, unless the process is exiting. */
+void oh_monitor_unless_exiting(oh_world_t *world, void (*work)(oh_world_t *world));
+
+/* Makes a failure that a kernel has recorded the world's. The control thread does this at every tick. */
+void oh_monitor_collect(oh_world_t *world);
+
+/* The world's failure. Once it has returned one, kernels that start later know of it too. No CUDA call. */
+onehop_status_t oh_monitor_check(oh_world_t *world);
+
+/* What a call that came to `status` returns: a failed world's first failure takes its place. */
+onehop_status_t oh_monitor_conclude(oh_world_t *world, onehop_status_t status);
+
+/* What kernels have published so far; the rest is zero. */
+void oh_monitor_copy_records(const oh_monitor_t *monitor, oh_failure_record_t copies[OH_N_RECORDS]);
+oh_wait_account_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe);
+
+/* ---- In words ---- */
+
+typedef struct {
+    char text[96];
+} oh_phrase_t;
+
+oh_phrase_t oh_name_call(uint64_t signature); /* "an AllReduce of 7168 BF16 (sum)" */
+const char *oh_name_kind(uint64_t signature); /* "AllReduce" */
+
+typedef struct {
+    const char *what;
+    int peer; /* in the world, or -1 */
+    bool has_address;
+    oh_phrase_t expected, seen; /* may be empty */
+} oh_incident_facts_t;
+
+/* `team` may be NULL. */
+oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team_t *team);
+
+/* The PE that a record is about, in the world's numbering; or OH_NO_PE. */
+int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record);
+
+/* Puts a kernel's record into words, as this thread's message and blame, and returns its status. */
+onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record);
+
+/* The failure that onehop_abort_code reads. */
+onehop_status_t oh_describe_abort(int pe, int code);
+
+#endif

@@ -1,0 +1,30 @@
+/* A copy of all that the flight recorder knows, and its file. */
+#ifndef ONEHOP_HOST_FAILURE_RECORD_H
+#define ONEHOP_HOST_FAILURE_RECORD_H
+#include "host/world.h"
+
+typedef struct {
+    oh_journal_entry_t entries[OH_RING_ENTRIES]; /* newest first */
+    int count;
+    uint64_t length;   /* of the ring, with the entries that it has dropped */
+    uint64_t quiet_ns; /* since the newest */
+} oh_ring_copy_t;
+
+typedef struct {
+    const char *reason;
+    oh_outcome_t failure;
+    oh_failure_record_t kernel[OH_N_RECORDS];
+    oh_ring_copy_t rings[OH_N_RINGS];
+    oh_host_call_t calls[OH_HOST_CALLS]; /* newest first */
+    int n_calls;
+    uint64_t n_calls_ever, taken_at;
+    oh_wait_account_t waits[]; /* by world PE */
+} oh_record_t;
+
+/* Replaces `path` at once, so that a reader never sees half a file. */
+onehop_status_t oh_record_write(oh_world_t *world, const oh_record_t *record, const char *path);
+
+/* "AllReduce", "barrier". */
+const char *oh_entry_kind(const oh_journal_entry_t *entry);
+
+#endif

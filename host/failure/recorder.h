@@ -1,0 +1,43 @@
+/* The flight recorder: this PE's last operations, and when they are logged and written. It makes no CUDA call. */
+#ifndef ONEHOP_HOST_FAILURE_RECORDER_H
+#define ONEHOP_HOST_FAILURE_RECORDER_H
+#include "host/world.h"
+
+/* Prepares the folder and the signal that the options name. */
+onehop_status_t oh_recorder_open(oh_world_t *world);
+
+/* Once the world is whole, which is at nearly the same time on all PEs. */
+void oh_recorder_start(oh_recorder_t *recorder);
+
+/* Before the teams and the journal go. It works on a world that is only partly built. */
+void oh_recorder_close(oh_world_t *world);
+
+/* On the control thread. */
+void oh_recorder_tick(oh_world_t *world);
+
+/* Logs the world's failure and writes the record, unless that has been done. This thread's message stays. */
+void oh_recorder_announce(oh_world_t *world);
+
+/* Whether, since a team's last stream-ordered call began, those of at least `count` other teams have. */
+bool oh_recorder_was_overtaken(const oh_world_t *world, uint32_t team_id, int count);
+
+/* ---- Entries. A `name` must last for ever. ---- */
+
+/* A stream-ordered call, or another that has no number. `peer` is a member, or -1. */
+void oh_note_enqueued(const onehop_team_t *team, const char *name, uint64_t bytes, int peer);
+
+/* The same for a collective that moves data, which a kernel will record too. */
+void oh_note_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured);
+
+typedef struct {
+    oh_world_t *world;
+    uint64_t position;
+} oh_noted_call_t;
+
+/* A call that blocks until all members have made it. It counts as unfinished until the enclosing block ends. */
+#define OH_NOTE_CALL(team, name, bytes)                                                                                \
+    __attribute__((cleanup(oh_note_return), unused)) const oh_noted_call_t oh_noted = oh_note_call(team, name, bytes)
+oh_noted_call_t oh_note_call(onehop_team_t *team, const char *name, uint64_t bytes);
+void oh_note_return(const oh_noted_call_t *call);
+
+#endif

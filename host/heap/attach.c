@@ -1,0 +1,299 @@
+/* Making a program's own allocations symmetric, by mapping them again in the annex that follows each heap. */
+#include "base/options/units.h"
+#include "base/trace.h"
+#include "host/failure/monitor.h"
+#include "host/failure/recorder.h"
+#include "host/heap/heap.h"
+#include "host/net/network.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+/* Kernels and requests under way hold the keys and the mappings that are about to change. */
+static onehop_status_t come_to_rest(oh_world_t *world)
+{
+    OH_TRY(oh_runtime_status(cudaDeviceSynchronize(), "wait for the GPU"));
+    oh_monitor_collect(world);
+    return oh_network_drain(world);
+}
+
+/* Shares `status`. If all is well, `*other` is the first PE whose value is not PE 0's, or 0. */
+static onehop_status_t compare(const oh_world_t *world, oh_call_t call, onehop_status_t status, uint64_t value,
+                               int *other)
+{
+    uint64_t *values;
+    status = oh_party_collect(&world->team.party, call, status, (void **)&values, &value, sizeof value);
+    *other = 0;
+    for (int pe = world->mesh.n_pes - 1; status == ONEHOP_OK && pe > 0; pe--)
+        *other = values[pe] != values[0] ? pe : *other;
+    free(values);
+    return status;
+}
+
+/* ---- Gaps ---- */
+
+/* The lowest offset that has room for `bytes`; `annex_used` if no gap has. */
+static uint64_t find_room(const oh_heap_t *heap, uint64_t bytes)
+{
+    uint64_t found = heap->annex_used;
+    for (const oh_attachment_t *above = heap->attachments; above; above = above->below) {
+        uint64_t gap = above->below ? above->below->offset + above->below->bytes : 0;
+        found = above->offset - gap >= bytes ? gap : found;
+    }
+    return found;
+}
+
+/* The link that leads to the highest buffer at `offset` or below. */
+static oh_attachment_t **link_to(oh_heap_t *heap, uint64_t offset)
+{
+    oh_attachment_t **link = &heap->attachments;
+    while (*link && (*link)->offset > offset)
+        link = &(*link)->below;
+    return link;
+}
+
+static void unmap(const oh_heap_t *heap, uint64_t start, uint64_t end)
+{
+    oh_window_unmap(heap->window, heap->slot_bytes + start, heap->slot_bytes + end);
+}
+
+/* The NIC's region cannot have a gap, so with a network each is filled with one granule, mapped again and again. */
+static onehop_status_t provide_filler(oh_world_t *world)
+{
+    oh_heap_t *heap = &world->heap;
+    if (!world->network.is_up || heap->filler)
+        return ONEHOP_OK;
+    return oh_driver_status(oh_driver.cuMemCreate(&heap->filler, heap->granularity, &heap->properties, 0),
+                            "allocate what takes a detached buffer's place");
+}
+
+static onehop_status_t fill(const oh_world_t *world, uint64_t start, uint64_t end)
+{
+    const oh_heap_t *heap = &world->heap;
+    int slot = heap->slots[world->mesh.pe];
+    for (uint64_t offset = start; offset < end; offset += heap->granularity) {
+        OH_TRY(oh_window_map(heap->window, slot, heap->slot_bytes + offset, heap->filler, heap->granularity));
+        OH_TRY(oh_window_grant(heap->window, slot, world->gpu.ordinal));
+    }
+    return ONEHOP_OK;
+}
+
+/* Collective. Unmaps a range below `annex_used`, which the NIC must let go of first. It then reaches only the heap. */
+static onehop_status_t open_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
+{
+    OH_TRY(oh_network_cover(world, call, 0));
+    unmap(&world->heap, start, end);
+    return ONEHOP_OK;
+}
+
+/* Collective. Lets the NIC reach the buffers round that range again. The world cannot go on without them. */
+static onehop_status_t close_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
+{
+    if (!world->network.is_up)
+        return ONEHOP_OK;
+    OH_TRY(oh_party_agree(&world->team.party, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
+    onehop_status_t status = oh_party_agree(&world->team.party, call, fill(world, start, end));
+    if (status == ONEHOP_OK)
+        status = oh_network_cover(world, call, world->heap.annex_used);
+    return status == ONEHOP_OK ? status : oh_control_fail(world->control, status);
+}
+
+/* ---- Attaching ---- */
+
+static const char *name_types(unsigned types)
+{
+    static const char *const names[] = {"CU_MEM_HANDLE_TYPE_NONE", "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR",
+                                        "CU_MEM_HANDLE_TYPE_FABRIC",
+                                        "CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR | CU_MEM_HANDLE_TYPE_FABRIC"};
+    return names[!!(types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR) + 2 * !!(types & CU_MEM_HANDLE_TYPE_FABRIC)];
+}
+
+static onehop_status_t check_properties(const oh_world_t *world, CUmemGenericAllocationHandle allocation)
+{
+    CUmemAllocationProp given = {0};
+    const CUmemAllocationProp *heap = &world->heap.properties;
+    OH_TRY(oh_driver_status(oh_driver.cuMemGetAllocationPropertiesFromHandle(&given, allocation),
+                            "read the buffer's properties"));
+    if (given.location.type != CU_MEM_LOCATION_TYPE_DEVICE || given.location.id != world->gpu.ordinal)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_attach: the buffer is not on this PE's GPU; create it on device %d",
+                        world->gpu.ordinal);
+    /* CUDA exports a range as a dma-buf only if its allocations have identical properties. */
+    if (world->network.is_up && (given.requestedHandleTypes != heap->requestedHandleTypes ||
+                                 given.allocFlags.gpuDirectRDMACapable != heap->allocFlags.gpuDirectRDMACapable ||
+                                 given.allocFlags.compressionType != heap->allocFlags.compressionType))
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "onehop_attach: the NIC takes only a buffer that is made like the heap; create it with "
+                        "requestedHandleTypes = %s, gpuDirectRDMACapable = %d and no compression",
+                        name_types(heap->requestedHandleTypes), heap->allocFlags.gpuDirectRDMACapable);
+    unsigned needed = oh_heap_handle_types(world);
+    if (needed & ~(unsigned)given.requestedHandleTypes)
+        return OH_ERROR(
+            ONEHOP_ERR_INVALID,
+            "onehop_attach: the buffer cannot be exported to the other PEs; create it with requestedHandleTypes = %s",
+            name_types(needed));
+    return ONEHOP_OK;
+}
+
+static onehop_status_t check_range(const oh_heap_t *heap, const void *buffer, size_t bytes)
+{
+    if ((uintptr_t)buffer - (uintptr_t)heap->base < heap->slot_bytes + heap->annex_bytes)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_attach: %p is a symmetric address already; use it as it is",
+                        buffer);
+    if (bytes == 0 || bytes % heap->granularity)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_attach: the size is %zu; make it a multiple of the granularity, %s",
+                        bytes, oh_format_size(heap->granularity).text);
+    CUdeviceptr start;
+    size_t mapped;
+    OH_TRY(oh_driver_status(oh_driver.cuMemGetAddressRange(&start, &mapped, (uintptr_t)buffer), "look up the buffer"));
+    if (start != (uintptr_t)buffer || mapped != bytes)
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "onehop_attach: the %zu bytes at %p are not one whole allocation; pass the %zu bytes at 0x%llx",
+                        bytes, buffer, mapped, start);
+    if (bytes > heap->annex_bytes - find_room(heap, bytes))
+        return OH_ERROR(ONEHOP_ERR_NOMEM,
+                        "onehop_attach: the annex has no room for %zu bytes, with buffers up to %" PRIu64
+                        " of its %" PRIu64 "; raise option annex_size (ONEHOP_ANNEX_SIZE), or detach some",
+                        bytes, (uint64_t)heap->annex_used, heap->annex_bytes);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t check_and_rest(oh_world_t *world, const void *buffer, size_t bytes,
+                                      CUmemGenericAllocationHandle allocation)
+{
+    OH_TRY(check_range(&world->heap, buffer, bytes));
+    OH_TRY(check_properties(world, allocation));
+    return come_to_rest(world);
+}
+
+static onehop_status_t map_everywhere(oh_world_t *world, onehop_status_t status,
+                                      CUmemGenericAllocationHandle allocation, uint64_t offset, size_t bytes)
+{
+    oh_heap_t *heap = &world->heap;
+    int other;
+    OH_TRY(compare(world, OH_CALL_ATTACH, status, bytes, &other));
+    if (other)
+        return OH_ERROR(
+            ONEHOP_ERR_MISMATCH,
+            "onehop_attach: the buffers of PE 0 and PE %d differ in size; give every PE one of the same size", other);
+    bool is_in_gap = offset < heap->annex_used;
+    if (is_in_gap)
+        OH_TRY(open_gap(world, OH_CALL_ATTACH, offset, offset + bytes));
+    status = oh_heap_extend(world, offset, allocation, bytes);
+    if (status == ONEHOP_OK)
+        status = oh_network_cover(world, OH_CALL_ATTACH, is_in_gap ? heap->annex_used : offset + bytes);
+    if (status == ONEHOP_OK)
+        return ONEHOP_OK;
+    oh_outcome_t refusal = oh_outcome_of(status);
+    unmap(heap, offset, offset + bytes);
+    if (is_in_gap)
+        OH_TRY(close_gap(world, OH_CALL_ATTACH, offset, offset + bytes));
+    return oh_raise(&refusal);
+}
+
+static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, void **symmetric)
+{
+    OH_ON_GPU(&world->gpu);
+    oh_heap_t *heap = &world->heap;
+    oh_attachment_t *attachment = malloc(sizeof *attachment);
+    CUmemGenericAllocationHandle allocation = 0;
+    bool is_retained = oh_driver.cuMemRetainAllocationHandle(&allocation, buffer) == CUDA_SUCCESS;
+    /* A bad argument is shared, or the other PEs would wait for this one. */
+    onehop_status_t status =
+        !attachment  ? OH_NO_HOST_MEMORY()
+        : !symmetric ? OH_ERROR(ONEHOP_ERR_INVALID, "onehop_attach: `symmetric` is NULL")
+        : !is_retained
+            ? OH_ERROR(
+                  ONEHOP_ERR_INVALID,
+                  "onehop_attach: %p is not memory of CUDA's VMM API; make the buffer with cuMemCreate and cuMemMap",
+                  buffer)
+            : check_and_rest(world, buffer, bytes, allocation);
+    uint64_t offset = find_room(heap, bytes);
+    status = map_everywhere(world, status, allocation, offset, bytes);
+    if (is_retained)
+        oh_driver.cuMemRelease(allocation);
+    if (status != ONEHOP_OK || !attachment || !symmetric) {
+        free(attachment);
+        return status;
+    }
+    oh_attachment_t **link = link_to(heap, offset);
+    *attachment = (oh_attachment_t){.below = *link, .offset = offset, .bytes = bytes};
+    *link = attachment;
+    heap->annex_used = heap->attachments->offset + heap->attachments->bytes;
+    oh_decoy_entrust(&heap->decoy);
+    *symmetric = heap->base + heap->slot_bytes + attachment->offset;
+    return ONEHOP_OK;
+}
+
+/* ---- Detaching ---- */
+
+/* The gap below the buffer goes with it. */
+static onehop_status_t unmap_highest(oh_world_t *world)
+{
+    oh_heap_t *heap = &world->heap;
+    const oh_attachment_t *next = heap->attachments->below;
+    uint64_t used = next ? next->offset + next->bytes : 0;
+    OH_TRY(oh_network_cover(world, OH_CALL_DETACH, used));
+    unmap(heap, used, heap->annex_bytes);
+    heap->annex_used = used;
+    if (!next && heap->filler) {
+        oh_driver.cuMemRelease(heap->filler);
+        heap->filler = 0;
+    }
+    return ONEHOP_OK;
+}
+
+static onehop_status_t unmap_lower(oh_world_t *world, uint64_t start, uint64_t end)
+{
+    OH_TRY(oh_party_agree(&world->team.party, OH_CALL_DETACH, provide_filler(world)));
+    OH_TRY(open_gap(world, OH_CALL_DETACH, start, end));
+    return close_gap(world, OH_CALL_DETACH, start, end);
+}
+
+static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t bytes)
+{
+    OH_ON_GPU(&world->gpu);
+    oh_heap_t *heap = &world->heap;
+    uint64_t offset = (uintptr_t)symmetric - (uintptr_t)heap->base - heap->slot_bytes;
+    oh_attachment_t **link = link_to(heap, offset), *leaving = *link && (*link)->offset == offset ? *link : NULL;
+    onehop_status_t status =
+        !leaving
+            ? OH_ERROR(ONEHOP_ERR_INVALID,
+                       "onehop_detach: %p is not an address that onehop_attach gave, or is detached already", symmetric)
+        : leaving->bytes != bytes
+            ? OH_ERROR(ONEHOP_ERR_INVALID, "onehop_detach: the size is %zu; pass the %" PRIu64 " that were attached",
+                       bytes, leaving->bytes)
+            : come_to_rest(world);
+    int other;
+    status = compare(world, OH_CALL_DETACH, status, offset, &other);
+    if (status != ONEHOP_OK || !leaving)
+        return status;
+    if (other)
+        return OH_ERROR(ONEHOP_ERR_MISMATCH,
+                        "onehop_detach: PE 0 and PE %d name different buffers; detach in the same order on every PE",
+                        other);
+    OH_TRY(leaving == heap->attachments ? unmap_highest(world) : unmap_lower(world, offset, offset + bytes));
+    *link = leaving->below;
+    free(leaving);
+    /* So that on return no peer holds the memory. */
+    return oh_party_agree(&world->team.party, OH_CALL_DETACH, ONEHOP_OK);
+}
+
+/* ---- The calls ---- */
+
+onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, void **symmetric)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_GPU(world);
+    OH_TRY(oh_require_world(world, __func__, "all PEs take part, so pass the world"));
+    OH_NOTE_CALL(world, "onehop_attach", bytes);
+    return oh_monitor_conclude(world->world, attach(world->world, buffer, bytes, symmetric));
+}
+
+onehop_status_t onehop_detach(onehop_team_t *world, void *symmetric, size_t bytes)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_GPU(world);
+    OH_TRY(oh_require_world(world, __func__, "all PEs take part, so pass the world"));
+    OH_NOTE_CALL(world, "onehop_detach", bytes);
+    return oh_monitor_conclude(world->world, detach(world->world, symmetric, bytes));
+}

@@ -1,0 +1,180 @@
+/* A freed block is not free at once: a member that still holds it may put to it. So each member tells the others when
+ * it frees, and a PE takes the range back once it has heard from all. */
+#include "host/heap/blocks.h"
+
+#include "base/deadline.h"
+#include "base/options/units.h"
+#include "base/system.h"
+#include "host/heap/heap.h"
+#include "host/net/network.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void drop_holder(oh_ledger_t *ledger, oh_block_t *block)
+{
+    if (block && --block->n_holders == 0)
+        oh_ledger_remove(ledger, block);
+}
+
+static void read_notices(oh_world_t *world)
+{
+    for (int pe = 0; pe < world->mesh.n_pes; pe++) {
+        oh_message_t *notice;
+        while ((notice = oh_control_receive(world->control, pe, OH_TAG_BLOCK_FREED, 0))) {
+            uint64_t offset = OH_NO_ROOM;
+            memcpy(&offset, notice->data, OH_MIN(sizeof offset, notice->frame.bytes));
+            drop_holder(&world->heap.ledger, oh_ledger_block_at(&world->heap.ledger, offset));
+            oh_message_free(notice);
+        }
+    }
+}
+
+bool oh_block_release(oh_world_t *world, const void *address, oh_block_state_t use)
+{
+    uint64_t offset = (uintptr_t)address - (uintptr_t)world->heap.base;
+    oh_network_drain(world); /* or a put that is still in our NIC could land in the range's next block */
+    pthread_mutex_lock(&world->lock);
+    oh_block_t *block = oh_ledger_block_at(&world->heap.ledger, offset);
+    bool found = block && block->state == use;
+    if (found) {
+        block->state = OH_BLOCK_FREED;
+        for (int i = 0; i < block->n_members; i++)
+            oh_control_send(world->control, block->members[i], OH_TAG_BLOCK_FREED, &offset, sizeof offset, -1);
+    }
+    pthread_mutex_unlock(&world->lock);
+    return found;
+}
+
+static onehop_status_t compare_requests(const oh_party_t *party, onehop_status_t status,
+                                        const oh_block_request_t *request)
+{
+    struct shape {
+        uint64_t bytes, alignment;
+    } mine = {request->bytes, request->alignment}, *all;
+    status = oh_party_collect(party, request->call, status, (void **)&all, &mine, sizeof mine);
+    for (int pe = 1; pe < party->n_pes && status == ONEHOP_OK; pe++)
+        if (all[pe].bytes != all[0].bytes || all[pe].alignment != all[0].alignment)
+            status = OH_ERROR(ONEHOP_ERR_MISMATCH,
+                              "PE %d asked for %" PRIu64 " bytes aligned to %" PRIu64 ", but PE %d for %" PRIu64
+                              " aligned to %" PRIu64 "; all members must ask for the same",
+                              party->world_pes[pe], all[pe].bytes, all[pe].alignment, party->world_pes[0], all[0].bytes,
+                              all[0].alignment);
+    free(all);
+    return status;
+}
+
+static onehop_status_t report_full(const oh_ledger_t *ledger, const oh_block_request_t *request)
+{
+    return OH_ERROR(ONEHOP_ERR_NOMEM,
+                    "the heap has no room for %s%s at one offset on all members: of %s, blocks hold %s, teams' scratch "
+                    "%s, and %s is freed here but not by every member; raise option heap_size (ONEHOP_HEAP_SIZE)",
+                    oh_format_size(request->bytes).text, request->use == OH_BLOCK_SCRATCH ? " of team scratch" : "",
+                    oh_format_size(ledger->capacity).text,
+                    oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_USER)).text,
+                    oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_SCRATCH)).text,
+                    oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_FREED)).text);
+}
+
+static onehop_status_t enter_claim(oh_ledger_t *ledger, const oh_party_t *party, uint64_t offset, uint64_t bytes)
+{
+    size_t list_bytes = (size_t)party->n_pes * sizeof(int);
+    oh_block_t block = {offset, bytes, OH_BLOCK_CLAIMED, party->n_pes, party->n_pes, malloc(list_bytes)};
+    if (block.members)
+        memcpy(block.members, party->world_pes, list_bytes);
+    if (block.members && oh_ledger_insert(ledger, block))
+        return ONEHOP_OK;
+    free(block.members);
+    return OH_NO_HOST_MEMORY();
+}
+
+/* Claims this PE's lowest room at `*offset` or above, so that another team's malloc cannot take it meanwhile. */
+static onehop_status_t claim(const onehop_team_t *team, const oh_block_request_t *request, uint64_t *offset,
+                             bool *contended)
+{
+    oh_world_t *world = team->world;
+    oh_ledger_t *ledger = &world->heap.ledger;
+    pthread_mutex_lock(&world->lock);
+    read_notices(world); /* a member's notices travel ahead of its request, so all that matter are here */
+    *contended = oh_ledger_bytes_in(ledger, OH_BLOCK_CLAIMED) != 0;
+    *offset = oh_ledger_find_room(ledger, *offset, request->alignment, request->bytes);
+    onehop_status_t status = *offset == OH_NO_ROOM ? report_full(ledger, request)
+                                                   : enter_claim(ledger, &team->party, *offset, request->bytes);
+    pthread_mutex_unlock(&world->lock);
+    return status;
+}
+
+/* Gives the claim its use, or withdraws it if `use` is OH_BLOCK_CLAIMED. */
+static void settle(oh_world_t *world, uint64_t offset, oh_block_state_t use)
+{
+    pthread_mutex_lock(&world->lock);
+    oh_block_t *block = oh_ledger_block_at(&world->heap.ledger, offset);
+    block->state = use;
+    if (use == OH_BLOCK_CLAIMED)
+        oh_ledger_remove(&world->heap.ledger, block);
+    pthread_mutex_unlock(&world->lock);
+}
+
+/* Each round every member proposes its lowest room at or above the last round's highest proposal. */
+static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block_request_t *request, uint64_t *offset)
+{
+    for (*offset = 0;;) {
+        uint64_t mine = *offset, *all;
+        bool contended, unanimous = true;
+        onehop_status_t claimed = claim(team, request, &mine, &contended);
+        onehop_status_t status =
+            oh_party_collect(&team->party, request->call, claimed, (void **)&all, &mine, sizeof mine);
+        for (int pe = 0; status == ONEHOP_OK && pe < team->party.n_pes; pe++) {
+            unanimous &= all[pe] == mine;
+            *offset = OH_MAX(*offset, all[pe]);
+        }
+        free(all);
+        if (status == ONEHOP_OK && unanimous)
+            return ONEHOP_OK;
+        if (claimed == ONEHOP_OK)
+            settle(team->world, mine, OH_BLOCK_CLAIMED);
+        OH_TRY(status);
+        if (contended) /* or two teams' mallocs could leapfrog to the end of the heap */
+            oh_sleep(oh_hash(team->party.tag, offset, sizeof *offset) % (4 * OH_MILLISECOND));
+    }
+}
+
+onehop_status_t oh_finish_filling(const onehop_team_t *team, const char *action)
+{
+    onehop_status_t status = oh_gpu_finish(&team->world->gpu, team->party.timeout, action);
+    /* The filling may still happen, so the range must never be used again. */
+    return status == ONEHOP_ERR_TIMEOUT
+               ? oh_control_fail(team->world->control, OH_ERROR_ON(team->world->mesh.pe, status))
+               : status;
+}
+
+static onehop_status_t fill(const onehop_team_t *team, const oh_block_request_t *request, char *block)
+{
+    const oh_gpu_t *gpu = &team->world->gpu;
+    OH_ON_GPU(gpu);
+    OH_BESIDE_CAPTURE();
+    OH_TRY(oh_runtime_status(request->fill ? request->fill(team, block)
+                                           : cudaMemsetAsync(block, 0, request->bytes, gpu->stream),
+                             "clear a new block"));
+    return oh_finish_filling(team, "clear a new block");
+}
+
+onehop_status_t oh_block_allocate(const onehop_team_t *team, onehop_status_t status, oh_block_request_t request,
+                                  char **block)
+{
+    OH_TRY(compare_requests(&team->party, status, &request));
+    if (request.bytes == 0) {
+        *block = NULL;
+        return ONEHOP_OK;
+    }
+    uint64_t offset;
+    OH_TRY(agree_on_offset(team, &request, &offset));
+    char *address = team->world->heap.base + offset;
+    /* The barrier keeps a fast member's first put from landing before our clearing. */
+    status = oh_party_agree(&team->party, request.call, fill(team, &request, address));
+    settle(team->world, offset, status == ONEHOP_OK ? request.use : OH_BLOCK_CLAIMED);
+    if (status == ONEHOP_OK)
+        *block = address;
+    return status;
+}

@@ -1,7 +1,0 @@
-#ifndef ONEHOP_HOST_MEMORY_H
-#define ONEHOP_HOST_MEMORY_H
-#include "host/world.h"
-
-void oh_unregister_all(oh_world_t *world);
-
-#endif

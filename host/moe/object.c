@@ -1,0 +1,219 @@
+/* Making and destroying MoE objects. */
+#include "host/moe/object.h"
+
+#include "base/system.h"
+#include "base/trace.h"
+#include "host/failure/monitor.h"
+#include "host/failure/recorder.h"
+#include "host/heap/blocks.h"
+#include "host/heap/heap.h"
+#include "host/stream/collective.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define REFUSE(...) OH_ERROR(ONEHOP_ERR_INVALID, "onehop_moe_create: " __VA_ARGS__)
+
+static onehop_status_t check_sizes(const onehop_moe_config_t *config, int n_pes)
+{
+    const int multiple = config->dispatch_dtype == ONEHOP_FP8_E4M3 ? 128 : 8;
+    if (config->n_experts < 1 || config->n_experts > OH_MOE_MOST_EXPERTS || config->n_experts % n_pes)
+        return REFUSE("n_experts is %d; it must be a multiple of the team's %d PEs, from 1 to %d", config->n_experts,
+                      n_pes, OH_MOE_MOST_EXPERTS);
+    if (config->top_k < 1 || config->top_k > OH_MOE_MOST_TOP_K)
+        return REFUSE("top_k is %d; it must be from 1 to %d", config->top_k, OH_MOE_MOST_TOP_K);
+    if (config->hidden < 1 || config->hidden > OH_MOE_MOST_HIDDEN || config->hidden % multiple)
+        return REFUSE("hidden is %d; for this dispatch_dtype it must be a multiple of %d, up to %d", config->hidden,
+                      multiple, OH_MOE_MOST_HIDDEN);
+    if (config->max_tokens < 1 || config->max_tokens > OH_MOE_MOST_TOKENS)
+        return REFUSE("max_tokens is %d; it must be from 1 to %d, so split a longer batch", config->max_tokens,
+                      OH_MOE_MOST_TOKENS);
+    if (config->max_sms < 0)
+        return REFUSE("max_sms is %d; pass a number of SMs, or 0 for all", config->max_sms);
+    if (config->no_expert > 0 && config->no_expert < config->n_experts / n_pes)
+        return REFUSE("no_expert is %d, which is a local expert; pass a negative number, or at least %d",
+                      config->no_expert, config->n_experts / n_pes);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t check_choices(const onehop_moe_config_t *config)
+{
+    if (config->dispatch_dtype != ONEHOP_BF16 && config->dispatch_dtype != ONEHOP_FP8_E4M3)
+        return REFUSE("dispatch_dtype is %d; pass ONEHOP_BF16 or ONEHOP_FP8_E4M3", config->dispatch_dtype);
+    if (config->ids_dtype != ONEHOP_I64 && config->ids_dtype != ONEHOP_I32)
+        return REFUSE("ids_dtype is %d; pass ONEHOP_I64 or ONEHOP_I32", config->ids_dtype);
+    if ((unsigned)config->scale_format > (config->dispatch_dtype == ONEHOP_BF16 ? 0U : ONEHOP_MOE_SCALE_UE8M0))
+        return REFUSE("scale_format is %d; pass an onehop_moe_scale_t for FP8, and 0 for BF16", config->scale_format);
+    if ((unsigned)config->layout > ONEHOP_MOE_RANK_MAJOR)
+        return REFUSE("layout is %d; pass ONEHOP_MOE_EXPERT_MAJOR or ONEHOP_MOE_RANK_MAJOR", config->layout);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t read_config(const onehop_team_t *team, const onehop_moe_config_t *given,
+                                   onehop_moe_config_t *config)
+{
+    if (!given)
+        return REFUSE("`config` is NULL");
+    OH_TRY(oh_read_sized("onehop_moe_config_t", given, config, sizeof *config));
+    config->dispatch_dtype = config->dispatch_dtype ? config->dispatch_dtype : ONEHOP_BF16;
+    config->ids_dtype = config->ids_dtype ? config->ids_dtype : ONEHOP_I64;
+    config->no_expert = config->no_expert ? config->no_expert : -1;
+    config->direct = config->direct != 0;
+    config->expert_buffer = config->expert_buffer != 0;
+    if (team->party.n_pes > OH_MOE_MOST_PES)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
+                        "onehop_moe_create: the team has %d PEs; split it into teams of up to %d", team->party.n_pes,
+                        OH_MOE_MOST_PES);
+    OH_TRY(oh_check_reach(team, "onehop_moe_create"));
+    OH_TRY(check_choices(config));
+    return check_sizes(config, team->party.n_pes);
+}
+
+static onehop_status_t compare_configs(const oh_party_t *party, onehop_status_t status,
+                                       const onehop_moe_config_t *config)
+{
+    static const char *const names[] = {"n_experts",    "top_k",  "hidden", "max_tokens",   "dispatch_dtype",
+                                        "scale_format", "layout", "direct", "expert_buffer"};
+    const int mine[OH_COUNT_OF(names)] = {config->n_experts,
+                                          config->top_k,
+                                          config->hidden,
+                                          config->max_tokens,
+                                          (int)config->dispatch_dtype,
+                                          (int)config->scale_format,
+                                          (int)config->layout,
+                                          config->direct,
+                                          config->expert_buffer};
+    int(*all)[OH_COUNT_OF(names)];
+    status = oh_party_collect(party, OH_CALL_MOE_CREATE, status, (void **)&all, mine, sizeof mine);
+    for (int pe = 1; pe < party->n_pes; pe++)
+        for (size_t i = 0; i < OH_COUNT_OF(names) && status == ONEHOP_OK; i++)
+            if (all[pe][i] != all[0][i])
+                status =
+                    OH_ERROR(ONEHOP_ERR_MISMATCH,
+                             "onehop_moe_create: PE %d has %s %d, but PE %d has %d; all members must pass the same",
+                             party->world_pes[pe], names[i], all[pe][i], party->world_pes[0], all[0][i]);
+    free(all);
+    return status;
+}
+
+/* At most a block an SM, with room for a second object, and for the other PEs on this GPU. */
+static onehop_status_t size_grid(onehop_moe_t *moe)
+{
+    const oh_world_t *world = moe->team->world;
+    const struct onehop_moe_internal *shape = &moe->handle.internal;
+    oh_moe_occupancy_t occupancy;
+    OH_TRY(oh_runtime_status(oh_preload_moe(shape->routes != NULL, &occupancy), "load the MoE kernels"));
+    int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_an_sm / 2 / world->n_sharers;
+    int64_t pieces = (int64_t)moe->team->party.n_pes * shape->max_tokens * (shape->back_pieces + 1);
+    int64_t useful = (pieces + 3) / 4; /* a warp for each scheduler */
+    sms = moe->config.max_sms ? OH_MIN(sms, (int64_t)moe->config.max_sms) : sms;
+    moe->blocks = (int)OH_MAX(1, OH_MIN(OH_MIN(sms, resident), useful));
+    moe->share =
+        (float)moe->blocks * (float)world->n_sharers / (float)(world->gpu.facts.sm_count * occupancy.blocks_an_sm);
+    return ONEHOP_OK;
+}
+
+/* All members have been through a collective by now, so no kernel that loading may wait for is waiting for them. */
+static onehop_status_t prepare(onehop_moe_t *moe)
+{
+    const oh_gpu_t *gpu = &moe->team->world->gpu;
+    OH_ON_GPU(gpu);
+    OH_BESIDE_CAPTURE();
+    OH_TRY(size_grid(moe));
+    OH_TRY(oh_crowd_add(&moe->team->world->crowd, gpu, &moe->tenant));
+    OH_TRY(oh_runtime_status(oh_moe_fill(moe), "arm the MoE scratch"));
+    return oh_finish_filling(moe->team, "arm the MoE scratch");
+}
+
+static onehop_status_t build(onehop_moe_t *moe, onehop_status_t status)
+{
+    onehop_team_t *team = moe->team;
+    OH_TRY(compare_configs(&team->party, status, &moe->config));
+    oh_moe_lay_out(moe);
+    oh_block_request_t request = {OH_CALL_MOE_CREATE, moe->bytes, OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH, NULL};
+    OH_TRY(oh_block_allocate(team, ONEHOP_OK, request, &moe->memory));
+    oh_moe_lay_out(moe);
+    /* The barrier keeps a fast member's first rows from landing before our arming. */
+    status = oh_party_agree(&team->party, OH_CALL_MOE_CREATE, prepare(moe));
+    if (status != ONEHOP_OK)
+        oh_block_release(team->world, moe->memory, OH_BLOCK_SCRATCH);
+    return status;
+}
+
+onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t *config, onehop_moe_t **made)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_GPU(team);
+    oh_monitor_collect(team->world);
+    OH_NOTE_CALL(team, __func__, 0);
+    onehop_moe_t draft = {.team = team, .number = ++team->n_moes_made}, *moe = malloc(sizeof *moe);
+    /* A bad argument is shared, or the other members would wait for this one. */
+    onehop_status_t status = !made  ? REFUSE("`moe` is NULL")
+                             : !moe ? OH_NO_HOST_MEMORY()
+                                    : read_config(team, config, &draft.config);
+    status = oh_monitor_conclude(team->world, build(&draft, status));
+    if (status != ONEHOP_OK || !made || !moe) {
+        oh_crowd_remove(draft.tenant);
+        free(moe);
+        return status;
+    }
+    pthread_mutex_lock(&team->world->lock);
+    draft.next = team->moes;
+    *moe = draft;
+    *made = team->moes = moe;
+    pthread_mutex_unlock(&team->world->lock);
+    return ONEHOP_OK;
+}
+
+static void forget(onehop_moe_t *moe)
+{
+    oh_world_t *world = moe->team->world;
+    pthread_mutex_lock(&world->lock);
+    onehop_moe_t **place = &moe->team->moes;
+    while (*place != moe)
+        place = &(*place)->next;
+    *place = moe->next;
+    pthread_mutex_unlock(&world->lock);
+    oh_crowd_remove(moe->tenant);
+    free(moe);
+}
+
+onehop_status_t onehop_moe_destroy(onehop_moe_t *moe)
+{
+    OH_TRACE_CALL();
+    if (moe && !oh_is_inherited(moe->team->world)) {
+        oh_block_release(moe->team->world, moe->memory, OH_BLOCK_SCRATCH);
+        forget(moe);
+    }
+    return ONEHOP_OK;
+}
+
+void oh_moe_forget_all(oh_world_t *world)
+{
+    for (onehop_team_t *team = &world->team; team; team = team->next)
+        for (onehop_moe_t *moe = team->moes, *next; moe; moe = next) {
+            next = moe->next;
+            forget(moe);
+        }
+}
+
+onehop_status_t onehop_moe_expert_buffer(const onehop_moe_t *moe, void **buffer)
+{
+    OH_REQUIRE(moe);
+    OH_REQUIRE(buffer);
+    if (!moe->expert_buffer)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: the object has none; create it with `expert_buffer` set to 1",
+                        __func__);
+    *buffer = moe->expert_buffer;
+    return ONEHOP_OK;
+}
+
+size_t onehop_moe_heap_bytes(const onehop_moe_t *moe)
+{
+    return moe ? moe->bytes : 0;
+}
+
+onehop_moe_dev_t onehop_moe_dev(const onehop_moe_t *moe)
+{
+    return moe ? moe->handle : (onehop_moe_dev_t){.dev = onehop_dev(NULL)};
+}

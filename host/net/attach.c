@@ -1,0 +1,61 @@
+/* Letting the NICs reach attached buffers. A queue has one key for its peer, so one region must hold the heap and them.
+ * The heap's own region stays, for the staging chunks and the proxy, which keep its keys. */
+#include "host/net/network.h"
+
+#include <stdlib.h>
+
+#if OH_HAS_LIBIBVERBS
+
+static onehop_status_t write_field(const oh_world_t *world, void *field, const void *value, size_t bytes)
+{
+    return oh_runtime_status(cudaMemcpyAsync(field, value, bytes, cudaMemcpyHostToDevice, world->gpu.stream),
+                             "write the network's keys");
+}
+
+static onehop_status_t write_keys(const oh_world_t *world, oh_local_range_t own, const uint32_t *remote_keys)
+{
+    const oh_network_t *network = &world->network;
+    OH_TRY(write_field(world, &network->endpoint->heap, &own, sizeof own));
+    for (uint32_t i = 0; i < network->queues.count; i++)
+        OH_TRY(
+            write_field(world, &network->rings[i].remote_key, &remote_keys[i / network->n_lanes], sizeof *remote_keys));
+    return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's keys");
+}
+
+onehop_status_t oh_network_cover(oh_world_t *world, oh_call_t call, uint64_t annex_used)
+{
+    oh_network_t *network = &world->network;
+    if (!network->is_up)
+        return ONEHOP_OK;
+    char *base = world->heap.base;
+    uint64_t bytes = world->heap.slot_bytes + annex_used;
+    oh_region_t wider = {0};
+    const oh_region_t *region = annex_used ? &wider : &network->heap;
+    onehop_status_t status = annex_used ? oh_region_open(&network->nic, base, bytes, OH_GPU_HEAP, &wider) : ONEHOP_OK;
+    if (status != ONEHOP_OK)
+        status =
+            OH_ERROR(status, "the heap and the attached buffers cannot be registered as one range: %s", oh_message());
+    uint32_t *keys;
+    status = oh_party_collect(&world->team.party, call, status, (void **)&keys, &region->remote_key, sizeof *keys);
+    if (status == ONEHOP_OK) {
+        oh_local_range_t own = {(uintptr_t)base, (uintptr_t)base + bytes, region->local_key, 0};
+        status = oh_party_agree(&world->team.party, call, write_keys(world, own, keys));
+        if (status != ONEHOP_OK) /* some queues may have the new keys, and some the old */
+            status = oh_control_fail(world->control, status);
+    }
+    free(keys);
+    oh_region_close(status == ONEHOP_OK ? &network->with_annex : &wider);
+    if (status == ONEHOP_OK)
+        network->with_annex = wider;
+    return status;
+}
+
+#else
+
+onehop_status_t oh_network_cover(oh_world_t *world, oh_call_t call, uint64_t annex_used)
+{
+    (void)world, (void)call, (void)annex_used;
+    return ONEHOP_OK;
+}
+
+#endif

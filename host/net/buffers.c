@@ -1,0 +1,98 @@
+/* The table of registered buffers, which kernels search for a key. */
+#include "host/net/network.h"
+
+#if OH_HAS_LIBIBVERBS
+
+static int claim_entry(oh_world_t *world)
+{
+    pthread_mutex_lock(&world->lock);
+    int entry = __builtin_ctzll(~world->network.entries_taken);
+    if (entry < OH_MOST_REGISTERED)
+        world->network.entries_taken |= UINT64_C(1) << entry;
+    pthread_mutex_unlock(&world->lock);
+    return entry;
+}
+
+static void release_entry(oh_world_t *world, int entry)
+{
+    pthread_mutex_lock(&world->lock);
+    world->network.entries_taken &= ~(UINT64_C(1) << entry);
+    pthread_mutex_unlock(&world->lock);
+}
+
+static onehop_status_t write_table(const oh_world_t *world, void *field, const void *value, size_t bytes)
+{
+    return oh_runtime_status(cudaMemcpyAsync(field, value, bytes, cudaMemcpyHostToDevice, world->gpu.stream),
+                             "write the table of buffers");
+}
+
+/* One thread at a time, or an older and smaller count could land last, and hide a buffer from part of a group. */
+static onehop_status_t write_count(oh_world_t *world)
+{
+    static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
+    pthread_mutex_lock(&turn);
+    uint32_t n_entries = (uint32_t)(64 - __builtin_clzll(world->network.entries_taken));
+    onehop_status_t status = write_table(world, &world->network.endpoint->n_registered, &n_entries, sizeof n_entries);
+    pthread_mutex_unlock(&turn);
+    return status;
+}
+
+/* An entry holds nothing while its `end` is 0, so that is written last, for the kernels that search it meanwhile. */
+static onehop_status_t publish(oh_world_t *world, const oh_registration_t *registration)
+{
+    oh_endpoint_t *endpoint = world->network.endpoint;
+    oh_local_range_t range = {(uintptr_t)registration->buffer, 0, registration->region.local_key, 0};
+    uint64_t end = range.start + registration->bytes;
+    OH_TRY(write_table(world, &endpoint->registered[registration->entry], &range, sizeof range));
+    OH_TRY(write_table(world, &endpoint->registered[registration->entry].end, &end, sizeof end));
+    OH_TRY(write_count(world));
+    return oh_gpu_finish(&world->gpu, world->options.timeout, "write the table of buffers");
+}
+
+static onehop_status_t try_to_register(oh_world_t *world, oh_registration_t *registration, bool on_gpu)
+{
+    if ((registration->entry = claim_entry(world)) >= OH_MOST_REGISTERED)
+        return OH_ERROR(ONEHOP_ERR_NOMEM, "%d buffers are registered already", OH_MOST_REGISTERED);
+    onehop_status_t status = oh_region_open(&world->network.nic, registration->buffer, registration->bytes,
+                                            on_gpu ? OH_GPU_BUFFER : OH_HOST_BUFFER, &registration->region);
+    if (status == ONEHOP_OK)
+        return publish(world, registration);
+    release_entry(world, registration->entry);
+    return status;
+}
+
+void oh_network_register(oh_world_t *world, oh_registration_t *registration, bool on_gpu)
+{
+    if (!world->network.is_up || oh_heap_contains(&world->heap, registration->buffer, registration->bytes))
+        return;
+    if (try_to_register(world, registration, on_gpu) != ONEHOP_OK && oh_options_are_verbose(&world->options))
+        oh_warn("PE %d will stage the buffer at %p: %s", world->mesh.pe, (void *)registration->buffer, oh_message());
+}
+
+void oh_network_unregister(oh_world_t *world, oh_registration_t *registration)
+{
+    if (!registration->region.handle)
+        return;
+    const uint64_t empty = 0;
+    if (write_table(world, &world->network.endpoint->registered[registration->entry].end, &empty, sizeof empty) ==
+            ONEHOP_OK &&
+        oh_gpu_finish(&world->gpu, world->options.timeout, "write the table of buffers") == ONEHOP_OK)
+        release_entry(world, registration->entry);
+    if (world->control) /* a finished kernel's put may still be reading it */
+        oh_network_drain(world);
+    oh_region_close(&registration->region);
+}
+
+#else
+
+void oh_network_register(oh_world_t *world, oh_registration_t *registration, bool on_gpu)
+{
+    (void)world, (void)registration, (void)on_gpu;
+}
+
+void oh_network_unregister(oh_world_t *world, oh_registration_t *registration)
+{
+    (void)world, (void)registration;
+}
+
+#endif

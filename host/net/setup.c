@@ -1,0 +1,321 @@
+/* Bringing the network up: the NIC, the heap's registration, then each mode in turn until one passes on all PEs. */
+#include "base/deadline.h"
+#include "base/system.h"
+#include "collectives/selftest.h"
+#include "host/heap/heap.h"
+#include "host/net/network.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Offsets into the network's part of the heap. All up to `staging` starts each trial as zeros. */
+typedef struct {
+    uint64_t rings, trial_health, masked_lock, sinks, probes, staging, end;
+} layout_t;
+
+/* Senders spread over several sinks, since a NIC serialises the atomics on one word. */
+enum { N_SINKS = 32, SINK_BYTES = 128, CHUNK_SLACK = 128, RESULT_CHUNK_BYTES = OH_RESULT_BYTES + OH_SEGMENT_BYTES };
+enum { RESULT_POOL_BYTES = OH_POOL_CHUNKS * RESULT_CHUNK_BYTES };
+
+_Static_assert(sizeof(oh_send_queue_t) == OH_QUEUE_ALIGNMENT, "kernels keep tags in the low bits of a queue's address");
+
+static layout_t layout_of(const oh_world_t *world)
+{
+    uint64_t n_queues = (uint64_t)world->mesh.n_pes * world->options.queues;
+    layout_t layout = {.rings = oh_round_up(sizeof(oh_endpoint_t), OH_QUEUE_ALIGNMENT)};
+    layout.trial_health = layout.rings + n_queues * sizeof(oh_send_queue_t);
+    layout.masked_lock = layout.trial_health + OH_BLOCK_ALIGNMENT;
+    layout.sinks = layout.masked_lock + SINK_BYTES;
+    layout.probes = layout.sinks + (uint64_t)(N_SINKS + 1) * SINK_BYTES;
+    layout.staging = oh_round_up(layout.probes + n_queues * sizeof(oh_probe_t), OH_BLOCK_ALIGNMENT);
+    layout.end = layout.staging + (uint64_t)OH_POOL_CHUNKS * (OH_STAGED_BYTES + CHUNK_SLACK);
+    return layout;
+}
+
+uint64_t oh_network_heap_bytes(const oh_world_t *world)
+{
+    return oh_world_may_span_domains(world) && world->options.net != OH_NET_NONE ? layout_of(world).end : 0;
+}
+
+#if OH_HAS_LIBIBVERBS
+
+#define LONGEST_TRIAL (5 * OH_SECOND)
+
+/* What a PE tells all others. */
+typedef struct {
+    oh_nic_address_t address;
+    uint64_t heap;
+    uint32_t heap_key;
+    uint16_t orders_writes, needs_flushes;
+} card_t;
+
+typedef struct {
+    oh_world_t *world;
+    oh_network_t *network;
+    const oh_party_t *party;
+    layout_t layout;
+    char *in_heap;
+    char *results;
+    oh_masked_t *masked;                   /* by PE, after the results */
+    oh_failure_record_t *record;           /* the trials' own, so that they do not fail the world */
+    card_t *cards;                         /* by PE */
+    uint32_t *own_numbers, *their_numbers; /* of the queue pairs, by queue */
+} builder_t;
+
+static bool is_mapped_by_another_gpu(const oh_world_t *world)
+{
+    for (int pe = 0; pe < world->mesh.n_pes; pe++)
+        if (world->heap.slots[pe] >= 0 && memcmp(&world->gpus[pe].uuid, &world->gpu.facts.uuid, sizeof(CUuuid)) != 0)
+            return true;
+    return false;
+}
+
+static onehop_status_t open_nic(builder_t *builder, card_t *card)
+{
+    oh_world_t *world = builder->world;
+    oh_network_t *network = builder->network;
+    const size_t result_bytes = RESULT_POOL_BYTES + (size_t)world->mesh.n_pes * sizeof(oh_masked_t);
+    if (!builder->own_numbers || !builder->their_numbers || !network->addresses)
+        return OH_NO_HOST_MEMORY();
+    OH_TRY(oh_nic_open(&world->options, world->placement.nic ? world->placement.nic->name : NULL,
+                       oh_mesh_place_on_node(&world->mesh), &network->nic));
+    OH_TRY(oh_region_open(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap));
+    network->pinned.next_slab_bytes =
+        oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
+    OH_TRY(oh_arena_prepare(&network->pinned));
+    if (!(builder->results = oh_arena_take(&network->pinned, result_bytes, RESULT_CHUNK_BYTES)) ||
+        !(builder->record = oh_arena_take(&network->pinned, sizeof *builder->record, sizeof(uint64_t))))
+        return ONEHOP_ERR_NOMEM;
+    builder->masked = (oh_masked_t *)(builder->results + RESULT_POOL_BYTES);
+    OH_TRY(oh_region_open(&network->nic, builder->results, result_bytes, OH_HOST_BUFFER, &network->results));
+    OH_TRY(oh_runtime_status(oh_preload_network_test(), "load the network's self-test"));
+    int ordering = oh_gpu_attribute(world->gpu.ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
+    int needed = is_mapped_by_another_gpu(world) ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES
+                                                 : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
+    *card = (card_t){network->nic.address, (uintptr_t)world->heap.base, network->heap.remote_key,
+                     ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, ordering < needed};
+    return ONEHOP_OK;
+}
+
+static onehop_status_t connect_queues(const builder_t *builder)
+{
+    const oh_world_t *world = builder->world;
+    oh_queues_t *queues = &builder->network->queues;
+    uint64_t own_sink =
+        (uintptr_t)builder->in_heap + builder->layout.sinks + (uint64_t)(1 + world->mesh.pe % N_SINKS) * SINK_BYTES;
+    for (uint32_t i = 0; i < queues->count; i++) {
+        oh_send_queue_t *ring = &queues->rings[i];
+        const card_t *card = &builder->cards[i / builder->network->n_lanes];
+        ring->peer = (int32_t)(i / builder->network->n_lanes);
+        ring->lane = i % builder->network->n_lanes;
+        ring->remote_key = card->heap_key;
+        ring->remote_offset = (int64_t)(card->heap - (uintptr_t)world->heap.base);
+        ring->remote_sink = own_sink + (uint64_t)ring->remote_offset;
+        ring->peer_orders_writes = card->orders_writes;
+        ring->last_add = card->needs_flushes ? 0 : OH_NO_ADD_NEEDED;
+        ring->endpoint = builder->network->endpoint;
+        ring->health = (oh_health_t *)(builder->in_heap + builder->layout.trial_health);
+        queues->pairs[i].masked = &builder->masked[ring->peer];
+        builder->masked[ring->peer] = (oh_masked_t){.lock = (uintptr_t)builder->in_heap + builder->layout.masked_lock +
+                                                            (uint64_t)ring->remote_offset,
+                                                    .own_key = builder->network->results.local_key,
+                                                    .results = builder->results,
+                                                    .result_bytes = RESULT_POOL_BYTES};
+        /* A late packet of an earlier trial must not fit this one. */
+        uint32_t first_packet = (uint32_t)oh_hash(world->mesh.id, &queues->mode, sizeof queues->mode);
+        oh_remote_end_t remote = {&card->address, builder->their_numbers[i], first_packet};
+        onehop_status_t status = oh_queues_connect(queues, i, remote, &world->options);
+        if (status != ONEHOP_OK)
+            return OH_ERROR(status, "connecting to PE %d: %s", ring->peer, oh_message());
+    }
+    return oh_queues_serve(queues, world->placement.pins ? &world->placement.cores : NULL);
+}
+
+/* A copy from pageable memory has read its source when it returns. */
+static onehop_status_t upload(const oh_world_t *world, void *in_heap, const void *data, size_t bytes)
+{
+    return oh_runtime_status(cudaMemcpyAsync(in_heap, data, bytes, cudaMemcpyHostToDevice, world->gpu.stream),
+                             "write the network's tables");
+}
+
+static onehop_status_t fill_heap(const builder_t *builder)
+{
+    const oh_world_t *world = builder->world;
+    const oh_network_t *network = builder->network;
+    const layout_t *layout = &builder->layout;
+    oh_endpoint_t endpoint = {
+        .heap = {(uintptr_t)world->heap.base, (uintptr_t)world->heap.base + world->heap.slot_bytes,
+                 network->heap.local_key, 0},
+        .sink = (uintptr_t)builder->in_heap + layout->sinks,
+        .most_bytes = network->nic.most_bytes,
+        .staging = {.chunks = builder->in_heap + layout->staging,
+                    .key = network->heap.local_key,
+                    .chunk_bytes = OH_STAGED_BYTES + CHUNK_SLACK},
+        .results = {.chunks = builder->results, .key = network->results.local_key, .chunk_bytes = RESULT_CHUNK_BYTES}};
+    /* A trial has no record for an interrupted wait, so that claim starts out taken. */
+    oh_health_t healthy = {
+        .record = builder->record, .interrupted = {ONEHOP_ERR_NETWORK, NULL}, .board = world->monitor.board_for_gpu};
+    *builder->record = (oh_failure_record_t){0};
+    OH_TRY(oh_runtime_status(cudaMemsetAsync(builder->in_heap, 0, layout->staging, world->gpu.stream),
+                             "clear the network's tables"));
+    OH_TRY(upload(world, network->endpoint, &endpoint, sizeof endpoint));
+    OH_TRY(upload(world, network->rings, network->queues.rings, network->queues.count * sizeof *network->rings));
+    OH_TRY(upload(world, builder->in_heap + layout->trial_health, &healthy, sizeof healthy));
+    return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
+}
+
+/* Hands the queues from the trial's health word to the world's, with the counters where the trial left them. */
+static onehop_status_t adopt_queues(const builder_t *builder)
+{
+    const oh_world_t *world = builder->world;
+    const oh_network_t *network = builder->network;
+    for (uint32_t i = 0; i < network->queues.count; i++)
+        OH_TRY(upload(world, &network->rings[i].health, &world->monitor.health, sizeof(void *)));
+    return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
+}
+
+static onehop_status_t test_queues(const builder_t *builder)
+{
+    const oh_world_t *world = builder->world;
+    onehop_dev_t dev = world->team.dev;
+    dev.internal.queues = builder->network->rings;
+    dev.internal.n_lanes = builder->network->n_lanes;
+    /* The PEs that pass at once wait for this one, within the world's timeout. */
+    dev.internal.timeout_ns =
+        world->options.timeout ? OH_MIN(world->options.timeout / 4 + 1, LONGEST_TRIAL) : LONGEST_TRIAL;
+    oh_probe_t *probes = (oh_probe_t *)(builder->in_heap + builder->layout.probes);
+    OH_TRY(oh_runtime_status(
+        oh_launch_network_test((oh_launch_t){.stream = world->gpu.stream}, &dev, probes, world->mesh.id),
+        "launch the network's self-test"));
+    onehop_status_t status = oh_gpu_finish(&world->gpu, world->options.timeout, "finish the network's self-test");
+    if (status != ONEHOP_OK) /* the kernel may still run, so no other mode can be tried */
+        return oh_control_fail(world->control, OH_ERROR_ON(world->mesh.pe, status));
+    if (builder->record->status == ONEHOP_OK)
+        return adopt_queues(builder);
+    oh_network_describe(world, builder->record);
+    return ONEHOP_ERR_NETWORK;
+}
+
+/* All PEs return the failure with the earliest symptom, which may have caused the rest. */
+static onehop_status_t agree_on_cause(const builder_t *builder, oh_outcome_t tested)
+{
+    oh_symptom_t own =
+        tested.status == ONEHOP_ERR_NETWORK ? oh_network_symptom(builder->world, builder->record) : OH_FAULT;
+    oh_outcome_t any = oh_outcome_of(oh_party_agree(builder->party, OH_CALL_INIT, oh_raise(&tested)));
+    for (oh_symptom_t symptom = OH_FAULT; symptom < OH_TIMED_OUT && any.status != ONEHOP_OK; symptom++)
+        OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, own == symptom ? oh_raise(&tested) : ONEHOP_OK));
+    return oh_raise(&any);
+}
+
+static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
+{
+    oh_network_t *network = builder->network;
+    oh_queues_t *queues = &network->queues;
+    uint32_t count = (uint32_t)builder->party->n_pes * network->n_lanes;
+    onehop_status_t status =
+        oh_queues_open(&network->nic, mode, count, (uint32_t)builder->world->options.queue_depth, queues);
+    for (uint32_t i = 0; i < count && status == ONEHOP_OK; i++)
+        builder->own_numbers[i] = queues->rings[i].number;
+    OH_TRY(oh_party_exchange(builder->party, OH_CALL_INIT, status, builder->their_numbers, builder->own_numbers,
+                             network->n_lanes * sizeof *builder->own_numbers));
+    status = connect_queues(builder);
+    OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
+    return agree_on_cause(builder, oh_outcome_of(test_queues(builder)));
+}
+
+static onehop_status_t choose_mode(builder_t *builder)
+{
+    oh_world_t *world = builder->world;
+    card_t card = {0};
+    onehop_status_t status = open_nic(builder, &card);
+    OH_TRY(oh_party_collect(builder->party, OH_CALL_INIT, status, (void **)&builder->cards, &card, sizeof card));
+    for (int pe = 0; pe < world->mesh.n_pes; pe++)
+        builder->network->addresses[pe] = builder->cards[pe].address;
+    uint64_t wanted = world->options.net;
+    for (uint64_t mode = wanted == OH_NET_AUTO ? OH_NET_IBGDA : wanted;; mode++) {
+        if ((status = try_mode(builder, mode)) == ONEHOP_OK)
+            return ONEHOP_OK;
+        OH_TRY(oh_control_failure(world->control));
+        status = OH_ERROR(status, "%s: %s", oh_net_name(mode), oh_message());
+        if (wanted != OH_NET_AUTO || mode == OH_NET_PROXY)
+            return status;
+        if (world->mesh.pe == 0)
+            oh_warn("trying network mode %s after %s", oh_net_name(mode + 1), oh_message());
+        oh_queues_close(&builder->network->queues);
+    }
+}
+
+static onehop_status_t bring_up(oh_world_t *world, char *in_heap)
+{
+    oh_network_t *network = &world->network;
+    size_t n_pes = (size_t)world->mesh.n_pes;
+    builder_t builder = {.world = world,
+                         .network = network,
+                         .party = &world->team.party,
+                         .layout = layout_of(world),
+                         .in_heap = in_heap,
+                         .own_numbers = calloc(n_pes * world->options.queues, sizeof(uint32_t)),
+                         .their_numbers = calloc(n_pes * world->options.queues, sizeof(uint32_t))};
+    network->n_lanes = (uint32_t)world->options.queues;
+    network->endpoint = (oh_endpoint_t *)in_heap;
+    network->rings = (oh_send_queue_t *)(in_heap + builder.layout.rings);
+    network->addresses = calloc(n_pes, sizeof *network->addresses);
+    onehop_status_t status = choose_mode(&builder);
+    free(builder.cards);
+    free(builder.own_numbers);
+    free(builder.their_numbers);
+    return status;
+}
+
+void oh_network_close(oh_network_t *network)
+{
+    oh_queues_close(&network->queues);
+    oh_region_close(&network->results);
+    oh_region_close(&network->with_annex);
+    oh_region_close(&network->heap);
+    oh_nic_close(&network->nic);
+    oh_arena_free(&network->pinned);
+    free(network->addresses);
+}
+
+onehop_status_t oh_network_find_nic(const oh_options_t *options)
+{
+    oh_nic_t nic = {0};
+    onehop_status_t status = oh_nic_open(options, NULL, 0, &nic);
+    oh_nic_close(&nic);
+    return status;
+}
+
+#else
+
+onehop_status_t oh_network_find_nic(const oh_options_t *options)
+{
+    (void)options;
+    return oh_verbs_load();
+}
+
+static onehop_status_t bring_up(oh_world_t *world, const char *in_heap)
+{
+    (void)in_heap;
+    return oh_network_find_nic(&world->options);
+}
+
+void oh_network_close(oh_network_t *network)
+{
+    (void)network;
+}
+
+#endif
+
+onehop_status_t oh_network_open(oh_world_t *world, char *in_heap)
+{
+    const oh_heap_t *heap = &world->heap;
+    if (world->options.net == OH_NET_NONE || !heap->why_apart)
+        return ONEHOP_OK;
+    onehop_status_t status = bring_up(world, in_heap);
+    world->network.is_up = status == ONEHOP_OK;
+    if (status == ONEHOP_OK || world->mesh.n_pes == 1 || oh_control_failure(world->control) != ONEHOP_OK)
+        return status;
+    return OH_ERROR(status, "PE 0 cannot reach PE %d. NVLink: %s. Network: %.348s. ONEHOP_NET=none starts without it",
+                    heap->first_apart, heap->why_apart, oh_message());
+}

@@ -1,0 +1,304 @@
+/* The collective entry points, and the choice of algorithm. */
+#include "host/stream/collective.h"
+
+#include "base/system.h"
+#include "host/failure/recorder.h"
+#include "host/net/network.h"
+#include "host/stream/enqueue.h"
+#include "host/stream/sequence.h"
+
+onehop_status_t onehop_host_barrier(onehop_team_t *team)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_TEAM(team);
+    oh_monitor_collect(team->world);
+    OH_NOTE_CALL(team, __func__, 0);
+    onehop_status_t drained = oh_network_drain(team->world);
+    return oh_monitor_conclude(team->world, oh_party_agree(&team->party, OH_CALL_HOST_BARRIER, drained));
+}
+
+/* The handle on the channel that no kernel of the user's can name. Its mailboxes follow on from there. */
+static onehop_dev_t stream_handle(const onehop_team_t *team)
+{
+    onehop_dev_t dev = team->dev;
+    struct onehop_dev_internal *handle = &dev.internal;
+    handle->channel = handle->n_channels;
+    handle->slot_bytes = team->stream_slot_bytes;
+    handle->mailboxes =
+        (char *)((uintptr_t)team->stream_mailboxes -
+                 (uint64_t)handle->channel * OH_MAILBOX_BYTES(dev.n_pes, handle->n_domains, handle->slot_bytes));
+    return dev;
+}
+
+onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call)
+{
+    return team->unmapped_pe < 0 || team->dev.internal.queues ? ONEHOP_OK
+                                                              : oh_refuse_unmapped(team, call, team->unmapped_pe);
+}
+
+static cudaError_t launch_barrier(oh_launch_t how, const void *team)
+{
+    onehop_dev_t dev = stream_handle(team);
+    return oh_launch_barrier(how, &dev);
+}
+
+onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t stream)
+{
+    OH_BEGIN_ON_STREAM(team);
+    OH_TRY(oh_check_reach(team, __func__));
+    oh_note_enqueued(team, __func__, 0, -1);
+    return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
+                                  &(oh_sequenced_call_t){team->tenant, 0, launch_barrier, team}, NULL);
+}
+
+/* ---- Choosing. Every PE must come to the same, so only agreed values count. ---- */
+
+static bool takes_sentinels(const onehop_team_t *team, onehop_dtype_t dtype, onehop_op_t op)
+{
+    return team->sums.lanes && dtype <= ONEHOP_FP32 && op == ONEHOP_SUM;
+}
+
+bool oh_norm_is_general(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t token_bytes)
+{
+    return dtype == ONEHOP_FP32 || token_bytes > (uint64_t)team->sums.lanes * OH_ROW_BYTES;
+}
+
+/* Two-shot spares each link (N - 1)(N - 2) / N times the message, and costs a crossing and an L2 round trip. */
+static oh_algorithm_t choose_for_sentinels(const onehop_team_t *team, uint64_t bytes)
+{
+    const uint64_t link_bytes_in_that_time = 300 << 10;
+    uint64_t n = (uint64_t)team->party.n_pes, forced = team->dev.internal.algorithm;
+    if (forced == OH_ONE_SHOT ||
+        (forced == OH_ALGORITHM_AUTO && (n <= 2 || bytes <= link_bytes_in_that_time * n / (n - 1) / (n - 2))))
+        return OH_ONE_SHOT;
+    uint64_t step_bytes =
+        (uint64_t)oh_passes_a_step(&team->sums, (int)n, OH_TWO_SHOT) * team->sums.lanes * OH_ROW_BYTES;
+    return forced == OH_STREAMED || bytes > step_bytes ? OH_STREAMED : OH_TWO_SHOT;
+}
+
+/* The switch spares each link (N - 3) / N times the message, and costs a fence, two crossings and a local copy. */
+static bool adds_in_switch(const onehop_team_t *team, uint64_t bytes)
+{
+    const uint64_t link_bytes_in_that_time = 2 << 20;
+    const oh_options_t *options = &team->world->options;
+    uint64_t n = (uint64_t)team->party.n_pes;
+    if (!team->sums.multicast_slots || options->multicast != OH_MULTICAST_REDUCE)
+        return false;
+    return options->allreduce == OH_IN_SWITCH ||
+           (options->allreduce == OH_ALGORITHM_AUTO && n > 3 && bytes > link_bytes_in_that_time * n / (n - 3));
+}
+
+static const char *name_for_sentinels(const onehop_team_t *team, uint64_t bytes)
+{
+    static const char *const names[][2] = {[OH_ONE_SHOT] = {"one-shot", "multicast-one-shot"},
+                                           [OH_TWO_SHOT] = {"two-shot", "multicast-two-shot"},
+                                           [OH_STREAMED] = {"streamed", "multicast-streamed"}};
+    return adds_in_switch(team, bytes) ? "in-switch"
+                                       : names[choose_for_sentinels(team, bytes)][team->sums.multicast_slots != NULL];
+}
+
+const char *onehop_allreduce_algorithm(const onehop_team_t *team, size_t count, onehop_dtype_t dtype, onehop_op_t op)
+{
+    if (!team || team->world->awaits_gpu || !OH_IS_REDUCTION(dtype, op) ||
+        count > OH_MOST_COLLECTIVE_BYTES / OH_DTYPE_BYTES(dtype))
+        return NULL;
+    uint64_t bytes = count * OH_DTYPE_BYTES(dtype);
+    onehop_dev_t dev = stream_handle(team);
+    if (takes_sentinels(team, dtype, op))
+        return name_for_sentinels(team, bytes);
+    oh_algorithm_t algorithm = oh_choose_general(&dev, &team->mail, bytes);
+    if (dev.internal.n_domains == 1)
+        return algorithm == OH_ONE_SHOT ? "tagged-one-shot" : "tagged-two-shot";
+    return algorithm == OH_ONE_SHOT ? "direct" : algorithm == OH_TWO_SHOT ? "rails" : "split-rails";
+}
+
+typedef struct {
+    const onehop_team_t *team;
+    uint64_t signature;
+    void *out;
+    const void *in;
+    const oh_norm_t *norm;
+} call_t;
+
+static bool is_general(const call_t *call)
+{
+    onehop_dtype_t dtype = (onehop_dtype_t)OH_SIGNED_DTYPE(call->signature);
+    if (call->norm)
+        return oh_norm_is_general(call->team, dtype, call->norm->token_bytes);
+    return OH_SIGNED_KIND(call->signature) != OH_ALLREDUCE ||
+           !takes_sentinels(call->team, dtype, (onehop_op_t)OH_SIGNED_OP(call->signature));
+}
+
+static float share_of_gpu(const call_t *call)
+{
+    const onehop_team_t *team = call->team;
+    const oh_gpu_facts_t *gpu = &team->world->gpu.facts;
+    uint64_t bytes = OH_SIGNED_BYTES(call->signature);
+    if (is_general(call))
+        return (float)oh_general_blocks(&team->mail, bytes) * (float)team->world->n_sharers /
+               (float)(gpu->sm_count * OH_GENERAL_BLOCKS_AN_SM);
+    uint64_t lanes = OH_MIN(bytes / OH_ROW_BYTES + 1, (uint64_t)team->sums.lanes) + 1;
+    return (float)(lanes * OH_LANE_THREADS) * (float)team->world->n_sharers / (float)gpu->sum_threads;
+}
+
+static cudaError_t launch(oh_launch_t how, const void *arguments)
+{
+    const call_t *call = arguments;
+    const onehop_team_t *team = call->team;
+    onehop_dev_t dev = stream_handle(team);
+    uint64_t signature = call->signature, bytes = OH_SIGNED_BYTES(signature);
+    if (is_general(call))
+        return oh_launch_general(how, &dev, &team->mail, signature, call->out, call->in, call->norm);
+    oh_algorithm_t algorithm = choose_for_sentinels(team, bytes);
+    if (call->norm)
+        return oh_launch_rmsnorm(how, &dev, &team->sums, algorithm, signature, call->in, call->norm);
+    return adds_in_switch(team, bytes)
+               ? oh_launch_switch_sums(how, &dev, &team->sums, signature, call->out, call->in)
+               : oh_launch_sums(how, &dev, &team->sums, algorithm, signature, call->out, call->in);
+}
+
+static onehop_status_t enqueue(const oh_entry_t *entry, const call_t *call)
+{
+    onehop_team_t *team = entry->team;
+    OH_TRY(oh_check_reach(team, entry->name));
+    OH_ON_GPU(&team->world->gpu);
+    bool is_captured;
+    OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){team->tenant, share_of_gpu(call), launch, call},
+                                  &is_captured));
+    oh_note_enqueued_collective(team, entry->name, OH_SIGNED_BYTES(call->signature), is_captured);
+    return ONEHOP_OK;
+}
+
+static cudaError_t launch_refusal(oh_launch_t how, const void *team)
+{
+    onehop_dev_t dev = stream_handle(team);
+    return oh_launch_refusal(how, &dev);
+}
+
+onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, uint64_t signature, void *out,
+                                      const void *in, const oh_norm_t *norm)
+{
+    /* A failed world still runs the kernel, which then only writes NaN: old data in `out` would pass for a result. */
+    onehop_team_t *team = entry->team;
+    onehop_status_t failure = oh_monitor_check(team->world);
+    const oh_sequenced_call_t refusal = {team->tenant, 0, launch_refusal, team};
+    onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, &(call_t){team, signature, out, in, norm})
+                                                  : oh_enqueue_refusal(entry, &refusal, checked);
+    return failure == ONEHOP_OK ? status : oh_monitor_check(team->world);
+}
+
+/* ---- Arguments ---- */
+
+onehop_status_t oh_read_args(const oh_entry_t *entry, const char *type, const void *args, void *call, size_t size)
+{
+    if (!args)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: `args` is NULL", entry->name);
+    return oh_read_sized(type, args, call, size);
+}
+
+/* Memory that a graph allocates does not exist during its capture, so only an eager call can tell a host pointer. */
+static bool is_out_of_reach(const oh_gpu_t *gpu, const void *buffer, cudaStream_t stream)
+{
+    OH_ON_GPU(gpu);
+    enum cudaStreamCaptureStatus capture;
+    return !oh_gpu_reaches(gpu, buffer) && cudaStreamIsCapturing(stream, &capture) == cudaSuccess &&
+           capture == cudaStreamCaptureStatusNone;
+}
+
+onehop_status_t oh_check_buffer(const oh_entry_t *entry, const char *name, const void *buffer, uint64_t bytes,
+                                size_t alignment)
+{
+    if (bytes && (!buffer || is_out_of_reach(&entry->team->world->gpu, buffer, entry->stream)))
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: `%s` (%p) is not memory that the GPU can use; pass a device pointer",
+                        entry->name, name, buffer);
+    if (bytes && (uintptr_t)buffer % alignment)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: `%s` (%p) must be aligned to %zu bytes", entry->name, name, buffer,
+                        alignment);
+    return ONEHOP_OK;
+}
+
+typedef struct {
+    oh_collective_t kind;
+    void *out;
+    const void *in;
+    size_t count;
+    onehop_dtype_t dtype; /* 0 for bytes */
+    onehop_op_t op;
+    int root;
+} arguments_t;
+
+static onehop_status_t check_arguments(const oh_entry_t *entry, const arguments_t *call, uint64_t *signature)
+{
+    const oh_party_t *party = &entry->team->party;
+    bool reduces = call->kind == OH_ALLREDUCE || call->kind == OH_REDUCE_SCATTER;
+    if (reduces && !OH_IS_REDUCTION(call->dtype, call->op))
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "%s: dtype is %d and op is %d; pass values such as ONEHOP_BF16 and ONEHOP_SUM, and an integer "
+                        "type for a bitwise operation",
+                        entry->name, call->dtype, call->op);
+    if (call->root < 0 || call->root >= party->n_pes)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: there is no PE %d; the team has 0 to %d", entry->name, call->root,
+                        party->n_pes - 1);
+    size_t element = reduces ? OH_DTYPE_BYTES(call->dtype) : 1;
+    if (call->count > OH_MOST_COLLECTIVE_BYTES / element)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "%s: the count is %zu, more than any memory holds; was it negative?",
+                        entry->name, call->count);
+    uint64_t bytes = call->count * element, all_bytes = bytes * (uint64_t)party->n_pes;
+    uint64_t in_bytes = call->kind == OH_REDUCE_SCATTER || call->kind == OH_ALLTOALL ? all_bytes
+                        : call->kind == OH_BROADCAST && call->root != party->pe      ? 0
+                                                                                     : bytes;
+    uint64_t out_bytes = call->kind == OH_ALLGATHER || call->kind == OH_ALLTOALL ? all_bytes : bytes;
+    OH_TRY(oh_check_buffer(entry, "in", call->in, in_bytes, element));
+    OH_TRY(oh_check_buffer(entry, "out", call->out, call->out == call->in && in_bytes ? 0 : out_bytes, element));
+    uintptr_t shorter = (uintptr_t)(in_bytes < out_bytes ? call->in : call->out),
+              longer = (uintptr_t)(in_bytes < out_bytes ? call->out : call->in);
+    bool is_in_place = in_bytes == out_bytes ? shorter == longer : shorter >= longer && (shorter - longer) % bytes == 0;
+    if (in_bytes && !is_in_place && oh_overlap(call->in, in_bytes, call->out, out_bytes))
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "%s: `out` and `in` overlap; the shorter must be the longer, one PE's part of it, or apart",
+                        entry->name);
+    *signature = OH_SIGNATURE(bytes, call->kind, OH_DTYPE_TO_SIGN(call->dtype, call->op), call->op & 3, call->root);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t run(oh_entry_t entry, arguments_t call)
+{
+    uint64_t signature = 0;
+    onehop_status_t checked = check_arguments(&entry, &call, &signature);
+    return oh_enqueue_collective(&entry, checked, signature, call.out, call.in, NULL);
+}
+
+#define RUN(...)                                                                                                       \
+    OH_TRACE_CALL();                                                                                                   \
+    OH_REQUIRE_GPU(team);                                                                                              \
+    return run((oh_entry_t){__func__, team, stream}, (arguments_t){.out = out, .in = in, __VA_ARGS__})
+
+onehop_status_t onehop_allreduce_on_stream(onehop_team_t *team, void *out, const void *in, size_t count,
+                                           onehop_dtype_t dtype, onehop_op_t op, cudaStream_t stream)
+{
+    RUN(.kind = OH_ALLREDUCE, .count = count, .dtype = dtype, .op = op);
+}
+
+onehop_status_t onehop_reduce_scatter_on_stream(onehop_team_t *team, void *out, const void *in, size_t count,
+                                                onehop_dtype_t dtype, onehop_op_t op, cudaStream_t stream)
+{
+    RUN(.kind = OH_REDUCE_SCATTER, .count = count, .dtype = dtype, .op = op);
+}
+
+onehop_status_t onehop_allgather_on_stream(onehop_team_t *team, void *out, const void *in, size_t bytes,
+                                           cudaStream_t stream)
+{
+    RUN(.kind = OH_ALLGATHER, .count = bytes);
+}
+
+onehop_status_t onehop_alltoall_on_stream(onehop_team_t *team, void *out, const void *in, size_t bytes,
+                                          cudaStream_t stream)
+{
+    RUN(.kind = OH_ALLTOALL, .count = bytes);
+}
+
+onehop_status_t onehop_broadcast_on_stream(onehop_team_t *team, void *out, const void *in, size_t bytes, int root,
+                                           cudaStream_t stream)
+{
+    RUN(.kind = OH_BROADCAST, .count = bytes, .root = root);
+}

@@ -1,0 +1,188 @@
+/* Events carry the order. Each wait or node that is left out below was measured to cost a call its early launch. */
+#include "host/stream/order.h"
+
+#include "host/topology/gpu.h"
+
+#include <stdlib.h>
+
+#define TRY_CUDA(call) OH_TRY(oh_runtime_status(call, "order the call after the earlier ones"))
+
+onehop_status_t oh_inspect_stream(cudaStream_t stream, bool orders_graphs, oh_stream_t *found, bool *is_invalidated)
+{
+    enum cudaStreamCaptureStatus capture;
+    *found = (oh_stream_t){.stream = stream, .orders_graphs = orders_graphs};
+    cudaError_t error = cudaStreamGetCaptureInfo(stream, &capture, &found->id, &found->graph, NULL, NULL, NULL);
+    if (error == cudaSuccess && capture == cudaStreamCaptureStatusNone) {
+        found->graph = NULL;
+        error = cudaStreamGetId(stream, &found->id); /* unlike the handle, it is never reused; a capture forbids it */
+    }
+    *is_invalidated = error == cudaSuccess && capture == cudaStreamCaptureStatusInvalidated;
+    return oh_runtime_status(*is_invalidated ? cudaErrorStreamCaptureInvalidated : error, "use the stream");
+}
+
+onehop_status_t oh_order_open(oh_order_t *order)
+{
+    *order =
+        (oh_order_t){.after_call = order->after_call, .after_graph = order->after_graph, .stream_id = OH_NO_STREAM};
+    if (!order->after_call)
+        TRY_CUDA(cudaEventCreateWithFlags(&order->after_call, cudaEventDisableTiming));
+    if (!order->after_graph)
+        TRY_CUDA(cudaEventCreateWithFlags(&order->after_graph, cudaEventDisableTiming));
+    return ONEHOP_OK;
+}
+
+void oh_order_close(oh_order_t *order)
+{
+    if (order->after_call)
+        oh_runtime_succeeds(cudaEventDestroy(order->after_call));
+    if (order->after_graph)
+        oh_runtime_succeeds(cudaEventDestroy(order->after_graph));
+}
+
+bool oh_order_is_idle(const oh_order_t *order)
+{
+    OH_BESIDE_CAPTURE();
+    return cudaEventQuery(order->after_call) == cudaSuccess;
+}
+
+/* ---- In a capture ----
+ * A graph waits for the order once, before its first call, and records once, after its last. Edges order the rest. */
+
+static onehop_status_t read_frontier(const oh_stream_t *on, const cudaGraphNode_t **nodes, size_t *count)
+{
+    enum cudaStreamCaptureStatus capture;
+    const cudaGraphEdgeData *edges;
+    TRY_CUDA(cudaStreamGetCaptureInfo(on->stream, &capture, NULL, NULL, nodes, &edges, count));
+    return ONEHOP_OK;
+}
+
+/* Goes back from `nodes` along first dependencies. A false "no" only costs a redundant edge. */
+static bool comes_after(const cudaGraphNode_t *nodes, size_t count, cudaGraphNode_t wanted)
+{
+    enum { MOST_STEPS = 1024, MOST_DEPENDENCIES = 8 };
+    cudaGraphNode_t earlier[MOST_DEPENDENCIES];
+    cudaGraphEdgeData edges[MOST_DEPENDENCIES];
+    for (int step = 0; step < MOST_STEPS && count; step++, nodes = earlier) {
+        for (size_t i = 0; i < count; i++)
+            if (nodes[i] == wanted)
+                return true;
+        count = MOST_DEPENDENCIES;
+        if (!oh_runtime_succeeds(cudaGraphNodeGetDependencies(nodes[0], earlier, edges, &count)))
+            return false;
+    }
+    return false;
+}
+
+static bool records(cudaGraphNode_t node, cudaEvent_t wanted)
+{
+    enum cudaGraphNodeType type;
+    cudaEvent_t event;
+    return oh_runtime_succeeds(cudaGraphNodeGetType(node, &type)) && type == cudaGraphNodeTypeEventRecord &&
+           oh_runtime_succeeds(cudaGraphEventRecordNodeGetEvent(node, &event)) && event == wanted;
+}
+
+/* The graph may have the order's nodes already: captures can take turns, and several can go into one graph. */
+static onehop_status_t find_record(oh_order_t *order, cudaGraph_t graph)
+{
+    size_t count;
+    TRY_CUDA(cudaGraphGetNodes(graph, NULL, &count));
+    if (!count)
+        return ONEHOP_OK;
+    cudaGraphNode_t *nodes = malloc(count * sizeof(cudaGraphNode_t));
+    if (!nodes)
+        return OH_NO_HOST_MEMORY();
+    cudaError_t error = cudaGraphGetNodes(graph, nodes, &count);
+    for (size_t i = 0; error == cudaSuccess && i < count && !order->capture.record; i++)
+        order->capture.record = records(nodes[i], order->after_call) ? nodes[i] : NULL;
+    free(nodes);
+    TRY_CUDA(error);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t join_capture(oh_order_t *order, const oh_stream_t *on)
+{
+    order->capture.id = on->id;
+    order->capture.last = order->capture.record = NULL;
+    if (!on->orders_graphs)
+        return ONEHOP_OK;
+    OH_TRY(find_record(order, on->graph));
+    if (!order->capture.record)
+        TRY_CUDA(cudaGraphAddEventWaitNode(&order->capture.last, on->graph, NULL, 0, order->after_call));
+    return ONEHOP_OK;
+}
+
+/* For a record node that was found: it may depend on several calls, and a new one must follow them all. */
+static onehop_status_t follow_record(const oh_order_t *order, const oh_stream_t *on)
+{
+    size_t count;
+    TRY_CUDA(cudaGraphNodeGetDependencies(order->capture.record, NULL, NULL, &count));
+    cudaGraphNode_t *calls = malloc(count * sizeof(cudaGraphNode_t));
+    if (!calls)
+        return OH_NO_HOST_MEMORY();
+    cudaError_t error = cudaGraphNodeGetDependencies(order->capture.record, calls, NULL, &count);
+    if (error == cudaSuccess)
+        error = cudaStreamUpdateCaptureDependencies(on->stream, calls, NULL, count, cudaStreamAddCaptureDependencies);
+    free(calls);
+    TRY_CUDA(error);
+    return ONEHOP_OK;
+}
+
+static onehop_status_t follow_in_capture(oh_order_t *order, const oh_stream_t *on)
+{
+    const cudaGraphNode_t *frontier;
+    size_t count;
+    bool is_new = order->capture.id != on->id || !(order->capture.last || order->capture.record);
+    if (is_new)
+        OH_TRY(join_capture(order, on));
+    if (!order->capture.last)
+        return order->capture.record ? follow_record(order, on) : ONEHOP_OK;
+    OH_TRY(read_frontier(on, &frontier, &count));
+    if (is_new || !comes_after(frontier, count, order->capture.last))
+        TRY_CUDA(cudaStreamUpdateCaptureDependencies(on->stream, &order->capture.last, NULL, 1,
+                                                     cudaStreamAddCaptureDependencies));
+    return ONEHOP_OK;
+}
+
+static onehop_status_t append_in_capture(oh_order_t *order, const oh_stream_t *on)
+{
+    const cudaGraphNode_t *frontier;
+    size_t count;
+    OH_TRY(read_frontier(on, &frontier, &count));
+    cudaGraphNode_t before = order->capture.last, *record = &order->capture.record, second_record;
+    order->capture.last = frontier[0]; /* the kernel that was just captured */
+    order->has_graphs = true;
+    if (!on->orders_graphs)
+        return ONEHOP_OK;
+    if (!*record) {
+        TRY_CUDA(cudaGraphAddEventRecordNode(record, on->graph, &order->capture.last, 1, order->after_call));
+        TRY_CUDA(cudaGraphAddEventRecordNode(&second_record, on->graph, record, 1, order->after_graph));
+        return ONEHOP_OK;
+    }
+    TRY_CUDA(cudaGraphAddDependencies(on->graph, &order->capture.last, record, NULL, 1));
+    /* CUDA keeps every edge of a graph that allocates memory. The old one is then only redundant. */
+    if (before)
+        oh_runtime_succeeds(cudaGraphRemoveDependencies(on->graph, &before, record, NULL, 1));
+    return ONEHOP_OK;
+}
+
+/* ---- Either way ---- */
+
+onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_t *on)
+{
+    if (on->graph)
+        return follow_in_capture(order, on);
+    if (order->stream_id != on->id)
+        TRY_CUDA(cudaStreamWaitEvent(on->stream, order->after_call, 0));
+    else if (order->has_graphs)
+        TRY_CUDA(cudaStreamWaitEvent(on->stream, order->after_graph, 0));
+    return ONEHOP_OK;
+}
+
+onehop_status_t oh_order_append(oh_order_t *order, const oh_stream_t *on)
+{
+    if (on->graph)
+        return append_in_capture(order, on);
+    TRY_CUDA(cudaEventRecord(order->after_call, on->stream));
+    order->stream_id = on->id;
+    return ONEHOP_OK;
+}

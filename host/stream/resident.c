@@ -1,0 +1,45 @@
+/* Launching a user's kernel so that all its blocks are resident. */
+#include "host/stream/enqueue.h"
+
+onehop_status_t onehop_max_resident_blocks(const onehop_team_t *team, const void *kernel, int block_threads,
+                                           size_t shared_bytes, int *blocks)
+{
+    OH_REQUIRE_GPU(team);
+    OH_REQUIRE(kernel);
+    OH_REQUIRE(blocks);
+    const oh_world_t *world = team->world;
+    OH_ON_GPU(&world->gpu);
+    struct cudaFuncAttributes attributes;
+    OH_TRY(oh_runtime_status(cudaFuncGetAttributes(&attributes, kernel), "load the kernel"));
+    if (block_threads < 1 || block_threads > attributes.maxThreadsPerBlock)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "a block of this kernel has from 1 to %d threads, not %d",
+                        attributes.maxThreadsPerBlock, block_threads);
+    int on_an_sm = 0;
+    if (shared_bytes <= (size_t)attributes.maxDynamicSharedSizeBytes)
+        OH_TRY(oh_runtime_status(
+            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_an_sm, kernel, block_threads, shared_bytes),
+            "find the kernel's occupancy"));
+    int share = on_an_sm * world->gpu.facts.sm_count / world->n_sharers;
+    if (share == 0)
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "no block of %d threads and %zu bytes of dynamic shared memory can be resident; ask for less, "
+                        "or raise the kernel's limit with cudaFuncSetAttribute",
+                        block_threads, shared_bytes);
+    *blocks = share;
+    return ONEHOP_OK;
+}
+
+onehop_status_t onehop_launch_on_stream(const onehop_team_t *team, const void *kernel, int blocks, int block_threads,
+                                        void **args, size_t shared_bytes, cudaStream_t stream)
+{
+    OH_BEGIN_ON_STREAM(team);
+    int most;
+    OH_TRY(onehop_max_resident_blocks(team, kernel, block_threads, shared_bytes, &most));
+    if (blocks < 0 || blocks > most)
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "%s: %d blocks cannot all be resident; the most is %d, which passing 0 selects", __func__,
+                        blocks, most);
+    dim3 grid = {(unsigned)(blocks ? blocks : most), 1, 1}, block = {(unsigned)block_threads, 1, 1};
+    return oh_runtime_status(cudaLaunchCooperativeKernel(kernel, grid, block, args, shared_bytes, stream),
+                             "launch the kernel");
+}

@@ -1,0 +1,263 @@
+#include "host/team/multicast.h"
+
+#include "base/system.h"
+
+#include <stdlib.h>
+
+struct oh_multicast {
+    oh_multicast_t *next; /* among the retired */
+    CUmemGenericAllocationHandle object;
+    CUdevice device;
+    CUdeviceptr memory, address; /* of the bound range of this PE's heap, and of all members' at once */
+    size_t bytes, granularity;
+    bool has_object, is_bound, is_mapped;
+};
+
+/* What the first member tells the others. Within a node the object goes as a descriptor. */
+typedef struct {
+    CUmemFabricHandle fabric;
+} offer_t;
+
+static void release(oh_multicast_t *multicast)
+{
+    if (!multicast)
+        return;
+    if (multicast->is_mapped)
+        oh_driver.cuMemUnmap(multicast->address, multicast->bytes);
+    if (multicast->address)
+        oh_driver.cuMemAddressFree(multicast->address, multicast->bytes);
+    if (multicast->is_bound)
+        oh_driver.cuMulticastUnbind(multicast->object, multicast->device, 0, multicast->bytes);
+    if (multicast->has_object)
+        oh_driver.cuMemRelease(multicast->object);
+    free(multicast);
+}
+
+/* ---- Each PE on its own ---- */
+
+static bool spans_nodes(const onehop_team_t *team)
+{
+    const oh_place_t *places = team->world->mesh.places;
+    for (int pe = 1; pe < team->party.n_pes; pe++)
+        if (places[team->party.world_pes[pe]].node != places[team->party.world_pes[0]].node)
+            return true;
+    return false;
+}
+
+static CUmulticastObjectProp properties_of(const onehop_team_t *team, size_t bytes)
+{
+    return (CUmulticastObjectProp){.numDevices = (unsigned)team->party.n_pes,
+                                   .size = bytes,
+                                   .handleTypes = spans_nodes(team) ? CU_MEM_HANDLE_TYPE_FABRIC
+                                                                    : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
+}
+
+static onehop_status_t check_gpu(const onehop_team_t *team)
+{
+    const oh_world_t *world = team->world;
+    const oh_gpu_t *gpu = &world->gpu;
+    if (!oh_gpu_has_multicast(gpu->ordinal))
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU does not offer it");
+    oh_kernel_limits_t limits = {.sum_threads_an_sm = INT32_MAX};
+    OH_TRY(oh_runtime_status(oh_preload_multicast(&limits), "load the multicast kernels"));
+    if (!limits.can_launch_early) /* both came with sm_90 */
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "libonehop's kernels were built for a GPU before sm_90");
+    if (limits.sum_threads_an_sm * gpu->facts.sm_count < gpu->facts.sum_threads)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU holds too few threads of the multicast kernels");
+    for (int pe = 0; pe < team->party.n_pes; pe++)
+        if (pe != team->party.pe && oh_same_gpu(&gpu->facts, &world->gpus[team->party.world_pes[pe]]))
+            return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "it shares its GPU with PE %d", team->party.world_pes[pe]);
+    return ONEHOP_OK;
+}
+
+/* The slots lie at the same offset in every member's heap. Binding some of their neighbours too does no harm. */
+static onehop_status_t choose_range(const onehop_team_t *team, oh_multicast_t *multicast)
+{
+    const oh_heap_t *heap = &team->world->heap;
+    uint64_t start = (uint64_t)(team->sums.slots - heap->base);
+    uint64_t bytes = (uint64_t)team->sums.lanes * 2 * team->sums.rows * OH_ROW_BYTES;
+    CUmulticastObjectProp properties = properties_of(team, bytes);
+    OH_TRY(oh_driver_status(oh_driver.cuDeviceGet(&multicast->device, team->world->gpu.ordinal), "find the GPU"));
+    OH_TRY(oh_driver_status(
+        oh_driver.cuMulticastGetGranularity(&multicast->granularity, &properties, CU_MULTICAST_GRANULARITY_MINIMUM),
+        "read the multicast granularity"));
+    uint64_t first = start - start % multicast->granularity;
+    multicast->memory = (uintptr_t)heap->base + first;
+    multicast->bytes = oh_round_up(start + bytes, multicast->granularity) - first;
+    return ONEHOP_OK;
+}
+
+static uint64_t descriptor_tag(const oh_party_t *party)
+{
+    return oh_hash(party->tag, "multicast", sizeof "multicast");
+}
+
+static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *multicast, offer_t *offer)
+{
+    const oh_party_t *party = &team->party;
+    CUmulticastObjectProp properties = properties_of(team, multicast->bytes);
+    OH_TRY(oh_driver_status(oh_driver.cuMulticastCreate(&multicast->object, &properties), "create a multicast object"));
+    multicast->has_object = true;
+    int fd = -1;
+    onehop_status_t status = oh_driver_status(
+        oh_driver.cuMemExportToShareableHandle(spans_nodes(team) ? (void *)&offer->fabric : &fd, multicast->object,
+                                               (CUmemAllocationHandleType)properties.handleTypes, 0),
+        "export the multicast object");
+    for (int pe = 1; pe < party->n_pes && fd >= 0 && status == ONEHOP_OK; pe++)
+        status = oh_control_send(party->control, party->world_pes[pe], descriptor_tag(party), NULL, 0, fd);
+    oh_close(&fd);
+    return status;
+}
+
+/* `letter` holds the descriptor, if one came. */
+static onehop_status_t join_object(const onehop_team_t *team, oh_multicast_t *multicast, offer_t *offer,
+                                   const oh_message_t *letter)
+{
+    if (!multicast->has_object) {
+        int fd = letter ? letter->fd : -1;
+        if (fd < 0 && !spans_nodes(team))
+            return OH_ERROR(ONEHOP_ERR_SYSTEM, "the object's descriptor did not arrive; raise `ulimit -n`");
+        OH_TRY(oh_driver_status(
+            oh_driver.cuMemImportFromShareableHandle(&multicast->object, fd < 0 ? &offer->fabric : (void *)(intptr_t)fd,
+                                                     (CUmemAllocationHandleType)properties_of(team, 0).handleTypes),
+            "import the multicast object"));
+        multicast->has_object = true;
+    }
+    return oh_driver_status(oh_driver.cuMulticastAddDevice(multicast->object, multicast->device),
+                            "add the GPU to the multicast object");
+}
+
+static onehop_status_t bind_and_map(const onehop_team_t *team, oh_multicast_t *multicast)
+{
+    OH_TRY(oh_driver_status(oh_driver.cuMulticastBindAddr(multicast->object, 0, multicast->memory, multicast->bytes, 0),
+                            "bind memory to the multicast object"));
+    multicast->is_bound = true;
+    OH_TRY(oh_driver_status(
+        oh_driver.cuMemAddressReserve(&multicast->address, multicast->bytes, multicast->granularity, 0, 0),
+        "reserve multicast addresses"));
+    OH_TRY(oh_driver_status(oh_driver.cuMemMap(multicast->address, multicast->bytes, 0, multicast->object, 0),
+                            "map the multicast object"));
+    multicast->is_mapped = true;
+    CUmemAccessDesc access = {{CU_MEM_LOCATION_TYPE_DEVICE, team->world->gpu.ordinal},
+                              CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return oh_driver_status(oh_driver.cuMemSetAccess(multicast->address, multicast->bytes, &access, 1),
+                            "open the multicast object to the GPU");
+}
+
+static char *slots_in(const onehop_team_t *team, const oh_multicast_t *multicast)
+{
+    return (char *)(multicast->address + ((uintptr_t)team->sums.slots - multicast->memory));
+}
+
+static onehop_status_t send_stamp(const onehop_team_t *team, const oh_multicast_t *multicast)
+{
+    const oh_gpu_t *gpu = &team->world->gpu;
+    uint32_t *word = (uint32_t *)slots_in(team, multicast) + team->party.pe;
+    OH_TRY(oh_runtime_status(
+        oh_launch_multicast_store((oh_launch_t){.stream = gpu->stream}, word, (uint32_t)team->party.pe),
+        "launch a multicast store"));
+    return oh_gpu_finish(gpu, team->party.timeout, "try a multicast store");
+}
+
+/* Leaves the slots armed again. */
+static onehop_status_t take_stamps(const onehop_team_t *team)
+{
+    const oh_gpu_t *gpu = &team->world->gpu;
+    uint32_t stamps[OH_MOST_SWITCH_PES];
+    size_t bytes = (size_t)team->party.n_pes * sizeof *stamps;
+    cudaError_t error = cudaMemcpyAsync(stamps, team->sums.slots, bytes, cudaMemcpyDeviceToHost, gpu->stream);
+    error = error == cudaSuccess ? cudaMemsetAsync(team->sums.slots, OH_ARMED_BYTE, bytes, gpu->stream) : error;
+    OH_TRY(oh_runtime_status(error, "read the multicast stores"));
+    OH_TRY(oh_gpu_finish(gpu, team->party.timeout, "read the multicast stores"));
+    for (int pe = 0; pe < team->party.n_pes; pe++)
+        if (stamps[pe] != (uint32_t)pe)
+            return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "a multicast store from PE %d did not arrive",
+                            team->party.world_pes[pe]);
+    return ONEHOP_OK;
+}
+
+/* ---- Together ---- */
+
+static onehop_status_t share_object(const onehop_team_t *team, oh_call_t call, oh_multicast_t *multicast)
+{
+    const oh_party_t *party = &team->party;
+    offer_t offer = {0}, *offers;
+    onehop_status_t status = party->pe == 0 ? create_object(team, multicast, &offer) : ONEHOP_OK;
+    status = oh_party_collect(party, call, status, (void **)&offers, &offer, sizeof offer);
+    /* It was sent ahead of a letter that has been read. Taking it after a failure too closes the descriptor. */
+    oh_message_t *letter = oh_control_receive(party->control, party->world_pes[0], descriptor_tag(party), 0);
+    if (status == ONEHOP_OK)
+        status = oh_party_agree(party, call, join_object(team, multicast, &offers[0], letter));
+    oh_message_free(letter);
+    free(offers);
+    return status;
+}
+
+/* Binding and mapping wait without limit for every GPU to be added, so all must know first that they were. */
+static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_status_t status,
+                             oh_multicast_t *multicast)
+{
+    const oh_party_t *party = &team->party;
+    if (party->n_pes > OH_MOST_SWITCH_PES)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "the team has more than %d PEs", OH_MOST_SWITCH_PES);
+    if (status == ONEHOP_OK)
+        status = multicast ? choose_range(team, multicast) : OH_NO_HOST_MEMORY();
+    status = oh_party_agree(party, call, status);
+    if (status != ONEHOP_OK || !multicast)
+        return status;
+    OH_TRY(share_object(team, call, multicast));
+    OH_TRY(oh_party_agree(party, call, bind_and_map(team, multicast)));
+    status = oh_party_agree(party, call, send_stamp(team, multicast));
+    if (status == ONEHOP_OK && (status = take_stamps(team)) != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
+        status = OH_ERROR_ON(party->world_pes[party->pe], status);
+    /* A GPU that cannot finish the trial may leave stamps in the slots, which unicast would take for data. */
+    if (status != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
+        return oh_control_fail(party->control, status);
+    return oh_party_agree(party, call, status);
+}
+
+onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
+{
+    oh_world_t *world = team->world;
+    if (world->options.multicast == OH_MULTICAST_OFF)
+        return ONEHOP_OK;
+    OH_ON_GPU(&world->gpu);
+    OH_BESIDE_CAPTURE();
+    onehop_status_t status = check_gpu(team); /* it loads the kernels at init, whichever team comes to need them */
+    if (team->party.n_pes == 1 || !team->sums.lanes)
+        return ONEHOP_OK;
+    oh_multicast_t *multicast = calloc(1, sizeof *multicast);
+    if (build(team, call, status, multicast) == ONEHOP_OK && multicast) {
+        team->multicast = multicast;
+        team->sums.multicast_slots = slots_in(team, multicast);
+    } else {
+        bool is_news = !atomic_exchange(&world->lacks_multicast, true);
+        if (is_news && team->party.pe == 0 && oh_control_failure(world->control) == ONEHOP_OK)
+            oh_warn("a team of %d PEs goes without multicast: %s", team->party.n_pes, oh_message());
+        release(multicast);
+    }
+    oh_multicast_release_retired(world);
+    return oh_control_failure(world->control);
+}
+
+void oh_multicast_retire(onehop_team_t *team)
+{
+    if (!team->multicast)
+        return;
+    team->multicast->next = team->world->retired_multicast;
+    team->world->retired_multicast = team->multicast;
+    team->multicast = NULL;
+}
+
+void oh_multicast_release_retired(oh_world_t *world)
+{
+    pthread_mutex_lock(&world->lock);
+    oh_multicast_t *next = world->retired_multicast;
+    world->retired_multicast = NULL;
+    pthread_mutex_unlock(&world->lock);
+    while (next) {
+        oh_multicast_t *multicast = next;
+        next = multicast->next;
+        release(multicast);
+    }
+}

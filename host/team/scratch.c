@@ -1,0 +1,189 @@
+#include "host/team/scratch.h"
+
+#include "base/system.h"
+#include "host/heap/heap.h"
+
+#include <stdlib.h>
+
+/* Offsets into a team's scratch. They depend only on what all PEs agree on. */
+typedef struct {
+    uint64_t world_pes, members, barrier_slots; /* the tables come first, and the peers' offsets first among them */
+    uint64_t generations, readers, mailboxes, stream_mailboxes;
+    uint64_t moments, slots; /* these start armed */
+    uint64_t sums, end;
+    uint32_t slot_bytes, stream_slot_bytes, n_stream_mailboxes, lanes, rows;
+} layout_t;
+
+static uint64_t budget_of(const onehop_team_t *team)
+{
+    const oh_options_t *options = &team->world->options;
+    if (options->team_scratch_size && team != &team->world->team)
+        return options->team_scratch_size;
+    const uint64_t usual = 31 << 20, least_a_pe = 256 << 10, heap_share = 32;
+    return options->scratch_size
+               ? options->scratch_size
+               : OH_MIN(OH_MAX(usual, least_a_pe * (uint64_t)team->party.n_pes), options->heap_size / heap_share);
+}
+
+static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_mailboxes, int n_pes, int n_domains)
+{
+    const uint64_t most = 1 << 20;
+    uint64_t fixed = OH_MAILBOX_BYTES(n_pes, n_domains, 0), a_slot_byte = OH_MAILBOX_BYTES(n_pes, n_domains, 1) - fixed;
+    uint64_t slot = (OH_MAX(bytes / n_mailboxes, fixed) - fixed) / a_slot_byte;
+    return (uint32_t)OH_MAX(OH_MIN(slot, most) / OH_LEAST_SLOT_BYTES, 1) * OH_LEAST_SLOT_BYTES;
+}
+
+/* Two-shot needs a row for each PE and one more; with twice the PEs, its lanes all add in every step. */
+static void size_lanes(const oh_world_t *world, uint64_t bytes, uint64_t n_pes, layout_t *layout)
+{
+    uint64_t all_rows = bytes / 2 / OH_ROW_BYTES, most_lanes = (uint64_t)world->sum_lanes;
+    layout->lanes = (uint32_t)OH_MAX(1, OH_MIN(most_lanes, all_rows / (n_pes + (n_pes + 1) / 2)));
+    layout->rows = (uint32_t)OH_MAX(n_pes + 1, all_rows / layout->lanes);
+}
+
+static uint64_t place_after(uint64_t *end, uint64_t bytes)
+{
+    uint64_t start = *end;
+    *end = oh_round_up(start + bytes, OH_BLOCK_ALIGNMENT);
+    return start;
+}
+
+/* Within one domain, half the budget is for sums with sentinels, and a third for the channels' mailboxes. Only
+ * mailboxes carry checksums, so with those they take every call. */
+static layout_t layout_of(const onehop_team_t *team, int n_domains)
+{
+    const oh_world_t *world = team->world;
+    int n_pes = team->party.n_pes;
+    uint64_t n = (uint64_t)n_pes, n_channels = (uint64_t)world->n_channels, budget = budget_of(team);
+    bool has_lanes = n_domains == 1 && !world->options.checksums;
+    uint64_t sums_bytes = budget / 32, for_lanes = has_lanes ? budget / 2 : 0;
+    uint64_t for_channels = has_lanes ? budget / 3 : budget / 2,
+             for_streams = budget - sums_bytes - for_lanes - for_channels;
+    layout_t layout = {.world_pes = n * sizeof(int64_t),
+                       .slot_bytes = slot_bytes_for(for_channels, n_channels, n_pes, n_domains)};
+    layout.n_stream_mailboxes = (uint32_t)OH_MAX(
+        1, OH_MIN((uint64_t)world->stream_mailboxes, for_streams / OH_MAILBOX_BYTES(n_pes, n_domains, 1024)));
+    layout.stream_slot_bytes = slot_bytes_for(for_streams, layout.n_stream_mailboxes, n_pes, n_domains);
+    if (has_lanes)
+        size_lanes(world, for_lanes, n, &layout);
+
+    uint64_t lists_bytes = 2 * n * sizeof(int32_t) + sizeof(oh_domains_t),
+             norm_rows = (uint64_t)layout.lanes * OH_NORM_PASSES;
+    place_after(&layout.end, layout.world_pes + n * sizeof(int32_t) + lists_bytes);
+    layout.members = layout.end - lists_bytes;
+    uint64_t n_checksums = world->options.checksums ? (n_channels + layout.n_stream_mailboxes) * n : 0;
+    layout.barrier_slots = place_after(&layout.end, (n_channels + 1) * n * sizeof(oh_barrier_slot_t) +
+                                                        n_checksums * sizeof(oh_checksums_t));
+    layout.generations = place_after(&layout.end, layout.lanes * sizeof(uint32_t));
+    layout.readers = place_after(&layout.end, norm_rows * sizeof(uint32_t));
+    layout.mailboxes = place_after(&layout.end, n_channels * OH_MAILBOX_BYTES(n_pes, n_domains, layout.slot_bytes));
+    layout.stream_mailboxes = place_after(
+        &layout.end, layout.n_stream_mailboxes * OH_MAILBOX_BYTES(n_pes, n_domains, layout.stream_slot_bytes));
+    layout.moments = place_after(&layout.end, norm_rows * sizeof(uint64_t));
+    layout.slots = place_after(&layout.end, (uint64_t)layout.lanes * 2 * layout.rows * OH_ROW_BYTES);
+    layout.sums = place_after(&layout.end, sums_bytes);
+    return layout;
+}
+
+uint64_t oh_scratch_bytes(const onehop_team_t *team)
+{
+    uint64_t in_one_domain = layout_of(team, 1).end;
+    return oh_world_may_span_domains(team->world) ? OH_MAX(in_one_domain, layout_of(team, 2).end) : in_one_domain;
+}
+
+static int domain_of(const onehop_team_t *team, int pe)
+{
+    return team->world->heap.domains[team->party.world_pes[pe]];
+}
+
+static bool is_first_of_domain(const onehop_team_t *team, int pe)
+{
+    int first = 0;
+    while (domain_of(team, first) != domain_of(team, pe))
+        first++;
+    return first == pe;
+}
+
+static int count_domains(const onehop_team_t *team)
+{
+    int count = 0;
+    for (int pe = 0; pe < team->party.n_pes; pe++)
+        count += is_first_of_domain(team, pe);
+    return count;
+}
+
+static void list_domains(const onehop_team_t *team, int32_t *members)
+{
+    int n_pes = team->party.n_pes, me = team->party.pe, n_listed = 0, n_domains = 0;
+    int32_t *rail = members + n_pes;
+    oh_domains_t *domains = (oh_domains_t *)(rail + n_pes);
+    *domains = (oh_domains_t){.n_owners = n_pes};
+    for (int pe = 0; pe < me; pe++)
+        domains->place += domain_of(team, pe) == domain_of(team, me);
+    for (int first = 0; first < n_pes; first++) {
+        if (!is_first_of_domain(team, first))
+            continue;
+        int start = n_listed;
+        for (int pe = first; pe < n_pes; pe++)
+            if (domain_of(team, pe) == domain_of(team, first))
+                members[n_listed++] = pe;
+        int size = n_listed - start;
+        rail[n_domains] = members[start + OH_MIN(domains->place, size - 1)];
+        members[start] |= start ? OH_STARTS_DOMAIN : 0;
+        domains->n_owners = OH_MIN(domains->n_owners, size);
+        if (domain_of(team, first) == domain_of(team, me))
+            *domains = (oh_domains_t){start, size, domains->place, n_domains, domains->n_owners, {0}};
+        n_domains++;
+    }
+}
+
+cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
+{
+    int n_pes = team->party.n_pes;
+    layout_t layout = layout_of(team, count_domains(team));
+    cudaStream_t stream = team->world->gpu.stream;
+    char *tables = calloc(layout.barrier_slots, 1);
+    if (!tables)
+        return cudaErrorMemoryAllocation;
+    for (int pe = 0; pe < n_pes; pe++) {
+        ((int64_t *)tables)[pe] = oh_heap_offset_to(team->world, team->party.world_pes[pe]);
+        ((int32_t *)(tables + layout.world_pes))[pe] = team->party.world_pes[pe];
+    }
+    list_domains(team, (int32_t *)(tables + layout.members));
+    /* A copy from pageable memory has read its source when it returns. */
+    cudaError_t error = cudaMemcpyAsync(scratch, tables, layout.barrier_slots, cudaMemcpyHostToDevice, stream);
+    free(tables);
+    if (error == cudaSuccess)
+        error = cudaMemsetAsync(scratch + layout.barrier_slots, 0, layout.moments - layout.barrier_slots, stream);
+    if (error == cudaSuccess && layout.sums > layout.moments)
+        error = cudaMemsetAsync(scratch + layout.moments, OH_ARMED_BYTE, layout.sums - layout.moments, stream);
+    return error;
+}
+
+void oh_scratch_adopt(onehop_team_t *team, char *scratch)
+{
+    const oh_world_t *world = team->world;
+    int n_pes = team->party.n_pes, n_domains = count_domains(team);
+    layout_t layout = layout_of(team, n_domains);
+    struct onehop_dev_internal *handle = &team->dev.internal;
+    team->scratch = scratch;
+    handle->barrier_slots = (oh_barrier_slot_t *)(scratch + layout.barrier_slots);
+    handle->peer_offsets = (const int64_t *)scratch;
+    handle->world_pes = team == &world->team ? NULL : (const int32_t *)(scratch + layout.world_pes);
+    handle->mailboxes = scratch + layout.mailboxes;
+    handle->slot_bytes = layout.slot_bytes;
+    handle->n_domains = (unsigned short)n_domains;
+
+    team->mail = (oh_mail_scratch_t){layout.n_stream_mailboxes, layout.end - layout.sums, scratch + layout.sums};
+    team->stream_mailboxes = scratch + layout.stream_mailboxes;
+    team->stream_slot_bytes = layout.stream_slot_bytes;
+    team->sums = (oh_sum_scratch_t){.lanes = layout.lanes,
+                                    .rows = layout.rows,
+                                    .generations = (uint32_t *)(scratch + layout.generations),
+                                    .slots = scratch + layout.slots,
+                                    .moments = (uint64_t *)(scratch + layout.moments),
+                                    .readers = (uint32_t *)(scratch + layout.readers),
+                                    .sm_count = (uint32_t)world->gpu.facts.sm_count};
+    for (int pe = 0; pe < n_pes && pe < (int)OH_COUNT_OF(team->sums.peer_offsets); pe++)
+        team->sums.peer_offsets[pe] = oh_heap_offset_to(world, team->party.world_pes[pe]);
+}

@@ -1,0 +1,203 @@
+/* The team calls of the API. */
+#include "base/system.h"
+#include "base/trace.h"
+#include "host/failure/monitor.h"
+#include "host/failure/recorder.h"
+#include "host/heap/blocks.h"
+#include "host/team/team.h"
+
+#include <stdlib.h>
+
+int onehop_my_pe(const onehop_team_t *team)
+{
+    return team ? team->party.pe : -1;
+}
+
+int onehop_n_pes(const onehop_team_t *team)
+{
+    return team ? team->party.n_pes : -1;
+}
+
+int onehop_n_channels(const onehop_team_t *team)
+{
+    return team ? team->world->n_channels : -1;
+}
+
+const char *onehop_network_mode(const onehop_team_t *team)
+{
+    return oh_net_name(team && team->world->network.is_up ? team->world->network.queues.mode : OH_NET_NONE);
+}
+
+onehop_dev_t onehop_dev(const onehop_team_t *team)
+{
+    return team ? team->dev : (onehop_dev_t){.pe = -1, .n_pes = -1};
+}
+
+static int place_in(const int *list, int length, int wanted)
+{
+    for (int i = 0; i < length; i++)
+        if (list[i] == wanted)
+            return i;
+    return -1;
+}
+
+int onehop_team_translate_pe(const onehop_team_t *from, int pe, const onehop_team_t *to)
+{
+    if (!from || !to || from->world != to->world || pe < 0 || pe >= from->party.n_pes)
+        return -1;
+    return place_in(to->party.world_pes, to->party.n_pes, from->party.world_pes[pe]);
+}
+
+typedef struct {
+    int32_t color, key, parent_pe, world_pe;
+    uint64_t nonce; /* the first member's becomes the team's tag */
+} wish_t;
+
+static int compare_wishes(const void *first, const void *second)
+{
+    const wish_t *a = first, *b = second;
+    return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->parent_pe - b->parent_pe;
+}
+
+/* Forms this PE's team among the members of `party`. `status` is this PE's verdict on its arguments. */
+static onehop_status_t form_team(oh_world_t *world, const oh_party_t *party, oh_call_t call, onehop_status_t status,
+                                 int color, int key, onehop_team_t **team)
+{
+    oh_monitor_collect(world);
+    wish_t mine = {color, key, party->pe, world->mesh.pe, 0}, *wishes;
+    int *members = malloc((size_t)party->n_pes * sizeof *members), n_members = 0;
+    if (status == ONEHOP_OK)
+        status = !team      ? OH_ERROR(ONEHOP_ERR_INVALID, "the place for the new team is NULL")
+                 : !members ? OH_NO_HOST_MEMORY()
+                            : oh_random(&mine.nonce, sizeof mine.nonce);
+    status = oh_party_collect(party, call, status, (void **)&wishes, &mine, sizeof mine);
+    if (status == ONEHOP_OK && team && members && color != ONEHOP_NO_TEAM) {
+        for (int i = 0; i < party->n_pes; i++)
+            if (wishes[i].color == color)
+                wishes[n_members++] = wishes[i];
+        qsort(wishes, (size_t)n_members, sizeof *wishes, compare_wishes);
+        for (int i = 0; i < n_members; i++)
+            members[i] = wishes[i].world_pe;
+        status = oh_team_new(world, call, wishes[0].nonce, members, n_members,
+                             place_in(members, n_members, world->mesh.pe), team);
+        members = NULL;
+    } else if (status == ONEHOP_OK && team) {
+        *team = NULL;
+    }
+    free(members);
+    free(wishes);
+    return oh_monitor_conclude(world, status);
+}
+
+onehop_status_t onehop_team_split(onehop_team_t *parent, int color, int key, onehop_team_t **team)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_GPU(parent);
+    OH_NOTE_CALL(parent, __func__, 0);
+    onehop_status_t status =
+        color >= ONEHOP_NO_TEAM
+            ? ONEHOP_OK
+            : OH_ERROR(ONEHOP_ERR_INVALID,
+                       "onehop_team_split: the colour is %d; it must be 0 or more, or ONEHOP_NO_TEAM", color);
+    return form_team(parent->world, &parent->party, OH_CALL_TEAM_SPLIT, status, color, key, team);
+}
+
+static int node_of(const onehop_team_t *team, int pe)
+{
+    return team->world->mesh.places[team->party.world_pes[pe]].node;
+}
+
+onehop_status_t onehop_team_split_node(onehop_team_t *parent, onehop_team_t **team)
+{
+    OH_REQUIRE_GPU(parent);
+    return onehop_team_split(parent, node_of(parent, parent->party.pe), 0, team);
+}
+
+onehop_status_t onehop_team_split_rail(onehop_team_t *parent, onehop_team_t **team)
+{
+    OH_REQUIRE_GPU(parent);
+    int node = node_of(parent, parent->party.pe), place_on_node = 0;
+    for (int pe = 0; pe < parent->party.pe; pe++)
+        place_on_node += node_of(parent, pe) == node;
+    return onehop_team_split(parent, place_on_node, node, team);
+}
+
+static onehop_status_t check_list(const onehop_team_t *parent, const int *pes, int n_pes)
+{
+    if (n_pes < 1 || n_pes > parent->party.n_pes)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_team_create: n_pes is %d; it must be from 1 to the parent's %d",
+                        n_pes, parent->party.n_pes);
+    for (int i = 0; i < n_pes; i++)
+        if (pes[i] < 0 || pes[i] >= parent->party.n_pes || place_in(pes, i, pes[i]) >= 0)
+            return OH_ERROR(
+                ONEHOP_ERR_INVALID,
+                "onehop_team_create: entry %d of the list is PE %d; each must be from 0 to %d, and stand once", i,
+                pes[i], parent->party.n_pes - 1);
+    if (place_in(pes, n_pes, parent->party.pe) < 0)
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "onehop_team_create: the caller, PE %d, is not in the list; only the members call",
+                        parent->party.pe);
+    return ONEHOP_OK;
+}
+
+/* The members meet by who they are, not by the order of the list, so that unlike orders are an error and not a wait. */
+static onehop_status_t create_from_list(const onehop_team_t *parent, const int *pes, int n_pes, int *members,
+                                        onehop_team_t **team)
+{
+    oh_party_t party = parent->party;
+    party.world_pes = members;
+    party.n_pes = n_pes;
+    for (int pe = 0, n_found = 0; pe < parent->party.n_pes; pe++) {
+        if (pe == parent->party.pe)
+            party.pe = n_found;
+        if (place_in(pes, n_pes, pe) >= 0)
+            members[n_found++] = parent->party.world_pes[pe];
+    }
+    size_t list_bytes = (size_t)n_pes * sizeof *pes;
+    party.tag = oh_hash(parent->party.tag, members, list_bytes);
+
+    uint64_t order = oh_hash(0, pes, list_bytes), *orders;
+    onehop_status_t status =
+        oh_party_collect(&party, OH_CALL_TEAM_CREATE, ONEHOP_OK, (void **)&orders, &order, sizeof order);
+    for (int i = 1; i < party.n_pes && status == ONEHOP_OK; i++)
+        if (orders[i] != orders[0])
+            status = OH_ERROR(
+                ONEHOP_ERR_MISMATCH,
+                "PE %d and PE %d gave onehop_team_create their list in different orders; all must pass the same",
+                members[i], members[0]);
+    free(orders);
+    if (status != ONEHOP_OK)
+        return oh_monitor_conclude(parent->world, status);
+    return form_team(parent->world, &party, OH_CALL_TEAM_CREATE, ONEHOP_OK, 0, place_in(pes, n_pes, parent->party.pe),
+                     team);
+}
+
+onehop_status_t onehop_team_create(onehop_team_t *parent, const int *pes, int n_pes, onehop_team_t **team)
+{
+    OH_TRACE_CALL();
+    OH_REQUIRE_GPU(parent);
+    OH_REQUIRE(pes);
+    OH_TRY(check_list(parent, pes, n_pes));
+    oh_note_enqueued(parent, __func__, 0, -1); /* it has no number, since only some members call */
+    int *members = calloc((size_t)n_pes, sizeof *members);
+    onehop_status_t status = members ? create_from_list(parent, pes, n_pes, members, team) : OH_NO_HOST_MEMORY();
+    free(members);
+    return status;
+}
+
+onehop_status_t onehop_team_destroy(onehop_team_t *team)
+{
+    OH_TRACE_CALL();
+    if (!team || oh_is_inherited(team->world))
+        return ONEHOP_OK;
+    oh_world_t *world = team->world;
+    if (team == &world->team)
+        return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_team_destroy: this is the world; release it with onehop_finalize");
+    if (team->moes)
+        return OH_ERROR(ONEHOP_ERR_INVALID,
+                        "onehop_team_destroy: the team has an MoE object; call onehop_moe_destroy first");
+    oh_monitor_collect(world); /* while the team can still put names to a failure of its kernels */
+    oh_block_release(world, team->scratch, OH_BLOCK_SCRATCH);
+    oh_team_delete(team);
+    return ONEHOP_OK;
+}

@@ -1,0 +1,129 @@
+#include "host/team/team.h"
+
+#include "base/system.h"
+#include "device/layout.h"
+#include "host/heap/blocks.h"
+#include "host/heap/heap.h"
+#include "host/team/multicast.h"
+#include "host/team/scratch.h"
+
+#include <stdlib.h>
+
+_Static_assert(sizeof(onehop_dev_t) == 128, "the handle's size is ABI");
+_Static_assert(ONEHOP_LAYOUT_VERSION < 256, "OH_NEAR_ORIGIN has 8 bits for it");
+
+static int64_t offset_to(const onehop_team_t *team, int pe)
+{
+    return oh_heap_offset_to(team->world, team->party.world_pes[pe]);
+}
+
+/* Finds the run of members, round this one, whose heaps are evenly spaced. */
+static void find_near_run(const onehop_team_t *team, struct onehop_dev_internal *handle)
+{
+    int me = team->party.pe, n_pes = team->party.n_pes, first = me, last = me;
+    int64_t stride = 0;
+    if (me + 1 < n_pes && offset_to(team, me + 1) != OH_NOT_MAPPED)
+        stride = offset_to(team, me + 1);
+    else if (me > 0 && offset_to(team, me - 1) != OH_NOT_MAPPED)
+        stride = -offset_to(team, me - 1);
+    while (first > 0 && offset_to(team, first - 1) == (first - 1 - me) * stride)
+        first--;
+    while (last + 1 < n_pes && offset_to(team, last + 1) == (last + 1 - me) * stride)
+        last++;
+    handle->near_origin = OH_NEAR_ORIGIN(first);
+    handle->near_count = (uint32_t)(last - first + 1);
+    handle->near_step = (int32_t)(stride / (int64_t)OH_HEAP_SPACING);
+}
+
+void oh_team_make_handle(onehop_team_t *team, char *scratch)
+{
+    const oh_world_t *world = team->world;
+    uint64_t algorithm = world->options.allreduce == OH_IN_SWITCH ? OH_ALGORITHM_AUTO : world->options.allreduce;
+    unsigned diagnostics =
+        (world->options.stragglers ? OH_TIMES_WAITS : 0) | (world->options.checksums ? OH_CHECKS_DATA : 0);
+    /* Programs keep copies of a handle, so it covers the whole annex from the start. */
+    uint64_t heap_bytes =
+        world->heap.annex_bytes ? world->heap.slot_bytes + world->heap.annex_bytes : world->heap.ledger.capacity;
+    uint64_t annex = world->heap.annex_bytes ? (uintptr_t)world->heap.base + world->heap.slot_bytes : UINT64_MAX;
+    team->dev = (onehop_dev_t){.pe = team->party.pe,
+                               .n_pes = team->party.n_pes,
+                               .internal = {.health = world->monitor.health,
+                                            .layout = ONEHOP_LAYOUT_VERSION,
+                                            .annex_upper = (uint32_t)(annex >> 32),
+                                            .heap = world->heap.base,
+                                            .heap_bytes = heap_bytes,
+                                            .timeout_ns = world->options.timeout,
+                                            .n_channels = world->n_channels,
+                                            .peer_atomics = world->heap.peer_atomics,
+                                            .algorithm = (unsigned char)algorithm,
+                                            .diagnostics = (unsigned char)diagnostics}};
+    find_near_run(team, &team->dev.internal);
+    oh_scratch_adopt(team, scratch);
+    uint32_t n_mapped = 0;
+    team->unmapped_pe = -1;
+    for (int pe = team->party.n_pes - 1; pe >= 0; pe--) {
+        if (offset_to(team, pe) == OH_NOT_MAPPED)
+            team->unmapped_pe = pe;
+        else
+            n_mapped++;
+    }
+    /* This spares a look at the table, which attached buffers always need. */
+    if (n_mapped == team->dev.internal.near_count && !world->heap.annex_bytes)
+        team->dev.internal.peer_offsets = NULL;
+}
+
+void oh_team_adopt_network(onehop_team_t *team)
+{
+    const oh_world_t *world = team->world;
+    if (!world->network.is_up || team->unmapped_pe < 0)
+        return;
+    team->dev.internal.queues = world->network.rings;
+    team->dev.internal.n_lanes = world->network.n_lanes;
+}
+
+onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int *world_pes, int n_pes, int pe,
+                            onehop_team_t **made)
+{
+    onehop_team_t draft = {.world = world,
+                           .party = {world->control, tag, world->options.timeout, pe, n_pes, world_pes}};
+    onehop_team_t *team = malloc(sizeof *team);
+    oh_block_request_t request = {call, oh_scratch_bytes(&draft), OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH,
+                                  oh_scratch_fill};
+    char *scratch;
+    onehop_status_t status = team ? oh_crowd_add(&world->crowd, &world->gpu, &draft.tenant) : OH_NO_HOST_MEMORY();
+    status = oh_block_allocate(&draft, status, request, &scratch);
+    if (status != ONEHOP_OK || !team) {
+        oh_crowd_remove(draft.tenant);
+        free(team);
+        free(world_pes);
+        return status;
+    }
+    *team = draft;
+    oh_team_make_handle(team, scratch);
+    oh_team_adopt_network(team);
+    pthread_mutex_lock(&world->lock);
+    team->dev.internal.team_id = ++world->n_teams_ever;
+    team->next = world->team.next;
+    world->team.next = team;
+    pthread_mutex_unlock(&world->lock);
+    status = oh_multicast_open(team, call);
+    if (status == ONEHOP_OK)
+        *made = team;
+    return status; /* a failure is the world's, whose end releases the team */
+}
+
+void oh_team_delete(onehop_team_t *team)
+{
+    oh_world_t *world = team->world;
+    pthread_mutex_lock(&world->lock);
+    onehop_team_t *before = &world->team;
+    while (before->next != team)
+        before = before->next;
+    before->next = team->next;
+    oh_multicast_retire(team);
+    pthread_mutex_unlock(&world->lock);
+    oh_crowd_remove(team->tenant);
+    free(team->party.world_pes);
+    free(team->waits_counted);
+    free(team);
+}

@@ -1,0 +1,171 @@
+#include "host/topology/gpu.h"
+
+#include "base/deadline.h"
+#include "base/log.h"
+#include "base/options/units.h"
+#include "base/system.h"
+
+#include <string.h>
+
+/* Not a mode of CUDA's. */
+#define MODE_WAS_NOT_CHANGED ((enum cudaStreamCaptureMode)INT32_MAX)
+
+static onehop_status_t choose_device(int local_pe, oh_gpu_t *gpu)
+{
+    int count;
+    OH_TRY(oh_runtime_status(cudaGetDeviceCount(&count), "count the GPUs"));
+    OH_TRY(oh_driver_status(oh_driver.cuCtxGetCurrent(&gpu->context), "read the current CUDA context"));
+    if (!gpu->context) {
+        OH_TRY(oh_runtime_status(cudaSetDevice(local_pe % count), "choose a GPU"));
+        OH_TRY(oh_driver_status(oh_driver.cuCtxGetCurrent(&gpu->context), "read the current CUDA context"));
+    }
+    return oh_runtime_status(cudaGetDevice(&gpu->ordinal), "read the current GPU");
+}
+
+static onehop_status_t load_kernels(int n_pes, oh_gpu_t *gpu)
+{
+    oh_kernel_limits_t limits = {.sum_threads_an_sm = INT32_MAX};
+    cudaError_t error = oh_preload_sums(n_pes, &limits);
+    error = error == cudaSuccess ? oh_preload_rmsnorm(n_pes, &limits) : error;
+    error = error == cudaSuccess ? oh_preload_general() : error;
+    error = error == cudaSuccess ? oh_preload_elements() : error;
+    onehop_status_t status =
+        oh_runtime_status(error == cudaSuccess ? oh_preload_transfers() : error, "load onehop's kernels");
+    if (error == cudaErrorNoKernelImageForDevice || error == cudaErrorInvalidDeviceFunction ||
+        error == cudaErrorUnsupportedPtxVersion) {
+        int found = oh_gpu_architecture(gpu->ordinal);
+        return OH_ERROR(
+            ONEHOP_ERR_UNSUPPORTED, "libonehop was built for " ONEHOP_BUILD_ARCHS ", but this GPU is sm_%d; %s", found,
+            found >= 80 ? "rebuild it with that in Meson's option gpu_arch" : "onehop needs sm_80 or later");
+    }
+    OH_TRY(status);
+    gpu->facts.sum_threads = limits.sum_threads_an_sm * gpu->facts.sm_count;
+    gpu->can_launch_early = limits.can_launch_early;
+    return ONEHOP_OK;
+}
+
+static onehop_status_t read_flag(const oh_gpu_t *gpu, CUdevice_attribute which, bool *flag)
+{
+    int value;
+    onehop_status_t status = oh_gpu_read_attribute(gpu->ordinal, which, &value);
+    *flag = value != 0;
+    return status;
+}
+
+static onehop_status_t read_facts(oh_gpu_t *gpu)
+{
+    bool has_vmm, exports_descriptors, exports_fabric, is_rdma_capable;
+    OH_TRY(read_flag(gpu, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED, &has_vmm));
+    if (!has_vmm)
+        return OH_ERROR(
+            ONEHOP_ERR_UNSUPPORTED,
+            "GPU %d lacks CUDA's virtual memory management, which the heap needs; on a vGPU, enable unified memory",
+            gpu->ordinal);
+    OH_TRY(read_flag(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED, &exports_descriptors));
+    OH_TRY(read_flag(gpu, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED, &exports_fabric));
+    OH_TRY(read_flag(gpu, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED, &is_rdma_capable));
+    OH_TRY(read_flag(gpu, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS, &gpu->reaches_pageable_memory));
+    oh_gpu_facts_t *facts = &gpu->facts;
+    facts->exports_descriptors = exports_descriptors;
+    facts->exports_fabric = exports_fabric;
+    facts->rdma_capable = is_rdma_capable;
+    OH_TRY(oh_gpu_read_attribute(gpu->ordinal, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, &facts->sm_count));
+    return oh_gpu_uuid(gpu->ordinal, &facts->uuid);
+}
+
+onehop_status_t oh_gpu_open(int local_pe, int n_pes, oh_gpu_t *gpu)
+{
+    OH_TRY(oh_driver_load());
+    OH_TRY(choose_device(local_pe, gpu));
+    OH_BESIDE_CAPTURE();
+    OH_TRY(read_facts(gpu));
+    oh_gpu_facts_t *facts = &gpu->facts;
+    size_t granularity;
+    CUmemAllocationProp allocation =
+        oh_gpu_allocation(gpu, facts->exports_descriptors ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0);
+    OH_TRY(oh_driver_status(
+        oh_driver.cuMemGetAllocationGranularity(&granularity, &allocation, CU_MEM_ALLOC_GRANULARITY_RECOMMENDED),
+        "read the allocation granularity"));
+    facts->granularity = granularity;
+    OH_TRY(load_kernels(n_pes, gpu));
+    return oh_runtime_status(cudaStreamCreateWithFlags(&gpu->stream, cudaStreamNonBlocking), "create a stream");
+}
+
+void oh_gpu_close(oh_gpu_t *gpu)
+{
+    if (gpu->stream)
+        cudaStreamDestroy(gpu->stream);
+    gpu->stream = NULL;
+}
+
+CUmemAllocationProp oh_gpu_allocation(const oh_gpu_t *gpu, unsigned handle_types)
+{
+    return (CUmemAllocationProp){.type = CU_MEM_ALLOCATION_TYPE_PINNED,
+                                 .requestedHandleTypes = (CUmemAllocationHandleType)handle_types,
+                                 .location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = gpu->ordinal},
+                                 .allocFlags.gpuDirectRDMACapable = gpu->facts.rdma_capable};
+}
+
+bool oh_same_gpu(const oh_gpu_facts_t *a, const oh_gpu_facts_t *b)
+{
+    return memcmp(&a->uuid, &b->uuid, sizeof a->uuid) == 0;
+}
+
+bool oh_gpu_reaches(const oh_gpu_t *gpu, const void *pointer)
+{
+    struct cudaPointerAttributes attributes;
+    if (oh_runtime_status(cudaPointerGetAttributes(&attributes, pointer), "look up a pointer") != ONEHOP_OK)
+        return false;
+    if (attributes.type == cudaMemoryTypeUnregistered)
+        return gpu->reaches_pageable_memory;
+    /* Another GPU's memory has a device pointer only where peer access is on. */
+    return attributes.type != cudaMemoryTypeDevice || attributes.device == gpu->ordinal || attributes.devicePointer;
+}
+
+onehop_status_t oh_gpu_finish(const oh_gpu_t *gpu, uint64_t timeout, const char *action)
+{
+    uint64_t deadline = oh_deadline_in(timeout), warning_time = oh_warning_time();
+    cudaError_t state;
+    for (uint64_t pause = 10000; (state = cudaStreamQuery(gpu->stream)) == cudaErrorNotReady;
+         pause = OH_MIN(2 * pause, OH_MILLISECOND)) {
+        if (oh_expired(deadline))
+            return OH_ERROR(ONEHOP_ERR_TIMEOUT,
+                            "the GPU did not %s within %s; a kernel that fills it may be waiting for this call", action,
+                            oh_format_time(timeout).text);
+        if (oh_warning_is_due(&warning_time))
+            oh_warn("the GPU has yet to %s; a kernel that fills it may be waiting for this call", action);
+        oh_sleep(pause);
+    }
+    return oh_runtime_status(state, action);
+}
+
+CUcontext oh_gpu_enter(const oh_gpu_t *gpu)
+{
+    CUcontext before = NULL;
+    if (oh_driver.cuCtxGetCurrent(&before) != CUDA_SUCCESS)
+        return gpu->context; /* the likeliest, where none would surely be wrong */
+    if (before != gpu->context)
+        oh_driver.cuCtxSetCurrent(gpu->context);
+    return before;
+}
+
+void oh_gpu_leave(const CUcontext *before)
+{
+    CUcontext current = NULL;
+    oh_driver.cuCtxGetCurrent(&current);
+    if (current != *before)
+        oh_driver.cuCtxSetCurrent(*before);
+}
+
+enum cudaStreamCaptureMode oh_capture_relax(void)
+{
+    enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    return oh_runtime_succeeds(cudaThreadExchangeStreamCaptureMode(&mode)) ? mode : MODE_WAS_NOT_CHANGED;
+}
+
+void oh_capture_restore(const enum cudaStreamCaptureMode *before)
+{
+    enum cudaStreamCaptureMode mode = *before;
+    if (mode != MODE_WAS_NOT_CHANGED)
+        oh_runtime_succeeds(cudaThreadExchangeStreamCaptureMode(&mode));
+}

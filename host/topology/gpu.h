@@ -1,0 +1,54 @@
+/* This PE's GPU. */
+#ifndef ONEHOP_HOST_TOPOLOGY_GPU_H
+#define ONEHOP_HOST_TOPOLOGY_GPU_H
+#include "collectives/kernels.h"
+#include "host/topology/gpu_query.h"
+
+/* What other PEs need to know of it. An ordinal means nothing outside its process, so GPUs are told apart by UUID. */
+typedef struct {
+    CUuuid uuid;
+    uint64_t host;
+    uint64_t granularity; /* of VMM allocations */
+    int32_t sm_count;
+    int32_t sum_threads; /* that can be resident */
+    uint8_t exports_descriptors, exports_fabric, rdma_capable, unused[5];
+} oh_gpu_facts_t;
+
+typedef struct {
+    int ordinal;
+    CUcontext context;
+    cudaStream_t stream; /* the library's own; it does not synchronise with the legacy stream */
+    bool can_launch_early;
+    bool reaches_pageable_memory;
+    oh_gpu_facts_t facts;
+} oh_gpu_t;
+
+/* Takes the thread's current device, else chooses one by `local_pe`. Loads the kernels for up to `n_pes`. */
+onehop_status_t oh_gpu_open(int local_pe, int n_pes, oh_gpu_t *gpu);
+void oh_gpu_close(oh_gpu_t *gpu);
+
+/* A pinned allocation on this GPU, exportable as `handle_types`. */
+CUmemAllocationProp oh_gpu_allocation(const oh_gpu_t *gpu, unsigned handle_types);
+
+bool oh_same_gpu(const oh_gpu_facts_t *a, const oh_gpu_facts_t *b);
+
+/* Whether our kernels can touch `pointer` without faulting. */
+bool oh_gpu_reaches(const oh_gpu_t *gpu, const void *pointer);
+
+/* Waits for the library's stream, for at most `timeout`. */
+onehop_status_t oh_gpu_finish(const oh_gpu_t *gpu, uint64_t timeout, const char *action);
+
+/* Makes the GPU's context current until the end of the enclosing block. */
+#define OH_ON_GPU(gpu)                                                                                                 \
+    __attribute__((cleanup(oh_gpu_leave), unused)) const CUcontext oh_context_before = oh_gpu_enter(gpu)
+CUcontext oh_gpu_enter(const oh_gpu_t *gpu);
+void oh_gpu_leave(const CUcontext *before);
+
+/* Until the end of the enclosing block, lets this thread allocate and wait while some stream is being captured. */
+#define OH_BESIDE_CAPTURE()                                                                                            \
+    __attribute__((cleanup(oh_capture_restore), unused)) const enum cudaStreamCaptureMode oh_mode_before =             \
+        oh_capture_relax()
+enum cudaStreamCaptureMode oh_capture_relax(void);
+void oh_capture_restore(const enum cudaStreamCaptureMode *before);
+
+#endif

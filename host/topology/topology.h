@@ -1,0 +1,37 @@
+/* Where this machine's GPUs and RDMA NICs are attached, as hwloc sees it. Plain data: no CUDA, and no hwloc types. */
+#ifndef ONEHOP_HOST_TOPOLOGY_TOPOLOGY_H
+#define ONEHOP_HOST_TOPOLOGY_TOPOLOGY_H
+#include <onehop/types.h>
+#include <sched.h>
+#include <stdbool.h>
+
+enum { OH_MOST_DEVICES = 128, OH_MOST_BRIDGES = 12 };
+
+typedef struct {
+    uint32_t domain;
+    uint8_t bus, device, function;
+} oh_pci_id_t;
+
+typedef struct {
+    char name[64]; /* of a NIC, as libibverbs has it */
+    bool down;     /* a NIC none of whose ports is active */
+    oh_pci_id_t pci;
+    int numa_node;   /* the first local one, or -1 */
+    cpu_set_t cores; /* the local ones */
+    int n_bridges;
+    uint64_t bridges[OH_MOST_BRIDGES]; /* identities, from the host bridge down */
+} oh_device_t;
+
+/* Devices are in PCI order. The GPUs include those that this process cannot use. */
+typedef struct {
+    bool is_this_machine; /* not so for HWLOC_XMLFILE */
+    int n_gpus, n_nics;
+    oh_device_t gpus[OH_MOST_DEVICES], nics[OH_MOST_DEVICES];
+} oh_topology_t;
+
+onehop_status_t oh_hwloc_load(void);
+
+/* Surveys the machine at a process's first call. NULL, with the reason as this thread's message, if it cannot. */
+const oh_topology_t *oh_topology(void);
+
+#endif

@@ -1,0 +1,40 @@
+/* Reading back what a kernel wrote into a ring, and answering as a NIC does. */
+#ifndef ONEHOP_IBGDA_PROXY_DECODE_H
+#define ONEHOP_IBGDA_PROXY_DECODE_H
+#include "ibgda/gpu/qp.h"
+
+#include <stdbool.h>
+
+typedef struct {
+    uint8_t opcode;
+    bool is_fenced, is_inline;
+    uint32_t bytes;
+    uint64_t local, remote; /* inline, `local` points into the ring */
+    uint32_t local_key, remote_key;
+    uint64_t operand, compare;
+    oh_masked_operands_t masked;
+} oh_request_t;
+
+static inline bool oh_is_masked(uint8_t opcode)
+{
+    return opcode == OH_OPCODE_MASKED_COMPARE_SWAP || opcode == OH_OPCODE_MASKED_ADD;
+}
+
+static inline const uint8_t *oh_request_at(const oh_send_queue_t *ring, uint64_t index)
+{
+    return (const uint8_t *)ring->requests + (index & (ring->n_requests - 1)) * OH_WQE_BYTES;
+}
+
+/* Whether the ring's slot for `index` holds that request, and not an older one. */
+bool oh_request_is_written(const oh_send_queue_t *ring, uint64_t index);
+
+/* False unless it is a request that onehop's kernels write. */
+bool oh_request_decode(const oh_send_queue_t *ring, uint64_t index, oh_request_t *request);
+
+/* The index after the last request that a doorbell announces, given one at most 65,535 before it. */
+uint64_t oh_doorbell_index(uint64_t doorbell, uint64_t earlier);
+
+/* `syndrome` is 0 for success. */
+void oh_request_complete(const oh_send_queue_t *ring, uint64_t index, uint8_t syndrome, uint8_t vendor_syndrome);
+
+#endif

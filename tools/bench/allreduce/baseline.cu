@@ -1,0 +1,91 @@
+/* The pull gets every advantage that our own kernel has: no fence, all peers in flight together, and the same early
+ * launch. Without fences the PTX model does not order a peer's reads after the writing of the input, or before its
+ * next change. It relies on hardware there, as the kernel that it stands for does. */
+#include "baseline.h"
+
+#include "collectives/formats.cuh"
+#include "tools/bench/baseline.cuh"
+
+namespace
+{
+
+__global__ void empty() {}
+
+/* Among the blocks of one index. Only kernel boundaries order the data, so the flags are relaxed. */
+OH_INLINE void meet(const onehop_dev_t &dev, uint32_t *flags, uint32_t epoch)
+{
+    int pe = threadIdx.x;
+    if (pe < dev.n_pes) {
+        onehop_store(dev, flags + dev.pe, epoch, pe);
+        oh_wait_until(
+            dev, ONEHOP_OK, [&] { return oh_load_relaxed(flags + pe) == epoch; },
+            [&] {
+                return oh_incident_t{OH_WAITED_IN_COLLECTIVE, pe, 0, 0, 0};
+            });
+    }
+}
+
+template <class Format, int MOST>
+__global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, const oh_vector *in, size_t vectors,
+                     bool releases_early)
+{
+    uint32_t *entry = flags + blockIdx.x * 2 * PULL_MOST_PES, *exit = entry + PULL_MOST_PES;
+    oh_begin_kernel(releases_early);
+    uint32_t epoch = oh_load_relaxed(exit + dev.pe) + 1;
+    meet(dev, entry, epoch);
+    __syncthreads();
+    for (size_t i = blockIdx.x * BLOCK_THREADS + threadIdx.x; i < vectors; i += gridDim.x * BLOCK_THREADS) {
+        const uint32_t zeros = Format::NEGATIVE_ZEROS;
+        oh_vector part[MOST];
+#pragma unroll
+        for (int pe = 0; pe < MOST; pe++) /* the benchmark's team is the world, so its heaps are evenly spaced */
+            part[pe] = pe < dev.n_pes ? oh_load_relaxed(oh_on_near_peer(dev, in + i, pe))
+                                      : oh_vector{{zeros, zeros, zeros, zeros}};
+        oh_running_sum<Format> sum;
+        sum.add(part, true);
+        out[i] = sum.rounded();
+    }
+    __syncthreads();
+    meet(dev, exit, epoch);
+}
+
+template <int MOST> auto pull_of(onehop_dtype_t dtype)
+{
+    return dtype == ONEHOP_BF16   ? pull<oh_bf16, MOST>
+           : dtype == ONEHOP_FP16 ? pull<oh_fp16, MOST>
+                                  : pull<oh_fp32, MOST>;
+}
+
+auto pull_for(const onehop_team_t *team, onehop_dtype_t dtype)
+{
+    int n_pes = onehop_n_pes(team);
+    return n_pes <= 2   ? pull_of<2>(dtype)
+           : n_pes <= 4 ? pull_of<4>(dtype)
+           : n_pes <= 8 ? pull_of<8>(dtype)
+                        : pull_of<PULL_MOST_PES>(dtype);
+}
+
+} // namespace
+
+cudaError_t launch_empty_kernel(cudaStream_t stream)
+{
+    empty<<<1, 32, 0, stream>>>();
+    return cudaGetLastError();
+}
+
+onehop_status_t pull_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks)
+{
+    return block_limit(team, pull_for(team, dtype), PULL_MOST_BLOCKS, blocks);
+}
+
+cudaError_t launch_pull(onehop_team_t *team, uint32_t *flags, int block_limit, void *out, const void *in, size_t bytes,
+                        onehop_dtype_t dtype, cudaStream_t stream)
+{
+    auto kernel = pull_for(team, dtype);
+    oh_launch_t launch;
+    if (cudaError_t error = launch_like_ours(kernel, stream, &launch))
+        return error;
+    size_t vectors = bytes / sizeof(oh_vector);
+    return oh_launch(launch, kernel, blocks_for(vectors, block_limit), BLOCK_THREADS, onehop_dev(team), flags,
+                     (oh_vector *)out, (const oh_vector *)in, vectors, launch.releases_early);
+}

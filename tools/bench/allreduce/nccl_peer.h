@@ -1,0 +1,27 @@
+/* NCCL, opened at run time and timed beside onehop with its own default settings. */
+#ifndef ONEHOP_BENCH_ALLREDUCE_NCCL_PEER_H
+#define ONEHOP_BENCH_ALLREDUCE_NCCL_PEER_H
+#include "tools/bench/pe.h"
+
+typedef struct {
+    char version[32];  /* empty unless it runs, */
+    char why_not[256]; /* and this empty if it was not wanted */
+} nccl_status_t;
+
+typedef struct {
+    nccl_status_t status;
+    void *communicator; /* NULL on all PEs, or on none */
+    int (*allreduce)(const void *in, void *out, size_t count, int dtype, int op, void *communicator,
+                     cudaStream_t stream);
+    int (*destroy)(void *communicator);
+    const char *(*describe)(int result);
+} nccl_t;
+
+/* Collective. No graph that holds its calls may be left at the close. */
+nccl_t nccl_open(const pe_t *pe);
+void nccl_close(const pe_t *pe, nccl_t *nccl);
+
+/* With the settings' type and operation, on the PE's stream. */
+void nccl_allreduce(const pe_t *pe, const nccl_t *nccl, void *out, const void *in, size_t count);
+
+#endif

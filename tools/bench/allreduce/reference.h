@@ -1,0 +1,39 @@
+/* The benchmark's inputs, and the plain reduction that results must equal. Each is a function of PE, index and call. */
+#ifndef ONEHOP_BENCH_ALLREDUCE_REFERENCE_H
+#define ONEHOP_BENCH_ALLREDUCE_REFERENCE_H
+#include <onehop/types.h>
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    onehop_dtype_t dtype;
+    onehop_op_t op;
+    size_t count;
+    int n_pes, call;
+    const int *domains; /* the first PE of each PE's NVLink domain */
+    size_t hidden;      /* for a norm */
+    size_t chunk_bytes; /* for a ring */
+} reduction_t;
+
+void fill_input(const reduction_t *reduction, int pe, void *input);
+
+/* The PEs whose inputs of call 0 serve as a norm's residual and weight. */
+enum { RESIDUAL_PE = 1 << 19, WEIGHT_PE };
+
+/* How many elements differ in any bit from the result in PE order and then in domain order, rounded once. */
+uint64_t count_wrong(const reduction_t *reduction, const void *result);
+
+/* How many are further from the norm of that sum and the residual than rounding explains. */
+uint64_t count_wrong_in_norm(const reduction_t *reduction, const void *result);
+
+/* As count_wrong, for a ring: chunk c is summed from PE c onwards, and rounded after every term. */
+uint64_t count_wrong_in_ring(const reduction_t *reduction, const void *result);
+
+/* How many are further from the exact result than any order explains, even with rounding after every term. */
+uint64_t count_wrong_in_any_order(const reduction_t *reduction, const void *result);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

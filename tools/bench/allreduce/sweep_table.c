@@ -1,0 +1,52 @@
+#include "sweep_table.h"
+
+#include "tools/bench/output/table.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+void print_sweep_heading(const pe_t *pe)
+{
+    const char *time = pe->simulated ? "model" : "time";
+    printf("#\n#%51s %33s %33s\n", "", "out-of-place", "in-place");
+    printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
+    for (int i = 0; i < 2; i++)
+        printf(" %9s %7s %7s %7s", time, "algbw", "busbw", "#wrong");
+    printf("\n#%11s %13s %25s", "(B)", "(elements)", "");
+    for (int i = 0; i < 2; i++)
+        printf(" %9s %7s %7s %7s", "(us)", "(GB/s)", "(GB/s)", "");
+    printf(" %13s", "algorithm");
+}
+
+static void print_cost(const pe_t *pe, const row_t *row, const cost_t *cost)
+{
+    const bool has_time = cost_us(cost) > 0;
+    print_cell(9, 2, has_time, cost_us(cost));
+    print_cell(7, 2, has_time, algbw_gbps(row, cost));
+    print_cell(7, 2, has_time, busbw_gbps(pe, row, cost));
+    print_cell(7, 0, cost->has_run, (double)cost->wrong);
+}
+
+/* A baseline's row, which has not run in place, is a comment. */
+void print_sweep_row(const pe_t *pe, const row_t *row)
+{
+    const settings_t *settings = pe->settings;
+    printf("%c%11zu %13zu %9s %7s %7d", row->in_place.has_run ? ' ' : '#', row->bytes,
+           row->bytes / dtype_bytes(settings->dtype), dtype_nccl_name(settings->dtype), op_name(settings->op), -1);
+    print_cost(pe, row, &row->cost);
+    print_cost(pe, row, &row->in_place);
+    printf(" %13s", row->algorithm);
+}
+
+void print_sweep_totals(const pe_t *pe, const row_t *rows, int n_rows)
+{
+    double sum = 0;
+    for (const row_t *row = rows; row < rows + n_rows; row++)
+        if (row->in_place.has_run)
+            sum += busbw_gbps(pe, row, &row->cost) + busbw_gbps(pe, row, &row->in_place);
+    const uint64_t wrong = count_wrong_in_rows(rows, n_rows);
+    printf("# Out of bounds values : %" PRIu64 " %s\n", wrong, wrong ? "FAILED" : "OK");
+    /* A script that looks for the measured figure must not find a modelled one. */
+    printf("# %s : %g\n", pe->simulated ? "Modelled mean busbw " : "Avg bus bandwidth   ",
+           sum / (2 * pe->settings->n_sizes));
+}

@@ -1,0 +1,9 @@
+/* The benchmarks of single device calls: put, get, signal, atomic, barrier and rate. */
+#ifndef ONEHOP_BENCH_CALLS_CALLS_H
+#define ONEHOP_BENCH_CALLS_CALLS_H
+#include "tools/bench/pe.h"
+
+/* Collective. False if any result on any PE was wrong. */
+bool bench_exchange(const pe_t *pe);
+
+#endif

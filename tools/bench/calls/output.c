@@ -1,0 +1,193 @@
+#include "output.h"
+
+#include "tools/bench/output/fit.h"
+#include "tools/bench/output/json.h"
+#include "tools/bench/output/table.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+static const struct {
+    const char *algorithm, *title;
+} descriptions[] = {
+    [BENCH_PUT] = {"put-quiet", "A block's put, and the quiet that completes it"},
+    [BENCH_GET] = {"get", "A block's get"},
+    [BENCH_SIGNAL] = {"ping-pong", "A block's put with signal, one way of a ping-pong"},
+    [BENCH_ATOMIC] = {"fetch-add", "A fetch-add by one thread for each 8 bytes"},
+    [BENCH_BARRIER] = {"put-barrier", "A block's put to the next PE, and a barrier"},
+    [BENCH_RATE] = {"put-nbi", "Non-blocking puts from many warps at once"},
+};
+
+/* 0 where there is none, or where noise was larger than the calls. */
+static double time_of(const pe_t *pe, const exchange_row_t *row)
+{
+    double us = !pe->simulated ? row->timing.median_us : row->traffic.is_modelled ? row->traffic.model_us : 0;
+    return us > 0 ? us : 0;
+}
+
+static double gbps_of(const pe_t *pe, const exchange_row_t *row)
+{
+    return (double)row->bytes / time_of(pe, row) / 1000;
+}
+
+/* A rate's time is the gap between two messages. */
+static bool is_rate(const pe_t *pe)
+{
+    return pe->settings->benchmark == BENCH_RATE;
+}
+
+static bool fit_series(const pe_t *pe, const series_t *series, fit_t *fit)
+{
+    point_t points[MOST_SIZES];
+    int count = 0;
+    for (int i = 0; i < pe->settings->n_sizes; i++)
+        if (series->rows[i].bytes) /* a bare signal or barrier has no data to order, and so skips steps */
+            points[count++] = (point_t){(double)series->rows[i].bytes, time_of(pe, &series->rows[i])};
+    return (is_rate(pe) ? fit_roof : fit_line)(points, count, fit);
+}
+
+static int decimals(const pe_t *pe)
+{
+    return is_rate(pe) ? 5 : 2;
+}
+
+void exchange_output_begin(const pe_t *pe, int warps)
+{
+    const settings_t *settings = pe->settings;
+    if (pe->pe != 0 || settings->json)
+        return;
+    printf("%s: %d PEs on %d x %s\n", descriptions[settings->benchmark].title, pe->n_pes, pe->n_gpus, pe->gpu_name);
+    if (is_rate(pe))
+        printf("%d warp%s. A time is the gap between two messages, and Mmsg/s is millions of them a second.\n", warps,
+               warps == 1 ? " sends" : "s send");
+    if (pe->simulated) {
+        printf("This is the simulator: no time is measured. Bytes are counted; hops, fences and time are modelled\n"
+               "for H100s, for one call in a running kernel.\n\n");
+        printf("%9s %10s %11s %11s %5s %9s %11s", "transport", "bytes", "wire bytes", "sys fences", "hops", "model us",
+               "model GB/s");
+    } else {
+        printf("Measured for one call in a running kernel, over %d replays of %d rounds.\n", settings->replays,
+               settings->calls);
+        if (pe->n_gpus < pe->n_pes)
+            printf("PEs share a GPU, so a same-gpu row shows the software's cost, not NVLink's.\n");
+        printf("\n%9s %10s %10s %9s %11s", "transport", "bytes", "median us", "p99 us", "GB/s");
+    }
+    if (is_rate(pe))
+        printf(" %13s", pe->simulated ? "model Mmsg/s" : "Mmsg/s");
+    printf(" %6s\n", "wrong");
+    fflush(stdout);
+}
+
+void exchange_output_row(const pe_t *pe, const route_t *route, const exchange_row_t *row)
+{
+    if (pe->pe != 0 || pe->settings->json)
+        return;
+    const double us = time_of(pe, row);
+    printf("%9s %10zu", route->transport, row->bytes);
+    if (pe->simulated) {
+        printf(" %11" PRIu64 " %11" PRIu64, row->traffic.wire_bytes, row->traffic.sys_fences);
+        print_cell(5, 0, us > 0, row->traffic.hops);
+        print_cell(9, decimals(pe), us > 0, us);
+    } else {
+        print_cell(10, decimals(pe), us > 0, us);
+        print_cell(9, decimals(pe), us > 0, row->timing.p99_us);
+    }
+    print_cell(11, 2, us > 0, us > 0 ? gbps_of(pe, row) : 0);
+    if (is_rate(pe))
+        print_cell(13, 1, us > 0, us > 0 ? 1 / us : 0);
+    printf(" %6" PRIu64 "\n", row->wrong);
+    end_table_line();
+}
+
+static void print_fits(const pe_t *pe, const series_t *series, int n_series)
+{
+    bool has_heading = false;
+    for (int i = 0; i < n_series; i++) {
+        fit_t fit;
+        if (!fit_series(pe, &series[i], &fit))
+            continue;
+        if (!has_heading)
+            printf("\nFitted to the %s times, as %s:\n", pe->simulated ? "modelled" : "measured",
+                   is_rate(pe) ? "the larger of alpha and bytes / beta" : "alpha + bytes / beta");
+        printf("%9s  alpha %.*f us, beta", series[i].route.transport, decimals(pe), fit.alpha_us);
+        print_cell(0, fit.beta_gbps < 1 ? 3 : 1, fit.beta_gbps > 0, fit.beta_gbps);
+        printf(" GB/s; at most %.0f%% off a row\n", 100 * fit.worst_error);
+        has_heading = true;
+    }
+}
+
+/* A modelled figure never has the name of a measured one. */
+static const char *key_prefix(const pe_t *pe)
+{
+    return pe->simulated ? "model_" : "";
+}
+
+static void print_json_row(const pe_t *pe, const route_t *route, const exchange_row_t *row)
+{
+    const double us = time_of(pe, row);
+    printf("    {\"transport\": \"%s\", ", route->transport);
+    if (pe->settings->benchmark == BENCH_BARRIER)
+        printf("\"pes\": %d", onehop_n_pes(route->team));
+    else
+        printf("\"peer\": %d", route->peer);
+    printf(", \"bytes\": %zu, \"algorithm\": \"%s\", \"wrong\": %" PRIu64, row->bytes,
+           descriptions[pe->settings->benchmark].algorithm, row->wrong);
+    if (pe->simulated)
+        printf(", \"wire_bytes\": %" PRIu64 ", \"sys_fences\": %" PRIu64, row->traffic.wire_bytes,
+               row->traffic.sys_fences);
+    else
+        printf(", \"time_us\": %.5g, \"p99_us\": %.5g, \"p25_us\": %.5g, \"p75_us\": %.5g", row->timing.median_us,
+               row->timing.p99_us, row->timing.p25_us, row->timing.p75_us);
+    if (pe->simulated && us > 0)
+        printf(", \"hops\": %u, \"model_us\": %.5g", row->traffic.hops, us);
+    if (us > 0)
+        printf(", \"%sgbps\": %.5g", key_prefix(pe), gbps_of(pe, row));
+    if (us > 0 && is_rate(pe))
+        printf(", \"%smessages_per_s\": %.0f", key_prefix(pe), 1e6 / us);
+    printf("}");
+}
+
+static void print_json_fits(const pe_t *pe, const series_t *series, int n_series)
+{
+    const char *separator = "";
+    printf("  \"fits\": [");
+    for (int i = 0; i < n_series; i++) {
+        fit_t fit;
+        if (!fit_series(pe, &series[i], &fit))
+            continue;
+        printf("%s\n    {\"transport\": \"%s\", \"%salpha_us\": %.5g", separator, series[i].route.transport,
+               key_prefix(pe), fit.alpha_us);
+        if (fit.beta_gbps > 0)
+            printf(", \"%sbeta_gbps\": %.5g", key_prefix(pe), fit.beta_gbps);
+        printf(", \"worst_error\": %.3f}", fit.worst_error);
+        separator = ",";
+    }
+    printf("\n  ],\n");
+}
+
+static void print_json(const pe_t *pe, int warps, const series_t *series, int n_series)
+{
+    json_begin(pe);
+    if (is_rate(pe))
+        printf("  \"warps\": %d,\n", warps);
+    print_json_fits(pe, series, n_series);
+    printf("  \"rows\": [");
+    for (int i = 0; i < n_series; i++) {
+        for (int size = 0; size < pe->settings->n_sizes; size++) {
+            printf(i || size ? ",\n" : "\n");
+            print_json_row(pe, &series[i].route, &series[i].rows[size]);
+        }
+    }
+    printf("\n  ]\n}\n");
+}
+
+void exchange_output_end(const pe_t *pe, int warps, const series_t *series, int n_series)
+{
+    if (pe->pe != 0)
+        return;
+    if (pe->settings->json)
+        print_json(pe, warps, series, n_series);
+    else
+        print_fits(pe, series, n_series);
+    fflush(stdout);
+}

@@ -1,0 +1,24 @@
+/* The table or the JSON object of the benchmarks of single calls, as output.h describes. */
+#ifndef ONEHOP_BENCH_CALLS_OUTPUT_H
+#define ONEHOP_BENCH_CALLS_OUTPUT_H
+#include "routes.h"
+#include "tools/bench/measure.h"
+
+/* The cost is that of one call. */
+typedef struct {
+    size_t bytes;
+    uint64_t wrong;    /* bytes and fetched values, on all PEs together */
+    timing_t timing;   /* on GPUs */
+    traffic_t traffic; /* on the simulator */
+} exchange_row_t;
+
+typedef struct {
+    route_t route;
+    exchange_row_t rows[MOST_SIZES];
+} series_t;
+
+void exchange_output_begin(const pe_t *pe, int warps);
+void exchange_output_row(const pe_t *pe, const route_t *route, const exchange_row_t *row);
+void exchange_output_end(const pe_t *pe, int warps, const series_t *series, int n_series);
+
+#endif

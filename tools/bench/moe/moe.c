@@ -1,0 +1,264 @@
+#include "moe.h"
+
+#include "base/system.h"
+#include "moe_baseline.h"
+#include "moe_reference.h"
+#include "tools/bench/output/progress.h"
+#include "tools/bench/output/table.h"
+
+#include <stdlib.h>
+
+/* An object for fewer would flatter small batches, whose tables and grid follow from it. */
+enum { LEAST_MAX_TOKENS = 128 };
+enum { OVERLAPPED_LAYERS = 10 }; /* in one graph */
+enum { DISPATCH, COMBINE, N_PHASES };
+
+typedef struct {
+    moe_batch_t batch;
+    onehop_moe_t *moe;
+    moe_baseline_t baseline;
+    onehop_moe_dispatch_t dispatch;
+    onehop_moe_combine_t combine;
+    float *weights;
+    size_t n_local, rows, n_scales, row_bytes; /* `rows` of one expert, and the bytes of a BF16 one */
+    char *host_rows;
+    compute_t compute;
+    context_t context;
+} layer_t;
+
+static void enqueue_dispatch(const pe_t *pe, const void *arguments)
+{
+    const layer_t *layer = arguments;
+    onehop_moe_dispatch_t args = layer->dispatch;
+    args.topk_weights = pe->settings->weights_at_combine ? NULL : layer->weights;
+    require_ok(onehop_moe_dispatch(layer->moe, &args, pe->stream));
+}
+
+static void enqueue_combine(const pe_t *pe, const void *arguments)
+{
+    const layer_t *layer = arguments;
+    onehop_moe_combine_t args = layer->combine;
+    args.topk_weights = pe->settings->weights_at_combine ? layer->weights : NULL;
+    require_ok(onehop_moe_combine(layer->moe, &args, pe->stream));
+}
+
+static void enqueue_both(const pe_t *pe, const void *arguments)
+{
+    enqueue_dispatch(pe, arguments);
+    enqueue_combine(pe, arguments);
+}
+
+static void enqueue_baseline_dispatch(const pe_t *pe, const void *arguments)
+{
+    const layer_t *layer = arguments;
+    require_cuda(launch_baseline_dispatch(pe->world, &layer->baseline, &layer->dispatch, pe->stream));
+}
+
+static void enqueue_baseline_combine(const pe_t *pe, const void *arguments)
+{
+    const layer_t *layer = arguments;
+    onehop_moe_combine_t args = layer->combine;
+    args.topk_weights = layer->weights;
+    require_cuda(launch_baseline_combine(pe->world, &layer->baseline, &layer->dispatch, &args, pe->stream));
+}
+
+static void prepare(const pe_t *pe, layer_t *layer)
+{
+    const moe_batch_t *batch = &layer->batch;
+    size_t tokens = (size_t)batch->n_tokens, ranks = tokens * (size_t)pe->settings->top_k,
+           first = (size_t)pe->pe * ranks;
+    layer->batch.call++;
+    for (size_t token = 0; token < tokens; token++)
+        fill_token(batch, pe->pe * batch->max_tokens + (int)token, layer->host_rows + token * layer->row_bytes);
+    require_cuda(cudaMemsetAsync(layer->dispatch.recv_counts, 0, layer->n_local * sizeof(int32_t), pe->stream));
+    require_cuda(cudaMemsetAsync(layer->combine.out, 0xff, tokens * layer->row_bytes, pe->stream));
+    pe_copy(pe, (void *)layer->dispatch.x, layer->host_rows, tokens * layer->row_bytes);
+    pe_copy(pe, (void *)layer->dispatch.topk_ids, batch->ids + first, ranks * sizeof *batch->ids);
+    pe_copy(pe, layer->weights, batch->weights + first, ranks * sizeof *batch->weights);
+    require_ok(onehop_host_barrier(pe->world));
+}
+
+/* Checks what each local expert has received, and writes its output. */
+static uint64_t play_experts(const pe_t *pe, const layer_t *layer)
+{
+    const size_t rows = layer->rows, received_bytes = layer->n_scales ? layer->row_bytes / 2 : layer->row_bytes;
+    int32_t *counts = allocate(layer->n_local * sizeof *counts), *origins = allocate(rows * sizeof *origins);
+    float *scales = allocate((layer->n_scales * rows + 1) * sizeof *scales);
+    uint64_t wrong = 0;
+    pe_copy(pe, counts, layer->dispatch.recv_counts, layer->n_local * sizeof *counts);
+    for (size_t local = 0; local < layer->n_local; local++) {
+        size_t count = OH_MIN((size_t)counts[local], rows);
+        moe_received_t received = {pe->pe * (int)layer->n_local + (int)local, (int)count, origins, layer->host_rows,
+                                   scales};
+        pe_copy(pe, origins, layer->dispatch.recv_sources + local * rows, count * sizeof *origins);
+        pe_copy(pe, layer->host_rows, (char *)layer->dispatch.recv_x + local * rows * received_bytes,
+                count * received_bytes);
+        if (layer->n_scales && count)
+            pe_copy(pe, scales, (float *)layer->dispatch.recv_scales + local * layer->n_scales * rows,
+                    layer->n_scales * rows * sizeof *scales);
+        wrong += count_wrong_received(&layer->batch, &received);
+        for (size_t row = 0; row < count; row++)
+            fill_expert_output(&layer->batch, received.expert, origins[row], layer->host_rows + row * layer->row_bytes);
+        pe_copy(pe, (char *)layer->combine.expert_out + local * rows * layer->row_bytes, layer->host_rows,
+                count * layer->row_bytes);
+    }
+    free(counts);
+    free(origins);
+    free(scales);
+    return pe_sum(pe, wrong);
+}
+
+static void run_checked(const pe_t *pe, layer_t *layer, const operation_t *phases, row_t *rows)
+{
+    prepare(pe, layer);
+    for (int phase = 0; phase < N_PHASES; phase++) {
+        if (pe->simulated)
+            rows[phase].cost.traffic = count_traffic(pe, phases[phase]);
+        else
+            phases[phase].enqueue(pe, layer);
+        if (phase == DISPATCH)
+            rows[DISPATCH].cost.wrong += play_experts(pe, layer);
+    }
+    pe_copy(pe, layer->host_rows, layer->combine.out, (size_t)layer->batch.n_tokens * layer->row_bytes);
+    rows[COMBINE].cost.wrong += pe_sum(pe, count_wrong_combined(&layer->batch, pe->pe, layer->host_rows));
+}
+
+static void run_algorithm(const pe_t *pe, layer_t *layer, bool is_baseline, row_t *rows)
+{
+    const operation_t phases[N_PHASES] = {{is_baseline ? enqueue_baseline_dispatch : enqueue_dispatch, layer},
+                                          {is_baseline ? enqueue_baseline_combine : enqueue_combine, layer}};
+    const int tokens = layer->batch.n_tokens;
+    const size_t copies = (size_t)tokens * (size_t)pe->settings->top_k;
+    const size_t sent_bytes =
+        layer->n_scales ? layer->row_bytes / 2 + layer->n_scales * sizeof(float) : layer->row_bytes;
+    rows[DISPATCH] = (row_t){
+        .tokens = tokens, .bytes = copies * sent_bytes, .algorithm = is_baseline ? "dispatch-baseline" : "dispatch"};
+    rows[COMBINE] = (row_t){.tokens = tokens,
+                            .bytes = copies * layer->row_bytes,
+                            .algorithm = is_baseline                        ? "combine-baseline"
+                                         : pe->settings->weights_at_combine ? "combine-per-expert"
+                                                                            : "combine"};
+    run_checked(pe, layer, phases, rows);
+    if (pe->settings->overlap && !is_baseline) {
+        rows[COMBINE].overlap =
+            find_overlap(pe, &layer->compute, (operation_t){enqueue_both, layer}, OVERLAPPED_LAYERS);
+        run_checked(pe, layer, phases, rows);
+    }
+    if (!pe->simulated) {
+        timing_t timings[N_PHASES];
+        require_cuda(cudaMemsetAsync(layer->dispatch.recv_counts, 0, layer->n_local * sizeof(int32_t), pe->stream));
+        measure_in_turn(pe, phases, N_PHASES, 1, timings);
+        run_checked(pe, layer, phases, rows);
+        rows[DISPATCH].cost.timing = timings[DISPATCH];
+        rows[COMBINE].cost.timing = timings[COMBINE];
+    }
+    output_row(pe, &layer->context, &rows[DISPATCH]);
+    output_row(pe, &layer->context, &rows[COMBINE]);
+}
+
+/* It has only as many slots as the routing needs. */
+static void run_baseline(const pe_t *pe, layer_t *layer, row_t *rows)
+{
+    const settings_t *settings = pe->settings;
+    moe_baseline_t *baseline = &layer->baseline;
+    *baseline =
+        (moe_baseline_t){settings->experts,       settings->top_k,      settings->hidden,
+                         layer->batch.max_tokens, layer->n_scales != 0, .channels = onehop_n_channels(pe->world)};
+    for (int source = 0; source < pe->n_pes; source++)
+        for (int expert = 0; expert < settings->experts; expert++) {
+            int tokens = tokens_for(&layer->batch, source, expert);
+            baseline->slots = OH_MAX(baseline->slots, tokens);
+        }
+    require_ok(moe_baseline_block_limit(pe->world, settings->sms ? OH_MIN(settings->sms, pe->sm_count) : pe->sm_count,
+                                        &baseline->blocks));
+    require_ok(onehop_malloc(pe->world, moe_baseline_bytes(baseline), (void **)&baseline->memory));
+    run_algorithm(pe, layer, true, rows);
+    require_ok(onehop_free(pe->world, baseline->memory));
+}
+
+static void *device_memory(size_t bytes)
+{
+    void *memory = NULL;
+    require_cuda(cudaMalloc(&memory, bytes));
+    return memory;
+}
+
+static layer_t open_layer(const pe_t *pe)
+{
+    const settings_t *settings = pe->settings;
+    if (settings->experts % pe->n_pes)
+        refuse_job(pe, "%d experts cannot be shared among %d PEs. Give --experts a multiple of that.",
+                   settings->experts, pe->n_pes);
+    size_t tokens = LEAST_MAX_TOKENS, n_pes = (size_t)pe->n_pes, hidden = (size_t)settings->hidden;
+    for (int i = 0; i < settings->n_sizes; i++)
+        tokens = OH_MAX(tokens, settings->sizes[i]);
+    const size_t ranks = tokens * (size_t)settings->top_k, all_rows = (size_t)settings->experts * tokens;
+    layer_t layer = {.batch = {settings, pe->n_pes, .max_tokens = (int)tokens,
+                               .ids = allocate(n_pes * ranks * sizeof(int64_t)),
+                               .weights = allocate(n_pes * ranks * sizeof(float))},
+                     .weights = device_memory(ranks * sizeof(float)),
+                     .n_local = (size_t)settings->experts / n_pes,
+                     .rows = n_pes * tokens,
+                     .n_scales = settings->dtype == ONEHOP_FP8_E4M3 ? hidden / 128 : 0,
+                     .row_bytes = 2 * hidden,
+                     .host_rows = allocate(n_pes * tokens * 2 * hidden)};
+    layer.dispatch = (onehop_moe_dispatch_t){.size = sizeof layer.dispatch,
+                                             .x = device_memory(tokens * layer.row_bytes),
+                                             .topk_ids = device_memory(ranks * sizeof(int64_t)),
+                                             .recv_x = device_memory(all_rows * hidden * dtype_bytes(settings->dtype)),
+                                             .recv_scales = device_memory(all_rows * layer.n_scales * sizeof(float)),
+                                             .recv_counts = device_memory(layer.n_local * sizeof(int32_t)),
+                                             .recv_sources = device_memory(all_rows * sizeof(int32_t))};
+    layer.combine = (onehop_moe_combine_t){.size = sizeof layer.combine,
+                                           .expert_out = device_memory(all_rows * layer.row_bytes),
+                                           .out = device_memory(tokens * layer.row_bytes)};
+    onehop_moe_config_t config = {
+        sizeof config, settings->experts, settings->top_k,          settings->hidden,
+        (int)tokens,   settings->dtype,   .max_sms = settings->sms, .direct = settings->direct};
+    require_ok(onehop_moe_create(pe->world, &config, &layer.moe));
+    return layer;
+}
+
+static void close_layer(const pe_t *pe, const layer_t *layer)
+{
+    const void *buffers[] = {layer->weights,
+                             layer->dispatch.x,
+                             layer->dispatch.topk_ids,
+                             layer->dispatch.recv_x,
+                             layer->dispatch.recv_scales,
+                             layer->dispatch.recv_counts,
+                             layer->dispatch.recv_sources,
+                             layer->combine.expert_out,
+                             layer->combine.out};
+    require_ok(onehop_moe_destroy(layer->moe));
+    require_ok(onehop_host_barrier(pe->world));
+    for (size_t i = 0; i < OH_COUNT_OF(buffers); i++)
+        require_cuda(cudaFree((void *)buffers[i]));
+    free(layer->batch.ids);
+    free(layer->batch.weights);
+    free(layer->host_rows);
+}
+
+bool bench_moe(const pe_t *pe)
+{
+    const settings_t *settings = pe->settings;
+    layer_t layer = open_layer(pe);
+    layer.compute = open_compute(pe);
+    layer.context = (context_t){.empty_kernel = time_empty_kernel(pe), .heap_bytes = onehop_moe_heap_bytes(layer.moe)};
+    output_begin(pe, &layer.context);
+    row_t rows[2 * N_PHASES * MOST_SIZES];
+    int n_rows = 0;
+    for (int i = 0; i < settings->n_sizes; i++) {
+        layer.dispatch.n_tokens = layer.combine.n_tokens = layer.batch.n_tokens = (int)settings->sizes[i];
+        progress_step(pe, i, settings->n_sizes);
+        route_batch(&layer.batch);
+        run_algorithm(pe, &layer, false, rows + n_rows);
+        if (settings->baseline)
+            run_baseline(pe, &layer, rows + (n_rows += N_PHASES));
+        n_rows += N_PHASES;
+    }
+    output_end(pe, &layer.context, rows, n_rows);
+    close_layer(pe, &layer);
+    close_compute(&layer.compute);
+    return count_wrong_in_rows(rows, n_rows) == 0;
+}

@@ -1,0 +1,41 @@
+/* The MoE benchmark's routing and data, and the checks of its results. Each is a function of PE, index and call. */
+#ifndef ONEHOP_BENCH_MOE_MOE_REFERENCE_H
+#define ONEHOP_BENCH_MOE_MOE_REFERENCE_H
+#include "tools/bench/settings/settings.h"
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct {
+    const settings_t *settings;
+    int n_pes, n_tokens, max_tokens, call;
+    int64_t *ids;   /* [PE][token][rank] */
+    float *weights; /* the same */
+} moe_batch_t;
+
+/* Fills `ids` and `weights`. The experts of a token all differ, and depend on no call. */
+void route_batch(const moe_batch_t *batch);
+int tokens_for(const moe_batch_t *batch, int pe, int expert);
+
+/* One BF16 row each. An `origin` is a PE * max_tokens + a token. */
+void fill_token(const moe_batch_t *batch, int origin, void *row);
+void fill_expert_output(const moe_batch_t *batch, int expert, int origin, void *row);
+
+/* What an expert has received. `scales` has a row of n_pes * max_tokens for each 128 channels. */
+typedef struct {
+    int expert, count;
+    const int32_t *origins;
+    const void *rows;
+    const float *scales;
+} moe_received_t;
+
+/* Elements and scales that differ in any bit, and all those of a row that is missing, or there in error. */
+uint64_t count_wrong_received(const moe_batch_t *batch, const moe_received_t *received);
+
+/* Elements that are further from the weighted sum than rounding explains. */
+uint64_t count_wrong_combined(const moe_batch_t *batch, int pe, const void *out);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

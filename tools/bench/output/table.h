@@ -1,0 +1,15 @@
+/* The table of the AllReduce and of MoE, which PE 0 prints. */
+#ifndef ONEHOP_BENCH_OUTPUT_TABLE_H
+#define ONEHOP_BENCH_OUTPUT_TABLE_H
+#include "row.h"
+
+/* The table grows row by row. With --json, all comes at the end, so that a failed run prints none. */
+void output_begin(const pe_t *pe, const context_t *context);
+void output_row(const pe_t *pe, const context_t *context, const row_t *row);
+void output_end(const pe_t *pe, const context_t *context, const row_t *rows, int n_rows);
+
+/* For every table. */
+void print_cell(int width, int places, bool exists, double value);
+void end_table_line(void);
+
+#endif

@@ -1,0 +1,55 @@
+/* The command line of onehop-bench. `onehop bench` has already taken --pes, --nodes, --sim, --check and --seed. */
+#ifndef ONEHOP_BENCH_SETTINGS_SETTINGS_H
+#define ONEHOP_BENCH_SETTINGS_SETTINGS_H
+#include "dtypes.h"
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { MOST_SIZES = 128, MOST_THREADS = 32, MOST_ATOMIC_BYTES = 8192 };
+
+typedef enum {
+    BENCH_ALLREDUCE,
+    BENCH_MOE,
+    BENCH_PUT,
+    BENCH_GET,
+    BENCH_SIGNAL,
+    BENCH_ATOMIC,
+    BENCH_BARRIER,
+    BENCH_RATE,
+    N_BENCHMARKS
+} benchmark_t;
+
+typedef struct {
+    benchmark_t benchmark;
+    bool validate_only, json;
+    bool baseline;            /* also run the usual protocols */
+    bool norm;                /* also run the AllReduce fused with RMSNorm */
+    bool overlap;             /* also run beside a compute kernel */
+    bool nccl;                /* also time NCCL, where it can run */
+    int n_threads;            /* 0: this process is one PE of a launched job */
+    bool is_sweep;            /* the sizes were given as to nccl-tests */
+    size_t sizes[MOST_SIZES]; /* tokens for the AllReduce and MoE; bytes for the others, and in a sweep */
+    int n_sizes;
+    int warps; /* 0: the default */
+    int hidden;
+    int experts, top_k, sms;
+    bool skewed, direct, weights_at_combine;
+    onehop_dtype_t dtype;
+    onehop_op_t op;
+    int calls, replays;   /* calls in a graph or a kernel, and timed replays of it */
+    int warmups;          /* untimed replays */
+    uint64_t progress_ns; /* 0: never */
+} settings_t;
+
+/* Exits with 0 after --help, and with 2 after a mistake. */
+settings_t parse_settings(int argc, char **argv);
+
+const char *benchmark_name(benchmark_t benchmark);
+const char *routing_name(const settings_t *settings);
+size_t message_bytes(const settings_t *settings, int index); /* of an AllReduce */
+
+#ifdef __cplusplus
+}
+#endif
+#endif
