@@ -1,7 +1,7 @@
 /* Launchers of the library's kernels. They take a handle and scratch, check nothing, and only enqueue. */
 #ifndef ONEHOP_COLLECTIVES_KERNELS_H
 #define ONEHOP_COLLECTIVES_KERNELS_H
-#include "device/layout.h"
+#include "device/collective/layout.h"
 
 #include <cuda_runtime_api.h>
 #include <onehop/types.h>

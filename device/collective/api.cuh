@@ -2,7 +2,7 @@
 #ifndef ONEHOP_DEVICE_COLLECTIVE_API_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_API_CUH
 #include "../atomic.cuh"
-#include "exchange.cuh"
+#include "run.cuh"
 
 struct __half;
 struct __nv_bfloat16;

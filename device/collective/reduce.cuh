@@ -3,7 +3,7 @@
 #ifndef ONEHOP_DEVICE_COLLECTIVE_REDUCE_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_REDUCE_CUH
 #include "../../base/gpu/ptx.cuh"
-#include "../layout.h"
+#include "layout.h"
 
 OH_INLINE float oh_float_from_e4m3(uint32_t bits)
 {

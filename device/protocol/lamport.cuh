@@ -2,7 +2,7 @@
 #ifndef ONEHOP_DEVICE_PROTOCOL_LAMPORT_CUH
 #define ONEHOP_DEVICE_PROTOCOL_LAMPORT_CUH
 #include "../../base/gpu/ptx.cuh"
-#include "../layout.h"
+#include "../collective/layout.h"
 
 /* Both are NaN in every element of every format, so sending one for the other changes no sum. */
 constexpr uint32_t OH_SENTINEL = OH_ARMED_BYTE * 0x01010101u;

@@ -1,7 +1,7 @@
 #include "host/team/team.h"
 
 #include "base/system.h"
-#include "device/layout.h"
+#include "device/collective/layout.h"
 #include "host/heap/blocks.h"
 #include "host/heap/heap.h"
 #include "host/team/multicast.h"

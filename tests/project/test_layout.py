@@ -13,6 +13,7 @@ WHOLE = r".*"
 SHARED = {
     "base/gpu/health.h": WHOLE,
     "base/gpu/journal.h": WHOLE,
+    "device/collective/layout.h": WHOLE,
     "device/layout.h": WHOLE,
     "device/moe/layout.h": WHOLE,
     "ibgda/gpu/mlx5.h": WHOLE,

@@ -1,6 +1,6 @@
 #include "dtypes.h"
 
-#include "device/layout.h"
+#include "device/collective/layout.h"
 
 #include <strings.h>
 

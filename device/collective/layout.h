@@ -1,0 +1,128 @@
+/* What the host and the kernels share about collectives. */
+#ifndef ONEHOP_DEVICE_COLLECTIVE_LAYOUT_H
+#define ONEHOP_DEVICE_COLLECTIVE_LAYOUT_H
+#include "../layout.h"
+
+/* Every byte of a slot has this value while nothing has arrived in it. */
+enum { OH_ARMED_BYTE = 0xff };
+
+/* The places of the option `allreduce`. */
+typedef enum {
+    OH_ALGORITHM_AUTO,
+    OH_ONE_SHOT,
+    OH_TWO_SHOT,
+    OH_STREAMED,
+    OH_SPLIT_RAILS,
+    OH_IN_SWITCH, /* never in a handle */
+} oh_algorithm_t;
+
+typedef enum {
+    OH_ALLREDUCE = 1,
+    OH_REDUCE_SCATTER,
+    OH_ALLGATHER,
+    OH_ALLTOALL,
+    OH_BROADCAST,
+    OH_ALLREDUCE_RMSNORM,
+    OH_AFTER_REFUSALS /* any of them; `detail` counts the refused calls, and `bytes` is a hash of the rest */
+} oh_collective_t;
+
+/* What all PEs must agree on in a call. `detail` is a root or a hidden size, of which 15 bits count. */
+#define OH_MOST_COLLECTIVE_BYTES (((uint64_t)1 << 40) - 1)
+#define OH_MOST_SIGNED_DETAIL 0x7fffU
+#define OH_SIGNATURE(bytes, kind, dtype, op, detail)                                                                   \
+    ((uint64_t)(bytes) | (uint64_t)(kind) << 40 | (uint64_t)(dtype) << 43 | (uint64_t)(op) << 47 |                     \
+     (uint64_t)(detail) << 49)
+#define OH_SIGNED_BYTES(signature) (OH_MOST_COLLECTIVE_BYTES & (signature))
+#define OH_SIGNED_KIND(signature) ((uint32_t)((signature) >> 40) & 7)
+#define OH_SIGNED_DTYPE(signature) ((uint32_t)((signature) >> 43) & 15)
+#define OH_SIGNED_OP(signature) ((uint32_t)((signature) >> 47) & 3)
+#define OH_SIGNED_DETAIL(signature) ((uint32_t)((signature) >> 49))
+
+/* A bitwise reduction is the same in every type, so a signature holds this one, and the low bits of the operation. */
+enum { OH_DTYPE_BITS = 14 };
+#define OH_DTYPE_TO_SIGN(dtype, op) ((op) >= ONEHOP_AND ? (uint32_t)OH_DTYPE_BITS : (uint32_t)(dtype))
+
+#define OH_IS_INTEGER(dtype) ((dtype) >= ONEHOP_I32 && (dtype) <= ONEHOP_U16)
+#define OH_IS_SIGNED(dtype)                                                                                            \
+    ((dtype) == ONEHOP_I8 || (dtype) == ONEHOP_I16 || (dtype) == ONEHOP_I32 || (dtype) == ONEHOP_I64)
+#define OH_IS_REDUCTION(dtype, op)                                                                                     \
+    ((uint32_t)(op) <= ONEHOP_PROD ? (dtype) >= ONEHOP_BF16 && (dtype) <= ONEHOP_U16                                   \
+                                   : (op) >= ONEHOP_AND && (op) <= ONEHOP_XOR && OH_IS_INTEGER(dtype))
+
+#define OH_DTYPE_BYTES(dtype)                                                                                          \
+    ((dtype) == ONEHOP_FP8_E4M3 || (dtype) == ONEHOP_I8 || (dtype) == ONEHOP_U8 ? 1u                                   \
+     : (dtype) <= ONEHOP_FP16 || (dtype) == ONEHOP_I16 || (dtype) == ONEHOP_U16 ? 2u                                   \
+     : (dtype) == ONEHOP_FP64 || (dtype) == ONEHOP_I64 || (dtype) == ONEHOP_U64 ? 8u                                   \
+                                                                                : 4u)
+
+/* A mailbox is this, and with several NVLink domains a count for each PE; then two generations of a slot for each
+ * sender; and with several domains as many slots again, from which the NIC sends. */
+typedef struct {
+    uint32_t is_busy; /* a call is using it, or a send awaits its receive */
+    uint32_t epoch;   /* steps so far */
+    uint64_t calls;   /* for the flight recorder */
+    /* In the first stream-ordered mailbox: */
+    uint32_t n_refused; /* calls that the host has refused since the last one */
+    uint64_t notice;    /* of any PE's last refusal: its epoch, above that 16 bits of `n_refused`, and then the PE */
+} oh_mailbox_state_t;
+
+typedef struct {
+    uint64_t arrived; /* added to by that PE's NIC */
+    uint64_t taken;
+    uint64_t tickets[2]; /* by generation: of a message to that PE that our NIC may still be reading, or 0 */
+} oh_mail_count_t;
+
+enum { OH_MAILBOX_STATE_BYTES = 128, OH_MAIL_HEADER_BYTES = 16, OH_LEAST_SLOT_BYTES = 128 };
+
+#define OH_MAILBOX_SLOTS_AT(n_pes, n_domains)                                                                          \
+    (OH_MAILBOX_STATE_BYTES + ((n_domains) > 1 ? ((uint32_t)(n_pes) + 3) / 4 * 128 : 0))
+#define OH_MAILBOX_BYTES(n_pes, n_domains, slot_bytes)                                                                 \
+    (OH_MAILBOX_SLOTS_AT(n_pes, n_domains) + (uint64_t)((n_domains) > 1 ? 4 : 2) * (uint32_t)(n_pes) * (slot_bytes))
+
+/* Over NVLink, half of a slot is tags. */
+#define OH_SLOT_PAYLOAD(slot_bytes) (((slot_bytes)-OH_MAIL_HEADER_BYTES) / 2)
+
+/* With OH_CHECKS_DATA, the barrier slots are followed by one of these for each mailbox and PE. */
+typedef struct {
+    uint64_t sent, received; /* so far in this call */
+} oh_checksums_t;
+
+/* A team's NVLink domains. It lies just before the barrier slots, and the two lists just before it. Domains are in
+ * the order of their first members. The first `n_owners` members of each own a shard of a sum. */
+typedef struct {
+    int32_t first, size; /* of this PE's domain, in `members` */
+    int32_t place;       /* of this PE in its domain */
+    int32_t domain;
+    int32_t n_owners, unused[3];
+    /* int32_t members[n_pes]: domain by domain, with OH_STARTS_DOMAIN on the first of each but the first
+     * int32_t rail[n_pes]: each domain's member in this PE's place, if this PE is an owner */
+} oh_domains_t;
+
+enum { OH_STARTS_DOMAIN = 1 << 30 };
+
+#ifdef __CUDACC__
+#define OH_EVERYWHERE __host__ __device__ inline
+#else
+#define OH_EVERYWHERE static inline
+#endif
+
+/* The AllReduce through mailboxes that the time model favours. `bytes` go through one of `n_mailboxes`. */
+OH_EVERYWHERE oh_algorithm_t oh_choose_mailbox_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_mailboxes)
+{
+    /* What a link moves in the time of a second crossing, and a NIC in that of two NVLink crossings or of its own. */
+    const uint64_t link_bytes = 512 << 10, nic_bytes = 64 << 10, nic_crossing_bytes = 256 << 10;
+    uint64_t n_pes = (uint64_t)dev->n_pes, n_domains = dev->internal.n_domains, total = bytes * n_mailboxes;
+    if (dev->internal.algorithm != OH_ALGORITHM_AUTO)
+        return dev->internal.algorithm == OH_STREAMED ? OH_TWO_SHOT : (oh_algorithm_t)dev->internal.algorithm;
+    if (n_domains == 1)
+        return n_pes <= 2 || (bytes <= OH_SLOT_PAYLOAD(dev->internal.slot_bytes) && 2 * n_pes * total <= link_bytes)
+                   ? OH_ONE_SHOT
+                   : OH_TWO_SHOT;
+    if (bytes <= OH_SLOT_PAYLOAD(dev->internal.slot_bytes) && n_pes * total <= nic_bytes)
+        return OH_ONE_SHOT;
+    /* Splitting spares each NIC about n_domains - 2 shards. */
+    return n_domains > 2 && (n_domains - 2) * n_domains * total > nic_crossing_bytes * n_pes ? OH_SPLIT_RAILS
+                                                                                             : OH_TWO_SHOT;
+}
+
+#endif

@@ -1,0 +1,21 @@
+/* The stages of one-shot over the LL protocol. */
+#ifndef ONEHOP_DEVICE_COLLECTIVE_ONE_SHOT_CUH
+#define ONEHOP_DEVICE_COLLECTIVE_ONE_SHOT_CUH
+#include "stage.cuh"
+
+OH_INLINE oh_stage oh_one_shot_stage(const onehop_dev_t &dev, const oh_exchange &call, oh_stage_name name,
+                                     uint32_t units)
+{
+    const oh_peers all = {nullptr, (uint32_t)dev.n_pes};
+    if (name == OH_SEND) {
+        bool is_silent = call.kind() == OH_BROADCAST && dev.pe != (int)call.root();
+        units = is_silent ? 0 : units;
+        bool parts = call.scatters();
+        return {{{}, 0, parts}, {all, 0, parts}, parts ? units * all.count : units, units, 0, OH_COLLECT};
+    }
+    bool parts = call.gathers();
+    oh_side from = {call.reduces() ? oh_all_members(dev) : all, 0, !call.reduces()};
+    return {from, {{}, 0, parts}, parts ? units * all.count : units, units, 0, OH_DONE};
+}
+
+#endif
