@@ -61,14 +61,14 @@ onehop_status_t oh_raise_from(int pe, const oh_outcome_t *outcome)
 
 void oh_pe_list_add(oh_pe_list_t *list, int pe)
 {
-    enum { MOST_NAMED = 8 };
+    enum { MAX_NAMED = 8 };
     char *end = list->text + list->length;
     size_t room = sizeof list->text - (size_t)list->length;
     list->first = list->count ? list->first : pe;
-    if (++list->count <= MOST_NAMED)
+    if (++list->count <= MAX_NAMED)
         list->length += snprintf(end, room, "%sPE %d", list->count > 1 ? ", " : "", pe);
     else
-        snprintf(end, room, " and %d more", list->count - MOST_NAMED);
+        snprintf(end, room, " and %d more", list->count - MAX_NAMED);
 }
 
 oh_pe_list_t oh_pe_list_of(int pe)

@@ -29,7 +29,7 @@ void oh_inquest_claim_thread(void)
 
 static uint32_t roll_bytes(const oh_control_t *control)
 {
-    return (uint32_t)(offsetof(oh_roll_t, present) + (size_t)(OH_MIN(control->mesh->n_pes, OH_MOST_ON_ROLL) + 7) / 8);
+    return (uint32_t)(offsetof(oh_roll_t, present) + (size_t)(OH_MIN(control->mesh->n_pes, OH_MAX_ON_ROLL) + 7) / 8);
 }
 
 static void send_round(oh_control_t *control, oh_question_t question)

@@ -79,7 +79,7 @@ static onehop_status_t send_to_all(const oh_party_t *party, oh_call_t call, oneh
 {
     struct {
         envelope_t envelope;
-        char body[OH_MOST_MESSAGE_BYTES - sizeof(envelope_t)];
+        char body[OH_MAX_MESSAGE_BYTES - sizeof(envelope_t)];
     } letter;
     letter.envelope = (envelope_t){call, (int32_t)status};
     if (status != ONEHOP_OK) {

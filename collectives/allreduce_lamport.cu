@@ -5,7 +5,7 @@ namespace
 {
 
 /* The kernel counts bytes in 32 bits. */
-constexpr size_t MOST_KERNEL_BYTES = 1 << 30;
+constexpr size_t MAX_KERNEL_BYTES = 1 << 30;
 
 struct store_sums {
     static constexpr bool STREAMS = true, LOADS_INPUT_FIRST = false;
@@ -42,7 +42,7 @@ template <class Buffer, class Size, bool IS_TWO_SHOT> auto kernel_for(onehop_dty
  * and takes one step. */
 auto kernel_for(onehop_dtype_t dtype, int n_pes, bool is_two_shot, bool is_plain)
 {
-    if (!is_plain || n_pes > OH_MOST_UNROLLED_PES)
+    if (!is_plain || n_pes > OH_MAX_UNROLLED_PES)
         return is_two_shot ? kernel_for<oh_ragged_buffer, oh_any_size, true>(dtype)
                            : kernel_for<oh_ragged_buffer, oh_any_size, false>(dtype);
     if (is_two_shot)
@@ -55,8 +55,8 @@ auto kernel_for(onehop_dtype_t dtype, int n_pes, bool is_two_shot, bool is_plain
 
 auto multicast_kernel_for(onehop_dtype_t dtype, int n_pes, bool is_two_shot, bool is_plain)
 {
-    typedef oh_team_size<2, OH_MOST_UNROLLED_PES, true> unrolled;
-    if (!is_plain || n_pes > OH_MOST_UNROLLED_PES)
+    typedef oh_team_size<2, OH_MAX_UNROLLED_PES, true> unrolled;
+    if (!is_plain || n_pes > OH_MAX_UNROLLED_PES)
         return is_two_shot ? kernel_for<oh_ragged_buffer, oh_any_size_multicast, true>(dtype)
                            : kernel_for<oh_ragged_buffer, oh_any_size_multicast, false>(dtype);
     return is_two_shot ? kernel_for<oh_vector_buffer, unrolled, true>(dtype)
@@ -78,7 +78,7 @@ cudaError_t oh_preload_multicast_sums(oh_kernel_limits_t *limits)
 cudaError_t oh_preload_sums(int n_pes, oh_kernel_limits_t *limits)
 {
     for (onehop_dtype_t dtype : {ONEHOP_BF16, ONEHOP_FP16, ONEHOP_FP32})
-        for (int size = 2; size <= OH_MOST_UNROLLED_PES && size / 2 <= n_pes; size *= 2)
+        for (int size = 2; size <= OH_MAX_UNROLLED_PES && size / 2 <= n_pes; size *= 2)
             for (int form = 0; form < (size == 2 ? 4 : 2); form++)
                 if (cudaError_t error =
                         oh_preload_sum_kernel((const void *)kernel_for(dtype, size, form & 1, form < 2), limits))
@@ -95,7 +95,7 @@ cudaError_t oh_launch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh
     do {
         plan.in = (const char *)in + at;
         plan.continues_call = at != 0;
-        plan.bytes = min(bytes - at, MOST_KERNEL_BYTES);
+        plan.bytes = min(bytes - at, MAX_KERNEL_BYTES);
         plan.lanes = min((plan.bytes + OH_ROW_BYTES - 1) / OH_ROW_BYTES, scratch->lanes);
         plan.pass_bytes = plan.lanes * OH_ROW_BYTES;
         bool is_plain = ((uintptr_t)in | (uintptr_t)out | plan.bytes) % OH_VECTOR_BYTES == 0 &&

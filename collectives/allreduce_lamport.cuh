@@ -17,19 +17,19 @@
 #include <initializer_list>
 #include <onehop/device.cuh>
 
-constexpr int OH_MOST_UNROLLED_PES = 8;
+constexpr int OH_MAX_UNROLLED_PES = 8;
 
-/* A kernel for teams of LEAST to MOST PEs, with its loops over them unrolled; with a MOST of 0, for any team.
+/* A kernel for teams of MIN_PES to MAX_PES PEs, with its loops over them unrolled; with a MAX_PES of 0, for any team.
  * Only that one has the registers to take a message in several steps. Multicast has kernels of its own, since a
  * branch would cost the others a register. */
-template <int LEAST, int MOST, bool HAS_MULTICAST = false> struct oh_team_size {
+template <int MIN_PES, int MAX_PES, bool HAS_MULTICAST = false> struct oh_team_size {
     static constexpr bool MULTICASTS = HAS_MULTICAST;
-    static constexpr bool IS_ANY = MOST == 0;
-    static constexpr int BATCH = IS_ANY ? 4 : MOST;
+    static constexpr bool IS_ANY = MAX_PES == 0;
+    static constexpr int BATCH = IS_ANY ? 4 : MAX_PES;
 
     static OH_INLINE bool has(int pe, int n_pes)
     {
-        return (!IS_ANY && pe < LEAST) || pe < n_pes;
+        return (!IS_ANY && pe < MIN_PES) || pe < n_pes;
     }
 };
 typedef oh_team_size<1, 0> oh_any_size;
@@ -49,7 +49,7 @@ struct oh_sum_plan {
     bool continues_call; /* so the flight recorder has it already */
     union {
         /* The slots on each PE, from the next one round, so that all do not start on one link. */
-        char *targets[OH_MOST_UNROLLED_PES];
+        char *targets[OH_MAX_UNROLLED_PES];
         char *multicast_slots;
     };
 };
@@ -289,10 +289,10 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish
 
 /* A lane owns the same slots whatever the message, and keeps its own generation. */
 template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish>
-__global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
+__global__ void __launch_bounds__(OH_MAX_SUM_THREADS, 4)
     oh_sum_kernel(const onehop_dev_t dev, const oh_sum_plan plan, const Finish finish)
 {
-    __shared__ uint32_t next_generation[OH_MOST_SUM_THREADS / OH_LANE_THREADS]; /* here to spare registers */
+    __shared__ uint32_t next_generation[OH_MAX_SUM_THREADS / OH_LANE_THREADS]; /* here to spare registers */
     const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
     oh_sum_step<Format, Buffer, Size, IS_TWO_SHOT, Finish> step = {dev, plan,     finish, finish.place(lane, thread),
                                                                    0,   ONEHOP_OK};
@@ -339,7 +339,7 @@ inline oh_sum_plan oh_plan_sum(oh_launch_t launch, const onehop_dev_t &dev, cons
     plan.lane_bytes = scratch.rows * OH_ROW_BYTES;
     plan.passes = oh_passes_a_step(&scratch, dev.n_pes, algorithm);
     plan.releases_early = launch.releases_early;
-    for (int i = 0; i < dev.n_pes && dev.n_pes <= OH_MOST_UNROLLED_PES; i++)
+    for (int i = 0; i < dev.n_pes && dev.n_pes <= OH_MAX_UNROLLED_PES; i++)
         plan.targets[i] = scratch.slots + scratch.peer_offsets[(dev.pe + 1 + i) % dev.n_pes];
     if (scratch.multicast_slots)
         plan.multicast_slots = scratch.multicast_slots;
@@ -352,7 +352,7 @@ cudaError_t oh_launch_sum(oh_launch_t launch, Kernel kernel, const onehop_dev_t 
                           const oh_sum_plan &plan, const Finish &finish)
 {
     unsigned warps = plan.lanes + 1, block = 1;
-    while (block * scratch.sm_count < warps && block < OH_MOST_SUM_THREADS / OH_LANE_THREADS)
+    while (block * scratch.sm_count < warps && block < OH_MAX_SUM_THREADS / OH_LANE_THREADS)
         block *= 2;
     return oh_launch(launch, kernel, (warps + block - 1) / block, block * OH_LANE_THREADS, dev, plan, finish);
 }
@@ -363,7 +363,7 @@ inline cudaError_t oh_preload_sum_kernel(const void *kernel, oh_kernel_limits_t 
     if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
         return error;
     limits->can_launch_early = attributes.ptxVersion >= 90; /* older code lacks the wait, even on a newer GPU */
-    for (int threads : {(int)OH_LANE_THREADS, (int)OH_MOST_SUM_THREADS}) {
+    for (int threads : {(int)OH_LANE_THREADS, (int)OH_MAX_SUM_THREADS}) {
         int blocks;
         if (cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, 0))
             return error;

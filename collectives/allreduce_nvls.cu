@@ -9,7 +9,7 @@ namespace
 {
 
 /* The kernel counts bytes in 32 bits. */
-constexpr size_t MOST_KERNEL_BYTES = 1 << 30;
+constexpr size_t MAX_KERNEL_BYTES = 1 << 30;
 
 /* The loads that a thread has in flight. */
 constexpr uint32_t BATCH = 4;
@@ -127,7 +127,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
 };
 
 template <oh_vector (*load_sum)(const oh_vector *), class Buffer>
-__global__ void __launch_bounds__(OH_MOST_SUM_THREADS, 4)
+__global__ void __launch_bounds__(OH_MAX_SUM_THREADS, 4)
     sum_in_switch(const onehop_dev_t dev, const oh_sum_plan plan, char *const out)
 {
     const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
@@ -196,7 +196,7 @@ cudaError_t oh_launch_switch_sums(oh_launch_t launch, const onehop_dev_t *dev, c
     do {
         plan.in = (const char *)in + at;
         plan.continues_call = at != 0;
-        plan.bytes = min(bytes - at, MOST_KERNEL_BYTES);
+        plan.bytes = min(bytes - at, MAX_KERNEL_BYTES);
         plan.lanes = min(oh_rows_in(plan.bytes), scratch->lanes);
         plan.pass_bytes = plan.lanes * OH_ROW_BYTES;
         auto kernel = kernel_for((onehop_dtype_t)OH_SIGNED_DTYPE(signature),

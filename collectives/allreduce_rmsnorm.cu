@@ -30,7 +30,7 @@ template <class Format> struct normalise {
         if constexpr (HAS_REGISTERS) {
             return [inputs] { return inputs; };
         } else {
-            __shared__ oh_norm_inputs parked[OH_MOST_SUM_THREADS];
+            __shared__ oh_norm_inputs parked[OH_MAX_SUM_THREADS];
             parked[threadIdx.x] = inputs;
             return [] { return parked[threadIdx.x]; };
         }
@@ -105,8 +105,8 @@ template <class Format> auto kernel_for(int n_pes, bool is_two_shot, bool multic
 {
     if (multicasts)
         return kernel_for<Format, oh_any_size_multicast>(is_two_shot);
-    return n_pes > 4 && n_pes <= OH_MOST_UNROLLED_PES ? kernel_for<Format, oh_team_size<5, 8>>(is_two_shot)
-                                                      : kernel_for<Format, oh_any_size>(is_two_shot);
+    return n_pes > 4 && n_pes <= OH_MAX_UNROLLED_PES ? kernel_for<Format, oh_team_size<5, 8>>(is_two_shot)
+                                                     : kernel_for<Format, oh_any_size>(is_two_shot);
 }
 
 /* A kernel for each run of tokens that fits a step. */
@@ -139,7 +139,7 @@ cudaError_t launch_runs(oh_launch_t launch, const onehop_dev_t &dev, const oh_su
 
 cudaError_t oh_preload_rmsnorm(int n_pes, oh_kernel_limits_t *limits)
 {
-    for (int size : {1, min(n_pes, OH_MOST_UNROLLED_PES)})
+    for (int size : {1, min(n_pes, OH_MAX_UNROLLED_PES)})
         for (bool is_two_shot : {false, true})
             for (const void *kernel : {(const void *)kernel_for<oh_bf16>(size, is_two_shot),
                                        (const void *)kernel_for<oh_fp16>(size, is_two_shot)})

@@ -6,7 +6,7 @@
 namespace
 {
 
-constexpr size_t THREADS = 256, MOST_BLOCKS = 32;
+constexpr size_t THREADS = 256, MAX_BLOCKS = 32;
 
 template <class Piece> __device__ void move_pieces(const onehop_dev_t &dev, const oh_elements_t &move)
 {
@@ -113,7 +113,7 @@ cudaError_t oh_preload_elements(void)
 
 cudaError_t oh_launch_elements(oh_launch_t launch, const onehop_dev_t *dev, const oh_elements_t *elements)
 {
-    size_t threads = min(elements->count, THREADS), blocks = min((elements->count - 1) / threads + 1, MOST_BLOCKS);
+    size_t threads = min(elements->count, THREADS), blocks = min((elements->count - 1) / threads + 1, MAX_BLOCKS);
     return oh_launch(launch, move_elements, blocks, threads, *dev, *elements);
 }
 

@@ -11,7 +11,7 @@ extern "C" {
 #endif
 
 /* Eight lanes for each SM of an H100. */
-enum { OH_MOST_SUM_LANES = 1056, OH_MOST_STREAM_MAILBOXES = 32 };
+enum { OH_MAX_SUM_LANES = 1056, OH_MAX_STREAM_MAILBOXES = 32 };
 
 typedef struct {
     cudaStream_t stream;
@@ -39,7 +39,7 @@ cudaError_t oh_preload_elements(void);
 /* ---- Collectives ----
  * They take the team's handle on the first channel past the user's, whose mailboxes are the stream-ordered calls'. */
 
-enum { OH_MOST_SUM_THREADS = 256, OH_VECTOR_BYTES = 16, OH_LANE_THREADS = 32, OH_NORM_PASSES = 8 };
+enum { OH_MAX_SUM_THREADS = 256, OH_VECTOR_BYTES = 16, OH_LANE_THREADS = 32, OH_NORM_PASSES = 8 };
 
 /* What one lane moves at a time. */
 enum { OH_ROW_BYTES = OH_LANE_THREADS * OH_VECTOR_BYTES };
@@ -102,7 +102,7 @@ cudaError_t oh_launch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh
                            oh_algorithm_t algorithm, uint64_t signature, void *out, const void *in);
 
 /* The same, added by the switch. It needs `multicast_slots`, and a word of one row for each PE. */
-enum { OH_MOST_SWITCH_PES = OH_ROW_BYTES / sizeof(uint32_t) };
+enum { OH_MAX_SWITCH_PES = OH_ROW_BYTES / sizeof(uint32_t) };
 cudaError_t oh_launch_switch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh_sum_scratch_t *scratch,
                                   uint64_t signature, void *out, const void *in);
 

@@ -138,7 +138,7 @@ oh_algorithm_t oh_choose_general(const onehop_dev_t *dev, const oh_mail_scratch_
 cudaError_t oh_launch_general(oh_launch_t launch, const onehop_dev_t *dev, const oh_mail_scratch_t *scratch,
                               uint64_t signature, void *out, const void *in, const oh_norm_t *norm)
 {
-    uint64_t bytes = OH_SIGNED_BYTES(signature), most_blocks = scratch->count;
+    uint64_t bytes = OH_SIGNED_BYTES(signature), max_blocks = scratch->count;
     bool is_allreduce = norm || OH_SIGNED_KIND(signature) == OH_ALLREDUCE;
     plan_t plan = {{signature, (char *)out, (const char *)in, bytes},
                    slice_bytes_of(scratch, bytes),
@@ -148,11 +148,11 @@ cudaError_t oh_launch_general(oh_launch_t launch, const onehop_dev_t *dev, const
                    scratch->sums};
     if (norm) {
         uint64_t room = scratch->sums_bytes / norm->token_bytes;
-        most_blocks = min(most_blocks, room);
+        max_blocks = min(max_blocks, room);
         plan.norm = *norm;
-        plan.slice_bytes = min(divide_up(plan.slice_bytes, norm->token_bytes), room / most_blocks) * norm->token_bytes;
+        plan.slice_bytes = min(divide_up(plan.slice_bytes, norm->token_bytes), room / max_blocks) * norm->token_bytes;
     }
-    unsigned blocks = min(max(divide_up(bytes, plan.slice_bytes), (uint64_t)1), most_blocks);
+    unsigned blocks = min(max(divide_up(bytes, plan.slice_bytes), (uint64_t)1), max_blocks);
     auto kernel = dev->internal.diagnostics ? collective<true> : collective<false>;
     return oh_launch(launch, kernel, blocks, THREADS, *dev, plan);
 }

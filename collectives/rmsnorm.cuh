@@ -52,11 +52,11 @@ template <class Format> struct oh_normed_vector {
     OH_INLINE void store(const oh_norm_t &norm, size_t at, const oh_moments &token, float scale,
                          float *token_scale) const
     {
-        const float largest_fp8 = 448, least_scale = 0x1p-100f;
+        const float largest_fp8 = 448, min_scale = 0x1p-100f;
         float factor = rsqrtf(__fmaf_rn(token.squares, norm.inverse_hidden, norm.epsilon));
         if (norm.token_scales) {
             scale = __uint_as_float(token.peak) * factor * (1 / largest_fp8);
-            scale = token.peak == 0 ? 1 : scale < least_scale ? least_scale : scale;
+            scale = token.peak == 0 ? 1 : scale < min_scale ? min_scale : scale;
             if (token_scale)
                 *token_scale = scale;
         }

@@ -7,7 +7,7 @@ namespace
 {
 
 constexpr unsigned COPY_THREADS = 512;
-constexpr size_t SLICE_BYTES = 64 << 10, MOST_SLICE_BLOCKS = 16; /* which fill NVLink */
+constexpr size_t SLICE_BYTES = 64 << 10, MAX_SLICE_BLOCKS = 16; /* which fill NVLink */
 
 __global__ void put(onehop_dev_t dev, void *dst, const void *src, size_t bytes, oh_signal_t signal, int pe)
 {
@@ -90,7 +90,7 @@ cudaError_t oh_launch_long_put(oh_launch_t launch, const onehop_dev_t *dev, void
                                int pe)
 {
     size_t slices = (bytes - 1) / SLICE_BYTES + 1;
-    return oh_launch(launch, put_slices, slices < MOST_SLICE_BLOCKS ? slices : MOST_SLICE_BLOCKS, COPY_THREADS, *dev,
+    return oh_launch(launch, put_slices, slices < MAX_SLICE_BLOCKS ? slices : MAX_SLICE_BLOCKS, COPY_THREADS, *dev,
                      (char *)dst, (const char *)src, bytes, pe);
 }
 

@@ -79,15 +79,15 @@ static int volume_of(dim3 shape)
     return volume < INT_MAX ? (int)volume : INT_MAX;
 }
 
-static int find_most_blocks(const char *call, const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
+static int find_max_blocks(const char *call, const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
 {
     onehop_team_t *world = oh_complete_world(call);
     return oh_code_of(call, onehop_max_resident_blocks(world, kernel, volume_of(block), shared_bytes, blocks));
 }
 
-int oh_nvshmem_host_most_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
+int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
 {
-    return find_most_blocks("nvshmemx_collective_launch_query_gridsize", kernel, block, shared_bytes, blocks);
+    return find_max_blocks("nvshmemx_collective_launch_query_gridsize", kernel, block, shared_bytes, blocks);
 }
 
 /* An empty grid asks for the largest. */
@@ -95,7 +95,7 @@ int oh_nvshmem_host_launch(const void *kernel, dim3 grid, dim3 block, void **arg
                            cudaStream_t stream)
 {
     const char *call = "nvshmemx_collective_launch";
-    int most, code = find_most_blocks(call, kernel, block, shared_bytes, &most);
+    int most, code = find_max_blocks(call, kernel, block, shared_bytes, &most);
     if (code != NVSHMEMX_SUCCESS)
         return code;
     if (volume_of(grid) > most)

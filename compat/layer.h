@@ -12,7 +12,7 @@ typedef struct {
     char options[1536];
     char origins[2048]; /* the variables behind them, for messages */
     uint64_t symmetric_bytes;
-    int most_teams; /* of the program's own */
+    int max_teams; /* of the program's own */
     bool prints_version, is_verbose;
 } oh_settings_t;
 

@@ -20,7 +20,7 @@ static void enter(const char *call, nvshmem_team_t team, onehop_team_t *native)
 void oh_open_teams(const char *call)
 {
     onehop_team_t *world = oh_layer.world, *team;
-    int n_teams = OH_PREDEFINED_TEAMS + oh_layer.settings.most_teams, first_mapped = 0;
+    int n_teams = OH_PREDEFINED_TEAMS + oh_layer.settings.max_teams, first_mapped = 0;
     void *table;
     oh_require(call, onehop_malloc(world, (size_t)n_teams * sizeof(onehop_dev_t), &table));
     if (!(entries = calloc((size_t)n_teams, sizeof *entries))) {
@@ -112,7 +112,7 @@ static int adopt(const char *call, onehop_team_t *native, int size, const nvshme
         return oh_complain(
             NVSHMEMX_ERROR_OUT_OF_MEMORY, call,
             "a member has %d teams already, or expected another size; destroy some, or raise NVSHMEM_MAX_TEAMS",
-            oh_layer.settings.most_teams);
+            oh_layer.settings.max_teams);
     }
     enter(call, handle, native);
     if (config && mask & NVSHMEM_TEAM_CONFIG_MASK_NUM_CONTEXTS)

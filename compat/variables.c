@@ -14,7 +14,7 @@
 
 enum {
     TEXT_BYTES = 320 /* more than an option takes, so a cut value is refused */,
-    USUAL_MOST_TEAMS = 128,
+    USUAL_MAX_TEAMS = 128,
     USUAL_TEAM_BYTES = 1 << 20
 };
 
@@ -100,15 +100,15 @@ static void read_heap(reader_t *reader)
 {
     const uint64_t rounding_a_team = 64 << 10;
     oh_settings_t *settings = reader->settings;
-    uint64_t most_teams = USUAL_MOST_TEAMS, team_bytes = USUAL_TEAM_BYTES;
+    uint64_t max_teams = USUAL_MAX_TEAMS, team_bytes = USUAL_TEAM_BYTES;
     settings->symmetric_bytes = 1 << 30;
     read_size(reader, value_of("ONEHOP_HEAP_SIZE") ? "ONEHOP_HEAP_SIZE" : "NVSHMEM_SYMMETRIC_SIZE",
               &settings->symmetric_bytes);
     read_size(reader, "ONEHOP_TEAM_SCRATCH_SIZE", &team_bytes);
-    read_number(reader, "NVSHMEM_MAX_TEAMS", &most_teams);
-    settings->most_teams = (int)most_teams;
+    read_number(reader, "NVSHMEM_MAX_TEAMS", &max_teams);
+    settings->max_teams = (int)max_teams;
     snprintf(settings->options, sizeof settings->options, "heap_size=%" PRIu64 ",team_scratch_size=%" PRIu64,
-             settings->symmetric_bytes + (most_teams + OH_PREDEFINED_TEAMS) * (team_bytes + rounding_a_team),
+             settings->symmetric_bytes + (max_teams + OH_PREDEFINED_TEAMS) * (team_bytes + rounding_a_team),
              team_bytes);
     if (value_of("NVSHMEM_SYMMETRIC_SIZE") && !value_of("ONEHOP_HEAP_SIZE"))
         APPEND(settings->origins, " NVSHMEM_SYMMETRIC_SIZE=%.80s (heap_size)", value_of("NVSHMEM_SYMMETRIC_SIZE"));

@@ -25,7 +25,7 @@
 /* So that a silent PE is named within a minute. */
 #define LONGEST_AUTO_SILENCE (50 * OH_SECOND)
 
-enum { LEAST_AUTO_CHANNELS = 128 };
+enum { MIN_AUTO_CHANNELS = 128 };
 
 static uint64_t longest_silence(const oh_options_t *options)
 {
@@ -106,18 +106,18 @@ static int count_sharers(const oh_world_t *world, int pe)
 static void size_collectives(oh_world_t *world)
 {
     const int kernels_resident = 2; /* the running one, and the next if launched early */
-    int most_sms = LEAST_AUTO_CHANNELS;
-    world->sum_lanes = OH_MOST_SUM_LANES;
-    world->stream_mailboxes = OH_MOST_STREAM_MAILBOXES;
+    int max_sms = MIN_AUTO_CHANNELS;
+    world->sum_lanes = OH_MAX_SUM_LANES;
+    world->stream_mailboxes = OH_MAX_STREAM_MAILBOXES;
     for (int pe = 0; pe < world->mesh.n_pes; pe++) {
         /* One more lane compares the calls, and may take a block of its own. An SM holds two of the other kernel. */
         int sharers = count_sharers(world, pe), threads = world->gpus[pe].sum_threads / sharers / kernels_resident;
-        int lanes = (threads / OH_MOST_SUM_THREADS - 1) * OH_MOST_SUM_THREADS / OH_LANE_THREADS;
+        int lanes = (threads / OH_MAX_SUM_THREADS - 1) * OH_MAX_SUM_THREADS / OH_LANE_THREADS;
         world->sum_lanes = OH_MIN(world->sum_lanes, OH_MAX(lanes, 1));
         world->stream_mailboxes = OH_MIN(world->stream_mailboxes, OH_MAX(world->gpus[pe].sm_count / sharers, 1));
-        most_sms = OH_MAX(most_sms, world->gpus[pe].sm_count);
+        max_sms = OH_MAX(max_sms, world->gpus[pe].sm_count);
     }
-    world->n_channels = world->options.channels ? (int)world->options.channels : most_sms;
+    world->n_channels = world->options.channels ? (int)world->options.channels : max_sms;
     if (!world->options.queues) /* more of them post faster, and each pins memory for every PE */
         world->options.queues = world->mesh.n_pes <= 32 ? 8 : world->mesh.n_pes <= 64 ? 4 : 2;
     world->n_sharers = count_sharers(world, world->mesh.pe);

@@ -20,9 +20,9 @@ static const char *interface_for(const oh_world_t *world)
 static onehop_status_t call_roll(oh_world_t *world, oh_roll_t *roll, onehop_config_t *config)
 {
     const oh_mesh_t *mesh = &world->mesh;
-    if (mesh->n_pes > OH_MOST_ON_ROLL)
+    if (mesh->n_pes > OH_MAX_ON_ROLL)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "onehop_shrink takes at most %d PEs; use onehop_init with a unique id",
-                        OH_MOST_ON_ROLL);
+                        OH_MAX_ON_ROLL);
     if (oh_control_was_silent(world->control))
         return OH_ERROR(ONEHOP_ERR_PEER_LOST,
                         "PE %d, this one, was silent for so long that the others gave it up; it should exit", mesh->pe);

@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MOST_NICS = 128, MOST_REQUEST_BYTES = 1 << 30, MOST_GIDS = 256 };
+enum { MAX_NICS = 128, MAX_REQUEST_BYTES = 1 << 30, MAX_GIDS = 256 };
 
 static onehop_status_t choose_port(const oh_options_t *options, int n_ports, oh_nic_t *nic,
                                    struct ibv_port_attr *attributes)
@@ -48,7 +48,7 @@ static int merit_of(const struct ibv_gid_entry *entry)
 static onehop_status_t choose_gid(const oh_options_t *options, int table_length, oh_nic_t *nic)
 {
     int best = 0, last_error = 0;
-    for (int index = 0; index < OH_MIN(table_length, MOST_GIDS); index++) {
+    for (int index = 0; index < OH_MIN(table_length, MAX_GIDS); index++) {
         struct ibv_gid_entry entry;
         bool is_named = options->gid_index == (uint64_t)index;
         if (!is_named && options->gid_index != OH_AUTO_INDEX)
@@ -91,9 +91,9 @@ static onehop_status_t open_device(const oh_options_t *options, struct ibv_devic
                         nic->address.name);
     struct ibv_port_attr port;
     OH_TRY(choose_port(options, limits.phys_port_cnt, nic, &port));
-    nic->most_reads = (uint8_t)OH_MIN(limits.max_qp_init_rd_atom, UINT8_MAX);
-    nic->most_bytes = OH_MIN(port.max_msg_sz, (uint32_t)MOST_REQUEST_BYTES);
-    nic->most_depth = (uint32_t)limits.max_qp_wr;
+    nic->max_reads = (uint8_t)OH_MIN(limits.max_qp_init_rd_atom, UINT8_MAX);
+    nic->max_bytes = OH_MIN(port.max_msg_sz, (uint32_t)MAX_REQUEST_BYTES);
+    nic->max_depth = (uint32_t)limits.max_qp_wr;
     nic->address.reads = (uint8_t)OH_MIN(limits.max_qp_rd_atom, UINT8_MAX);
     nic->address.lid = port.lid;
     nic->address.mtu = (uint8_t)port.active_mtu;
@@ -105,14 +105,14 @@ static onehop_status_t open_device(const oh_options_t *options, struct ibv_devic
 static onehop_status_t choose_device(const oh_options_t *options, struct ibv_device **devices, int n_devices,
                                      const char *nearest, int turn, oh_nic_t *nic)
 {
-    struct ibv_device *usable[MOST_NICS];
+    struct ibv_device *usable[MAX_NICS];
     int n_usable = 0;
     char names[160] = "";
     oh_outcome_t refusal = {0};
     for (int i = 0; i < n_devices; i++)
         if (nearest && strcmp(oh_verbs.get_device_name(devices[i]), nearest) == 0)
             return open_device(options, devices[i], nic);
-    for (int i = 0; i < OH_MIN(n_devices, MOST_NICS); i++) {
+    for (int i = 0; i < OH_MIN(n_devices, MAX_NICS); i++) {
         const char *name = oh_verbs.get_device_name(devices[i]);
         snprintf(names + strlen(names), sizeof names - strlen(names), " %s", name);
         if (!oh_options_allow_nic(options, name))

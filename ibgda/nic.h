@@ -19,9 +19,9 @@ typedef struct {
     struct ibv_pd *domain;
     oh_nic_address_t address;
     uint8_t port, gid_index;
-    uint8_t most_reads;  /* and atomics that it has in flight, on a queue */
-    uint32_t most_bytes; /* of one request */
-    uint32_t most_depth;
+    uint8_t max_reads;  /* and atomics that it has in flight, on a queue */
+    uint32_t max_bytes; /* of one request */
+    uint32_t max_depth;
 } oh_nic_t;
 
 onehop_status_t oh_verbs_load(void);

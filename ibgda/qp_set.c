@@ -32,9 +32,9 @@ onehop_status_t oh_queues_open(const oh_nic_t *nic, uint64_t mode, uint32_t coun
                             .arena.next_slab_bytes = count * (2 * ring_bytes + 3 * (size_t)OH_ARENA_LINE)};
     if (!queues->rings || !queues->pairs)
         return OH_NO_HOST_MEMORY();
-    if (depth > nic->most_depth)
+    if (depth > nic->max_depth)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s takes queues of up to %u requests; lower ONEHOP_QUEUE_DEPTH",
-                        nic->address.name, nic->most_depth);
+                        nic->address.name, nic->max_depth);
     OH_TRY(oh_arena_prepare(&queues->arena));
     queues->count = count;
     if (mode != OH_NET_IBGDA)
@@ -74,7 +74,7 @@ static struct ibv_ah_attr path_to(const oh_nic_t *nic, const oh_nic_address_t *r
 onehop_status_t oh_queues_connect(oh_queues_t *queues, uint32_t index, oh_remote_end_t remote,
                                   const oh_options_t *options)
 {
-    const uint8_t most_retries = 7, receiver_not_ready_delay = 12;
+    const uint8_t max_retries = 7, receiver_not_ready_delay = 12;
     const oh_nic_t *nic = queues->nic;
     struct ibv_qp *pair = queues->pairs[index].pair;
     if (remote.address->is_ethernet != nic->address.is_ethernet)
@@ -92,11 +92,11 @@ onehop_status_t oh_queues_connect(oh_queues_t *queues, uint32_t index, oh_remote
                                      .rq_psn = remote.first_packet & 0xffffff,
                                      .sq_psn = remote.first_packet & 0xffffff,
                                      .max_dest_rd_atomic = nic->address.reads,
-                                     .max_rd_atomic = OH_MIN(nic->most_reads, remote.address->reads),
+                                     .max_rd_atomic = OH_MIN(nic->max_reads, remote.address->reads),
                                      .min_rnr_timer = receiver_not_ready_delay,
                                      .timeout = (uint8_t)options->ack_timeout,
-                                     .retry_cnt = most_retries,
-                                     .rnr_retry = most_retries};
+                                     .retry_cnt = max_retries,
+                                     .rnr_retry = max_retries};
     OH_TRY(advance(nic, pair, &attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
                    "initialise a queue pair"));
     attributes.qp_state = IBV_QPS_RTR;

@@ -10,7 +10,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { MOST_PES = 1 << 20 };
+enum { MAX_PES = 1 << 20 };
 
 uint64_t oh_host_key(void)
 {
@@ -44,10 +44,10 @@ onehop_status_t oh_rendezvous_open(const onehop_config_t *config, uint64_t timeo
     bool has_source = config->unique_id || config->allgather;
     if (config->n_pes == 0 && !has_source)
         return oh_launcher_rendezvous(rendezvous);
-    if (config->n_pes < 1 || config->n_pes > MOST_PES || config->pe < 0 || config->pe >= config->n_pes)
+    if (config->n_pes < 1 || config->n_pes > MAX_PES || config->pe < 0 || config->pe >= config->n_pes)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "the config has pe %d and n_pes %d; n_pes must be from 1 to %d, and pe from 0 to n_pes - 1",
-                        config->pe, config->n_pes, MOST_PES);
+                        config->pe, config->n_pes, MAX_PES);
     if (config->unique_id ? config->allgather != NULL : !has_source && config->n_pes > 1)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "a config with n_pes needs either unique_id or allgather; set n_pes to 0 to ask the launcher");

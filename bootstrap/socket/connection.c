@@ -147,7 +147,7 @@ oh_link_event_t oh_link_read(oh_link_t *link, oh_message_t **message)
         oh_link_event_t event = receive_part(link, &link->frame, sizeof link->frame);
         if (event != OH_LINK_MESSAGE)
             return event;
-        if (link->frame.bytes > OH_MOST_MESSAGE_BYTES || !(link->incoming = oh_message_new(link->frame, NULL)))
+        if (link->frame.bytes > OH_MAX_MESSAGE_BYTES || !(link->incoming = oh_message_new(link->frame, NULL)))
             return OH_LINK_GARBLED;
     }
     oh_link_event_t event = receive_part(link, link->incoming->data, link->frame.bytes);

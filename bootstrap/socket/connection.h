@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { OH_MOST_MESSAGE_BYTES = 4096 };
+enum { OH_MAX_MESSAGE_BYTES = 4096 };
 
 typedef struct {
     uint64_t tag;

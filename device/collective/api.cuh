@@ -25,15 +25,15 @@ template <> struct oh_dtype_of<double> { static constexpr onehop_dtype_t kValue 
 OH_INLINE oh_exchange oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, void *out, const void *in, size_t count,
                                  uint32_t element_bytes, uint32_t dtype = 0, onehop_op_t op = ONEHOP_SUM, int root = 0)
 {
-    bool is_too_long = count > OH_MOST_COLLECTIVE_BYTES / element_bytes;
+    bool is_too_long = count > OH_MAX_COLLECTIVE_BYTES / element_bytes;
     if ((kind == OH_ALLREDUCE || kind == OH_REDUCE_SCATTER) && !OH_IS_REDUCTION(dtype, op))
         oh_refuse(dev, ONEHOP_ERR_INVALID, OH_BAD_REDUCTION, op);
     else if ((uint32_t)root >= (uint32_t)dev.n_pes)
         oh_refuse_peer(dev, root);
     else if (is_too_long)
-        oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 0, 0, OH_MOST_COLLECTIVE_BYTES / element_bytes, count});
+        oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 0, 0, OH_MAX_COLLECTIVE_BYTES / element_bytes, count});
     /* The mask lets the compiler read the other fields of the signature, and drop the code for other types. */
-    uint64_t bytes = (is_too_long ? 0 : count * element_bytes) & OH_MOST_COLLECTIVE_BYTES;
+    uint64_t bytes = (is_too_long ? 0 : count * element_bytes) & OH_MAX_COLLECTIVE_BYTES;
     return {OH_SIGNATURE(bytes, kind, OH_DTYPE_TO_SIGN(dtype, op) & 15, op & 3, root), (char *)out, (const char *)in,
             bytes};
 }

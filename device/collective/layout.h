@@ -27,12 +27,12 @@ typedef enum {
 } oh_collective_t;
 
 /* What all PEs must agree on in a call. `detail` is a root or a hidden size, of which 15 bits count. */
-#define OH_MOST_COLLECTIVE_BYTES (((uint64_t)1 << 40) - 1)
-#define OH_MOST_SIGNED_DETAIL 0x7fffU
+#define OH_MAX_COLLECTIVE_BYTES (((uint64_t)1 << 40) - 1)
+#define OH_MAX_SIGNED_DETAIL 0x7fffU
 #define OH_SIGNATURE(bytes, kind, dtype, op, detail)                                                                   \
     ((uint64_t)(bytes) | (uint64_t)(kind) << 40 | (uint64_t)(dtype) << 43 | (uint64_t)(op) << 47 |                     \
      (uint64_t)(detail) << 49)
-#define OH_SIGNED_BYTES(signature) (OH_MOST_COLLECTIVE_BYTES & (signature))
+#define OH_SIGNED_BYTES(signature) (OH_MAX_COLLECTIVE_BYTES & (signature))
 #define OH_SIGNED_KIND(signature) ((uint32_t)((signature) >> 40) & 7)
 #define OH_SIGNED_DTYPE(signature) ((uint32_t)((signature) >> 43) & 15)
 #define OH_SIGNED_OP(signature) ((uint32_t)((signature) >> 47) & 3)
@@ -72,7 +72,7 @@ typedef struct {
     uint64_t tickets[2]; /* by generation: of a message to that PE that our NIC may still be reading, or 0 */
 } oh_mail_count_t;
 
-enum { OH_MAILBOX_STATE_BYTES = 128, OH_MAIL_HEADER_BYTES = 16, OH_LEAST_SLOT_BYTES = 128 };
+enum { OH_MAILBOX_STATE_BYTES = 128, OH_MAIL_HEADER_BYTES = 16, OH_MIN_SLOT_BYTES = 128 };
 
 #define OH_MAILBOX_SLOTS_AT(n_pes, n_domains)                                                                          \
     (OH_MAILBOX_STATE_BYTES + ((n_domains) > 1 ? ((uint32_t)(n_pes) + 3) / 4 * 128 : 0))

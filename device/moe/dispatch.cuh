@@ -349,7 +349,7 @@ OH_INLINE bool oh_write_counts(const oh_moe_call &call, const onehop_moe_dispatc
     const uint32_t first = of_source ? group : 32 * group, n_lists = of_source ? 1 : min(moe.n_local - first, 32u);
     oh_tally tally =
         oh_tally_lists(call, token_bound, of_source ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first, n_lists,
-                       of_source ? group : 0, of_source ? group : call.dev.n_pes - 1, OH_MOE_MOST_TOKENS);
+                       of_source ? group : 0, of_source ? group : call.dev.n_pes - 1, OH_MOE_MAX_TOKENS);
     if (!tally.is_known)
         return false;
     if (oh_lane() < n_lists)

@@ -25,17 +25,17 @@
 #include <onehop/moe.h>
 
 enum {
-    OH_MOE_MOST_PES = 64,
-    OH_MOE_MOST_TOP_K = 16,
-    OH_MOE_MOST_HIDDEN = 1 << 18,
+    OH_MOE_MAX_PES = 64,
+    OH_MOE_MAX_TOP_K = 16,
+    OH_MOE_MAX_HIDDEN = 1 << 18,
     OH_MOE_ROW_BITS = 18, /* of a row's number within an expert */
-    OH_MOE_MOST_TOKENS = (1 << OH_MOE_ROW_BITS) / OH_MOE_MOST_PES,
-    OH_MOE_MOST_EXPERTS = 1 << (32 - OH_MOE_ROW_BITS)
+    OH_MOE_MAX_TOKENS = (1 << OH_MOE_ROW_BITS) / OH_MOE_MAX_PES,
+    OH_MOE_MAX_EXPERTS = 1 << (32 - OH_MOE_ROW_BITS)
 };
 
 /* A dispatched row is its pieces, then a header of 16 bytes for each rank of the top-k, then a note for each piece and
  * for the header. A returned row is its pieces, and with checksums then a word for each. */
-enum { OH_MOE_PIECE_BYTES = 512, OH_MOE_HEADER_BYTES = 16 * OH_MOE_MOST_TOP_K, OH_MOE_NOTE_BYTES = 32 };
+enum { OH_MOE_PIECE_BYTES = 512, OH_MOE_HEADER_BYTES = 16 * OH_MOE_MAX_TOP_K, OH_MOE_NOTE_BYTES = 32 };
 
 /* The tokens for this PE; those that it must relay; the source's `n_refused`, in the first chunk only; and for
  * expert-major output, the tokens for each local expert. */

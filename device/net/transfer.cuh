@@ -26,7 +26,7 @@ OH_INLINE oh_inline_payload oh_payload_at(const void *source, uint32_t bytes)
 #pragma unroll 1
     for (int at = (bytes - 1) / 4 * 4; at >= 0; at -= 4) {
 #pragma unroll
-        for (int i = OH_MOST_INLINE_BYTES / 4 - 1; i >= 0; i--)
+        for (int i = OH_MAX_INLINE_BYTES / 4 - 1; i >= 0; i--)
             payload.word[i] = i ? payload.word[i - 1] : 0;
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++)
@@ -52,7 +52,7 @@ OH_OUT_OF_LINE uint64_t oh_post_write(oh_link link, void *dst, oh_keyed source, 
     bool adds = signal.word && !(sets && !writes && oh_is_settled(queue));
     return oh_post(link, writes + adds + sets, [&](uint64_t index) {
         if (writes) {
-            bool is_inline = bytes <= OH_MOST_INLINE_BYTES;
+            bool is_inline = bytes <= OH_MAX_INLINE_BYTES;
             oh_vector *wqe = oh_wqe_begin_write(queue, index, 0, oh_on_the_peer(link, dst), is_inline ? bytes : 0);
             if (is_inline)
                 oh_wqe_end_inline(wqe, oh_payload_at((void *)source.address, bytes), bytes);
@@ -172,7 +172,7 @@ OH_OUT_OF_LINE oh_put_rest oh_put_part(oh_link link, oh_part part, char *dst, co
 OH_INLINE bool oh_net_put(const oh_link &link, const oh_group &group, void *dst, const void *src, size_t bytes,
                           bool blocking, const oh_net_signal &signal)
 {
-    const bool is_inline = bytes <= OH_MOST_INLINE_BYTES;
+    const bool is_inline = bytes <= OH_MAX_INLINE_BYTES;
     oh_put_rest rest = {oh_put_rest::kAll, 0};
     if (!is_inline)
         rest = oh_put_part(link, oh_part(group, blocking), (char *)dst, (const char *)src, bytes);
@@ -186,7 +186,7 @@ OH_INLINE bool oh_net_put(const oh_link &link, const oh_group &group, void *dst,
     do {
         uint32_t length = bytes - at;
         if (bytes - at > OH_STAGED_BYTES) /* spares a short put the loads */
-            length = min(bytes - at, (size_t)link.queue->endpoint->most_bytes);
+            length = min(bytes - at, (size_t)link.queue->endpoint->max_bytes);
         ticket = oh_post_write(link, (char *)dst + at, {(uint64_t)src + at, rest.key}, length,
                                {at + length == bytes ? signal.word : nullptr, signal.value, signal.op});
         at += length;
@@ -207,7 +207,7 @@ OH_OUT_OF_LINE bool oh_get_part(oh_link link, oh_part part, char *dst, const cha
 #pragma unroll 1
     while (skip < bytes) {
         dst += skip, src += skip, bytes -= skip;
-        skip = stages ? part.chunk_stride() : link.queue->endpoint->most_bytes;
+        skip = stages ? part.chunk_stride() : link.queue->endpoint->max_bytes;
         uint32_t length = min(bytes, (size_t)(stages ? OH_STAGED_BYTES : skip)), chunk = 0;
         oh_pool_t *pool = lands_on_host ? &link.queue->endpoint->results : &link.queue->endpoint->staging;
         target.address = (uint64_t)dst;

@@ -113,8 +113,7 @@ struct oh_mailbox {
 
     static OH_INLINE uint64_t after_refusals(uint32_t count, uint64_t hash)
     {
-        return OH_SIGNATURE(hash & OH_MOST_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0,
-                            min(count, OH_MOST_SIGNED_DETAIL));
+        return OH_SIGNATURE(hash & OH_MAX_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0, min(count, OH_MAX_SIGNED_DETAIL));
     }
 
     /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
@@ -134,7 +133,7 @@ struct oh_mailbox {
     OH_INLINE void note_refusal()
     {
         find_memory();
-        const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MOST_SIGNED_DETAIL);
+        const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MAX_SIGNED_DETAIL);
         const uint64_t notice = oh_pair_of(oh_load_relaxed(&state()->epoch), dev.pe << 16 | count);
         int64_t offset;
 #pragma unroll 1

@@ -9,8 +9,8 @@
 #include <string.h>
 
 /* A straggler is waited for this many times as long as the median PE, and the excess is worth mentioning. */
-enum { LEAST_RATIO = 3, LEAST_PERCENT_OF_PERIOD = 1 };
-#define LEAST_EXCESS OH_MILLISECOND
+enum { MIN_RATIO = 3, MIN_PERCENT_OF_PERIOD = 1 };
+#define MIN_EXCESS OH_MILLISECOND
 
 typedef struct {
     uint64_t wait_ns, period_ns;
@@ -60,9 +60,8 @@ static void judge(score_t *scores, int n_pes, onehop_straggler_t *found)
     found->period_ns = scores[worst].period_ns;
     qsort(scores, (size_t)n_pes, sizeof *scores, compare_scores);
     found->median_ns = scores[(n_pes - 1) / 2].wait_ns;
-    uint64_t least_excess = OH_MAX(LEAST_EXCESS, found->period_ns / 100 * LEAST_PERCENT_OF_PERIOD);
-    bool stands_out =
-        found->wait_ns >= LEAST_RATIO * found->median_ns && found->wait_ns - found->median_ns >= least_excess;
+    uint64_t min_excess = OH_MAX(MIN_EXCESS, found->period_ns / 100 * MIN_PERCENT_OF_PERIOD);
+    bool stands_out = found->wait_ns >= MIN_RATIO * found->median_ns && found->wait_ns - found->median_ns >= min_excess;
     found->pe = stands_out ? worst : -1;
 }
 

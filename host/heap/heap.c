@@ -317,7 +317,7 @@ onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes)
     size_t n_pes = (size_t)world->mesh.n_pes;
     oh_heap_t *heap = &world->heap;
     heap->decoy = (oh_decoy_t){.lock = PTHREAD_MUTEX_INITIALIZER};
-    heap->granularity = OH_MOST_ALIGNMENT;
+    heap->granularity = OH_MAX_ALIGNMENT;
     for (size_t pe = 0; pe < n_pes; pe++)
         heap->granularity = OH_MAX(heap->granularity, world->gpus[pe].granularity);
     heap->ledger.capacity = oh_round_up(world->options.heap_size, OH_BLOCK_ALIGNMENT);

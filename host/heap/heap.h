@@ -3,7 +3,7 @@
 #define ONEHOP_HOST_HEAP_HEAP_H
 #include "host/world.h"
 
-enum { OH_BLOCK_ALIGNMENT = 256, OH_MOST_ALIGNMENT = 2 << 20 };
+enum { OH_BLOCK_ALIGNMENT = 256, OH_MAX_ALIGNMENT = 2 << 20 };
 
 /* Collective. The heap has the size of its option, and after that `own_bytes` for the world itself. */
 onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes);

@@ -19,7 +19,7 @@ onehop_status_t onehop_malloc_aligned(onehop_team_t *team, size_t alignment, siz
     onehop_status_t status = ONEHOP_OK; /* a bad argument is shared, or the other members would wait for this one */
     if (!ptr)
         status = OH_ERROR(ONEHOP_ERR_INVALID, "onehop_malloc: `ptr` is NULL");
-    else if (__builtin_popcountll(alignment) != 1 || alignment > OH_MOST_ALIGNMENT)
+    else if (__builtin_popcountll(alignment) != 1 || alignment > OH_MAX_ALIGNMENT)
         status = OH_ERROR(ONEHOP_ERR_INVALID,
                           "onehop_malloc_aligned: the alignment is %zu; it must be a power of two, at most 2 MiB",
                           alignment);

@@ -17,17 +17,17 @@
 static onehop_status_t check_sizes(const onehop_moe_config_t *config, int n_pes)
 {
     const int multiple = config->dispatch_dtype == ONEHOP_FP8_E4M3 ? 128 : 8;
-    if (config->n_experts < 1 || config->n_experts > OH_MOE_MOST_EXPERTS || config->n_experts % n_pes)
+    if (config->n_experts < 1 || config->n_experts > OH_MOE_MAX_EXPERTS || config->n_experts % n_pes)
         return REFUSE("n_experts is %d; it must be a multiple of the team's %d PEs, from 1 to %d", config->n_experts,
-                      n_pes, OH_MOE_MOST_EXPERTS);
-    if (config->top_k < 1 || config->top_k > OH_MOE_MOST_TOP_K)
-        return REFUSE("top_k is %d; it must be from 1 to %d", config->top_k, OH_MOE_MOST_TOP_K);
-    if (config->hidden < 1 || config->hidden > OH_MOE_MOST_HIDDEN || config->hidden % multiple)
+                      n_pes, OH_MOE_MAX_EXPERTS);
+    if (config->top_k < 1 || config->top_k > OH_MOE_MAX_TOP_K)
+        return REFUSE("top_k is %d; it must be from 1 to %d", config->top_k, OH_MOE_MAX_TOP_K);
+    if (config->hidden < 1 || config->hidden > OH_MOE_MAX_HIDDEN || config->hidden % multiple)
         return REFUSE("hidden is %d; for this dispatch_dtype it must be a multiple of %d, up to %d", config->hidden,
-                      multiple, OH_MOE_MOST_HIDDEN);
-    if (config->max_tokens < 1 || config->max_tokens > OH_MOE_MOST_TOKENS)
+                      multiple, OH_MOE_MAX_HIDDEN);
+    if (config->max_tokens < 1 || config->max_tokens > OH_MOE_MAX_TOKENS)
         return REFUSE("max_tokens is %d; it must be from 1 to %d, so split a longer batch", config->max_tokens,
-                      OH_MOE_MOST_TOKENS);
+                      OH_MOE_MAX_TOKENS);
     if (config->max_sms < 0)
         return REFUSE("max_sms is %d; pass a number of SMs, or 0 for all", config->max_sms);
     if (config->no_expert > 0 && config->no_expert < config->n_experts / n_pes)
@@ -60,10 +60,10 @@ static onehop_status_t read_config(const onehop_team_t *team, const onehop_moe_c
     config->no_expert = config->no_expert ? config->no_expert : -1;
     config->direct = config->direct != 0;
     config->expert_buffer = config->expert_buffer != 0;
-    if (team->party.n_pes > OH_MOE_MOST_PES)
+    if (team->party.n_pes > OH_MOE_MAX_PES)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "onehop_moe_create: the team has %d PEs; split it into teams of up to %d", team->party.n_pes,
-                        OH_MOE_MOST_PES);
+                        OH_MOE_MAX_PES);
     OH_TRY(oh_check_reach(team, "onehop_moe_create"));
     OH_TRY(check_choices(config));
     return check_sizes(config, team->party.n_pes);

@@ -113,26 +113,26 @@ static void lay_out_network(onehop_moe_t *moe, struct onehop_moe_internal *shape
 {
     const onehop_team_t *team = moe->team;
     uint64_t n_pes = (uint64_t)team->party.n_pes, tokens = shape->max_tokens, ranks = tokens * shape->top_k;
-    uint64_t most_served = 0, largest_domain = 0;
+    uint64_t max_served = 0, largest_domain = 0;
     for (int pe = 0; pe < team->party.n_pes; pe++) {
-        most_served = OH_MAX(most_served, (uint64_t)__builtin_popcountll(served_by(moe, pe)));
+        max_served = OH_MAX(max_served, (uint64_t)__builtin_popcountll(served_by(moe, pe)));
         largest_domain = OH_MAX(largest_domain, (uint64_t)__builtin_popcountll(domain_of(team, pe)));
     }
     shape->relay_slots = moe->config.direct ? 1 : (uint32_t)OH_MIN(largest_domain, (uint64_t)shape->top_k);
-    TAKE(relay_returns, most_served * tokens * shape->relay_slots * shape->back_stride);
+    TAKE(relay_returns, max_served * tokens * shape->relay_slots * shape->back_stride);
     moe->armed_bytes = moe->bytes - moe->armed_at;
     TAKE(routes, n_pes);
     TAKE(staged_tables, n_pes * shape->chunks * shape->lists);
     TAKE(tables_arrived, n_pes);
     TAKE(staged_rows, tokens * shape->out_stride);
-    TAKE(relayed_rows, most_served * tokens * shape->out_stride);
-    TAKE(rows_arrived, most_served * shape->chunks);
+    TAKE(relayed_rows, max_served * tokens * shape->out_stride);
+    TAKE(rows_arrived, max_served * shape->chunks);
     TAKE(rows_sent, n_pes * shape->chunks);
-    TAKE(relay_terms, most_served * ranks);
-    TAKE(staged_returns, most_served * tokens * shape->back_stride);
+    TAKE(relay_terms, max_served * ranks);
+    TAKE(staged_returns, max_served * tokens * shape->back_stride);
     TAKE(far_returns, ranks * shape->back_stride);
     TAKE(returns_arrived, ranks);
-    TAKE(staged_pieces, (1 + most_served) * shape->chunks);
+    TAKE(staged_pieces, (1 + max_served) * shape->chunks);
     TAKE(tickets, n_pes * team->dev.internal.n_lanes);
 }
 
@@ -163,7 +163,7 @@ cudaError_t oh_moe_fill(const onehop_moe_t *moe)
     cudaError_t error = cudaMemsetAsync(moe->memory + moe->armed_at, OH_ARMED_BYTE, moe->armed_bytes, stream);
     if (error != cudaSuccess || !moe->handle.internal.routes)
         return error;
-    oh_moe_route_t routes[OH_MOE_MOST_PES] = {0};
+    oh_moe_route_t routes[OH_MOE_MAX_PES] = {0};
     list_routes(moe, routes);
     /* A copy from pageable memory has read its source when it returns. */
     return cudaMemcpyAsync((void *)moe->handle.internal.routes, routes, (size_t)moe->team->party.n_pes * sizeof *routes,

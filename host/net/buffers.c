@@ -7,7 +7,7 @@ static int claim_entry(oh_world_t *world)
 {
     pthread_mutex_lock(&world->lock);
     int entry = __builtin_ctzll(~world->network.entries_taken);
-    if (entry < OH_MOST_REGISTERED)
+    if (entry < OH_MAX_REGISTERED)
         world->network.entries_taken |= UINT64_C(1) << entry;
     pthread_mutex_unlock(&world->lock);
     return entry;
@@ -51,8 +51,8 @@ static onehop_status_t publish(oh_world_t *world, const oh_registration_t *regis
 
 static onehop_status_t try_to_register(oh_world_t *world, oh_registration_t *registration, bool on_gpu)
 {
-    if ((registration->entry = claim_entry(world)) >= OH_MOST_REGISTERED)
-        return OH_ERROR(ONEHOP_ERR_NOMEM, "%d buffers are registered already", OH_MOST_REGISTERED);
+    if ((registration->entry = claim_entry(world)) >= OH_MAX_REGISTERED)
+        return OH_ERROR(ONEHOP_ERR_NOMEM, "%d buffers are registered already", OH_MAX_REGISTERED);
     onehop_status_t status = oh_region_open(&world->network.nic, registration->buffer, registration->bytes,
                                             on_gpu ? OH_GPU_BUFFER : OH_HOST_BUFFER, &registration->region);
     if (status == ONEHOP_OK)

@@ -147,7 +147,7 @@ static onehop_status_t fill_heap(const builder_t *builder)
         .heap = {(uintptr_t)world->heap.base, (uintptr_t)world->heap.base + world->heap.slot_bytes,
                  network->heap.local_key, 0},
         .sink = (uintptr_t)builder->in_heap + layout->sinks,
-        .most_bytes = network->nic.most_bytes,
+        .max_bytes = network->nic.max_bytes,
         .staging = {.chunks = builder->in_heap + layout->staging,
                     .key = network->heap.local_key,
                     .chunk_bytes = OH_STAGED_BYTES + CHUNK_SLACK},

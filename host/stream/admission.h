@@ -15,7 +15,7 @@ enum { OH_CALLS_THAT_FIT = 2 };
 /* A share is a part of this PE's room on the GPU. Calls that take less than the least are never counted or queued: a
  * GPU's hardware queues run too few at once to fill it. */
 enum { OH_SHARES_A_GPU = 64 };
-#define OH_LEAST_SHARE (1.0F / OH_SHARES_A_GPU)
+#define OH_MIN_SHARE (1.0F / OH_SHARES_A_GPU)
 
 typedef struct {
     cudaStream_t handle;   /* only compared */

@@ -100,7 +100,7 @@ static const char *name_for_sentinels(const onehop_team_t *team, uint64_t bytes)
 const char *onehop_allreduce_algorithm(const onehop_team_t *team, size_t count, onehop_dtype_t dtype, onehop_op_t op)
 {
     if (!team || team->world->awaits_gpu || !OH_IS_REDUCTION(dtype, op) ||
-        count > OH_MOST_COLLECTIVE_BYTES / OH_DTYPE_BYTES(dtype))
+        count > OH_MAX_COLLECTIVE_BYTES / OH_DTYPE_BYTES(dtype))
         return NULL;
     uint64_t bytes = count * OH_DTYPE_BYTES(dtype);
     onehop_dev_t dev = stream_handle(team);
@@ -240,7 +240,7 @@ static onehop_status_t check_arguments(const oh_entry_t *entry, const arguments_
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: there is no PE %d; the team has 0 to %d", entry->name, call->root,
                         party->n_pes - 1);
     size_t element = reduces ? OH_DTYPE_BYTES(call->dtype) : 1;
-    if (call->count > OH_MOST_COLLECTIVE_BYTES / element)
+    if (call->count > OH_MAX_COLLECTIVE_BYTES / element)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: the count is %zu, more than any memory holds; was it negative?",
                         entry->name, call->count);
     uint64_t bytes = call->count * element, all_bytes = bytes * (uint64_t)party->n_pes;

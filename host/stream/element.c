@@ -49,7 +49,7 @@ static bool find_span(const oh_elements_t *move, ptrdiff_t stride, size_t *pitch
 {
     return stride >= 1 && !__builtin_mul_overflow(stride, move->element_bytes, pitch) &&
            !__builtin_mul_overflow(*pitch, move->count - 1, span) &&
-           !__builtin_add_overflow(*span, move->element_bytes, span) && *span <= OH_MOST_COLLECTIVE_BYTES;
+           !__builtin_add_overflow(*span, move->element_bytes, span) && *span <= OH_MAX_COLLECTIVE_BYTES;
 }
 
 static onehop_status_t move_strided(oh_entry_t entry, oh_elements_t move, ptrdiff_t dst_stride, ptrdiff_t src_stride)

@@ -59,14 +59,14 @@ static onehop_status_t read_frontier(const oh_stream_t *on, const cudaGraphNode_
 /* Goes back from `nodes` along first dependencies. A false "no" only costs a redundant edge. */
 static bool comes_after(const cudaGraphNode_t *nodes, size_t count, cudaGraphNode_t wanted)
 {
-    enum { MOST_STEPS = 1024, MOST_DEPENDENCIES = 8 };
-    cudaGraphNode_t earlier[MOST_DEPENDENCIES];
-    cudaGraphEdgeData edges[MOST_DEPENDENCIES];
-    for (int step = 0; step < MOST_STEPS && count; step++, nodes = earlier) {
+    enum { MAX_STEPS = 1024, MAX_DEPENDENCIES = 8 };
+    cudaGraphNode_t earlier[MAX_DEPENDENCIES];
+    cudaGraphEdgeData edges[MAX_DEPENDENCIES];
+    for (int step = 0; step < MAX_STEPS && count; step++, nodes = earlier) {
         for (size_t i = 0; i < count; i++)
             if (nodes[i] == wanted)
                 return true;
-        count = MOST_DEPENDENCIES;
+        count = MAX_DEPENDENCIES;
         if (!oh_runtime_succeeds(cudaGraphNodeGetDependencies(nodes[0], earlier, edges, &count)))
             return false;
     }

@@ -8,18 +8,18 @@
 
 static onehop_status_t check_shape(const oh_entry_t *entry, const onehop_rmsnorm_args_t *args)
 {
-    const size_t most_hidden = (1 << 18) - 8; /* what a call's signature holds */
+    const size_t max_hidden = (1 << 18) - 8; /* what a call's signature holds */
     if (args->dtype < ONEHOP_BF16 || args->dtype > ONEHOP_FP32 ||
         (args->out_dtype != args->dtype && args->out_dtype != ONEHOP_FP8_E4M3))
         return OH_ERROR(
             ONEHOP_ERR_INVALID,
             "%s: dtype is %d and out_dtype is %d; the first is BF16, FP16 or FP32, and the second the same or FP8_E4M3",
             entry->name, args->dtype, args->out_dtype);
-    if (args->hidden == 0 || args->hidden % 8 || args->hidden > most_hidden)
+    if (args->hidden == 0 || args->hidden % 8 || args->hidden > max_hidden)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: hidden is %zu; it must be a multiple of 8, from 8 to %zu", entry->name,
-                        args->hidden, most_hidden);
+                        args->hidden, max_hidden);
     uint64_t token_bytes = args->hidden * OH_DTYPE_BYTES(args->dtype);
-    if (args->tokens > OH_MOST_COLLECTIVE_BYTES / token_bytes)
+    if (args->tokens > OH_MAX_COLLECTIVE_BYTES / token_bytes)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: tokens is %zu, more than any memory holds; was it negative?",
                         entry->name, args->tokens);
     if (!(args->epsilon > 0) || isinf(args->epsilon) || args->reserved)

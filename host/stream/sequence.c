@@ -15,7 +15,7 @@ static onehop_status_t launch_in_order(const oh_entry_t *entry, const oh_sequenc
 static onehop_status_t admit_and_launch(const oh_entry_t *entry, const oh_sequenced_call_t *call, const oh_stream_t *on)
 {
     oh_crowd_t *crowd = &entry->team->world->crowd;
-    const bool has_share = call->share > OH_LEAST_SHARE;
+    const bool has_share = call->share > OH_MIN_SHARE;
     if (!has_share && !on->graph)
         return launch_in_order(entry, call, on);
     bool is_queued = false;

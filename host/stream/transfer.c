@@ -4,7 +4,7 @@
 #include "host/failure/recorder.h"
 
 /* Up to here one block's stores finish sooner than a CUDA copy, as measured within one H200. */
-enum { MOST_KERNEL_BYTES = 8 << 10 };
+enum { MAX_KERNEL_BYTES = 8 << 10 };
 
 static bool is_mapped(const onehop_team_t *team, int pe)
 {
@@ -87,7 +87,7 @@ typedef struct {
 static cudaError_t launch(transfer_t t)
 {
     oh_launch_t how = oh_launch_on(t.team, t.stream);
-    if (!t.is_get && t.bytes > MOST_KERNEL_BYTES && is_mapped(t.team, t.pe)) {
+    if (!t.is_get && t.bytes > MAX_KERNEL_BYTES && is_mapped(t.team, t.pe)) {
         cudaError_t error = oh_launch_long_put(how, &t.team->dev, t.dst, t.src, t.bytes, t.pe);
         if (error != cudaSuccess)
             return error;
@@ -131,7 +131,7 @@ static cudaError_t enqueue(transfer_t t)
     bool needs_copy = t.bytes && !oh_suits_a_kernel(&t.team->world->gpu, t.is_get ? t.dst : t.src);
     if (needs_kernel(t))
         return needs_copy ? launch_through_copy(t) : launch(t);
-    if (needs_copy || t.bytes > MOST_KERNEL_BYTES) {
+    if (needs_copy || t.bytes > MAX_KERNEL_BYTES) {
         cudaError_t error = cudaMemcpyAsync(t.is_get ? t.dst : onehop_peer_ptr(t.team, t.dst, t.pe),
                                             t.is_get ? onehop_peer_ptr(t.team, t.src, t.pe) : t.src, t.bytes,
                                             cudaMemcpyDefault, t.stream);

@@ -163,7 +163,7 @@ static onehop_status_t send_stamp(const onehop_team_t *team, const oh_multicast_
 static onehop_status_t take_stamps(const onehop_team_t *team)
 {
     const oh_gpu_t *gpu = &team->world->gpu;
-    uint32_t stamps[OH_MOST_SWITCH_PES];
+    uint32_t stamps[OH_MAX_SWITCH_PES];
     size_t bytes = (size_t)team->party.n_pes * sizeof *stamps;
     cudaError_t error = cudaMemcpyAsync(stamps, team->sums.slots, bytes, cudaMemcpyDeviceToHost, gpu->stream);
     error = error == cudaSuccess ? cudaMemsetAsync(team->sums.slots, OH_ARMED_BYTE, bytes, gpu->stream) : error;
@@ -198,8 +198,8 @@ static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_s
                              oh_multicast_t *multicast)
 {
     const oh_party_t *party = &team->party;
-    if (party->n_pes > OH_MOST_SWITCH_PES)
-        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "the team has more than %d PEs", OH_MOST_SWITCH_PES);
+    if (party->n_pes > OH_MAX_SWITCH_PES)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "the team has more than %d PEs", OH_MAX_SWITCH_PES);
     if (status == ONEHOP_OK)
         status = multicast ? choose_range(team, multicast) : OH_NO_HOST_MEMORY();
     status = oh_party_agree(party, call, status);

@@ -19,10 +19,10 @@ static uint64_t budget_of(const onehop_team_t *team)
     const oh_options_t *options = &team->world->options;
     if (options->team_scratch_size && team != &team->world->team)
         return options->team_scratch_size;
-    const uint64_t usual = 31 << 20, least_a_pe = 256 << 10, heap_share = 32;
+    const uint64_t usual = 31 << 20, min_a_pe = 256 << 10, heap_share = 32;
     return options->scratch_size
                ? options->scratch_size
-               : OH_MIN(OH_MAX(usual, least_a_pe * (uint64_t)team->party.n_pes), options->heap_size / heap_share);
+               : OH_MIN(OH_MAX(usual, min_a_pe * (uint64_t)team->party.n_pes), options->heap_size / heap_share);
 }
 
 static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_mailboxes, int n_pes, int n_domains)
@@ -30,14 +30,14 @@ static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_mailboxes, int n_pes, 
     const uint64_t most = 1 << 20;
     uint64_t fixed = OH_MAILBOX_BYTES(n_pes, n_domains, 0), a_slot_byte = OH_MAILBOX_BYTES(n_pes, n_domains, 1) - fixed;
     uint64_t slot = (OH_MAX(bytes / n_mailboxes, fixed) - fixed) / a_slot_byte;
-    return (uint32_t)OH_MAX(OH_MIN(slot, most) / OH_LEAST_SLOT_BYTES, 1) * OH_LEAST_SLOT_BYTES;
+    return (uint32_t)OH_MAX(OH_MIN(slot, most) / OH_MIN_SLOT_BYTES, 1) * OH_MIN_SLOT_BYTES;
 }
 
 /* Two-shot needs a row for each PE and one more; with twice the PEs, its lanes all add in every step. */
 static void size_lanes(const oh_world_t *world, uint64_t bytes, uint64_t n_pes, layout_t *layout)
 {
-    uint64_t all_rows = bytes / 2 / OH_ROW_BYTES, most_lanes = (uint64_t)world->sum_lanes;
-    layout->lanes = (uint32_t)OH_MAX(1, OH_MIN(most_lanes, all_rows / (n_pes + (n_pes + 1) / 2)));
+    uint64_t all_rows = bytes / 2 / OH_ROW_BYTES, max_lanes = (uint64_t)world->sum_lanes;
+    layout->lanes = (uint32_t)OH_MAX(1, OH_MIN(max_lanes, all_rows / (n_pes + (n_pes + 1) / 2)));
     layout->rows = (uint32_t)OH_MAX(n_pes + 1, all_rows / layout->lanes);
 }
 

@@ -117,7 +117,7 @@ static int best_nic(const oh_topology_t *topology, const oh_device_t *gpu, const
 static void choose_nic(const oh_topology_t *topology, const oh_device_t *gpu, const bool *candidates,
                        const oh_options_t *options, oh_placement_t *placement)
 {
-    int users[OH_MOST_DEVICES] = {0}, chosen = -1;
+    int users[OH_MAX_DEVICES] = {0}, chosen = -1;
     for (const oh_device_t *other = topology->gpus; other < topology->gpus + topology->n_gpus; other++) {
         int nic = best_nic(topology, other, candidates, users);
         if (nic >= 0)
@@ -171,7 +171,7 @@ onehop_status_t oh_place(oh_pci_id_t gpu, const oh_options_t *options, oh_placem
     const oh_topology_t *topology = oh_topology();
     if (!topology)
         return choose_nothing(oh_message(), placement);
-    bool candidates[OH_MOST_DEVICES] = {false};
+    bool candidates[OH_MAX_DEVICES] = {false};
     if (topology->n_nics) /* else hwloc may be blind to them, as in a container, and libibverbs checks the option */
         OH_TRY(find_candidates(topology, options, candidates));
     for (const oh_device_t *device = topology->gpus; device < topology->gpus + topology->n_gpus; device++)

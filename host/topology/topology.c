@@ -55,7 +55,7 @@ static oh_device_t describe(const struct hwloc_obj *pci)
     for (; !above->cpuset; above = above->parent) { /* of too many bridges, the lowest fall off */
         memmove(device.bridges + 1, device.bridges, sizeof device.bridges - sizeof *device.bridges);
         device.bridges[0] = above->gp_index;
-        device.n_bridges = OH_MIN(device.n_bridges + 1, OH_MOST_BRIDGES);
+        device.n_bridges = OH_MIN(device.n_bridges + 1, OH_MAX_BRIDGES);
     }
     device.numa_node = hwloc.bitmap_next(above->nodeset, -1);
     for (int core = -1; (core = hwloc.bitmap_next(above->cpuset, core)) >= 0 && core < CPU_SETSIZE;)
@@ -88,7 +88,7 @@ static void add_nics(const struct hwloc_obj *pci)
 {
     for (const struct hwloc_obj *child = pci->io_first_child; child; child = child->next_sibling) {
         if (child->type != HWLOC_OBJ_OS_DEVICE || child->attr->osdev.type != HWLOC_OBJ_OSDEV_OPENFABRICS ||
-            !child->name || machine.n_nics == OH_MOST_DEVICES)
+            !child->name || machine.n_nics == OH_MAX_DEVICES)
             continue;
         oh_device_t *nic = &machine.nics[machine.n_nics++];
         *nic = describe(pci);
@@ -124,7 +124,7 @@ static onehop_status_t walk(hwloc_topology_t topology)
     machine.is_this_machine = hwloc.topology_is_thissystem(topology);
     for (const struct hwloc_obj *pci = hwloc.get_obj_by_depth(topology, HWLOC_TYPE_DEPTH_PCI_DEVICE, 0); pci;
          pci = pci->next_cousin) {
-        if (is_gpu(pci) && machine.n_gpus < OH_MOST_DEVICES)
+        if (is_gpu(pci) && machine.n_gpus < OH_MAX_DEVICES)
             machine.gpus[machine.n_gpus++] = describe(pci);
         add_nics(pci);
     }

@@ -5,7 +5,7 @@
 #include <sched.h>
 #include <stdbool.h>
 
-enum { OH_MOST_DEVICES = 128, OH_MOST_BRIDGES = 12 };
+enum { OH_MAX_DEVICES = 128, OH_MAX_BRIDGES = 12 };
 
 typedef struct {
     uint32_t domain;
@@ -19,14 +19,14 @@ typedef struct {
     int numa_node;   /* the first local one, or -1 */
     cpu_set_t cores; /* the local ones */
     int n_bridges;
-    uint64_t bridges[OH_MOST_BRIDGES]; /* identities, from the host bridge down */
+    uint64_t bridges[OH_MAX_BRIDGES]; /* identities, from the host bridge down */
 } oh_device_t;
 
 /* Devices are in PCI order. The GPUs include those that this process cannot use. */
 typedef struct {
     bool is_this_machine; /* not so for HWLOC_XMLFILE */
     int n_gpus, n_nics;
-    oh_device_t gpus[OH_MOST_DEVICES], nics[OH_MOST_DEVICES];
+    oh_device_t gpus[OH_MAX_DEVICES], nics[OH_MAX_DEVICES];
 } oh_topology_t;
 
 onehop_status_t oh_hwloc_load(void);

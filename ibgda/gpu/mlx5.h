@@ -5,7 +5,7 @@
 #include <onehop/types.h>
 
 /* A request is one block of up to four 16-byte segments. Its fields are big-endian. */
-enum { OH_WQE_BYTES = 64, OH_SEGMENT_BYTES = 16, OH_MOST_INLINE_BYTES = 28 };
+enum { OH_WQE_BYTES = 64, OH_SEGMENT_BYTES = 16, OH_MAX_INLINE_BYTES = 28 };
 
 enum {
     OH_OPCODE_WRITE = 0x08,

@@ -7,7 +7,7 @@ enum {
     OH_POOL_CHUNKS = 1024,
     OH_STAGED_BYTES = 4096, /* that a chunk holds, at any alignment */
     OH_RESULT_BYTES = 48,
-    OH_MOST_REGISTERED = 32,
+    OH_MAX_REGISTERED = 32,
     OH_QUEUE_ALIGNMENT = 256
 };
 
@@ -34,10 +34,10 @@ typedef struct {
 /* What all queues of a PE share. */
 typedef struct {
     oh_local_range_t heap;
-    uint64_t sink;       /* in the heap: takes the results that nobody wants */
-    uint32_t most_bytes; /* of one request */
+    uint64_t sink;      /* in the heap: takes the results that nobody wants */
+    uint32_t max_bytes; /* of one request */
     uint32_t n_registered;
-    oh_local_range_t registered[OH_MOST_REGISTERED];
+    oh_local_range_t registered[OH_MAX_REGISTERED];
     oh_pool_t staging; /* in GPU memory */
     oh_pool_t results; /* in host memory beside the completions, which therefore cannot overtake them */
 } oh_endpoint_t;

@@ -64,7 +64,7 @@ OH_INLINE void oh_wqe_transfer(const oh_send_queue_t *queue, uint64_t index, uin
 }
 
 struct oh_inline_payload {
-    uint32_t word[OH_MOST_INLINE_BYTES / 4];
+    uint32_t word[OH_MAX_INLINE_BYTES / 4];
 };
 
 OH_INLINE bool oh_takes_fourth_segment(uint32_t inline_bytes)

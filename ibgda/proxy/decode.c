@@ -29,7 +29,7 @@ static bool decode_inline(const uint8_t *segment, uint32_t n_segments, oh_reques
     request->is_inline = true;
     request->bytes = (uint32_t)big_endian_at(segment, 4) - OH_INLINE_SEGMENT;
     request->local = (uintptr_t)(segment + 4);
-    return request->bytes <= OH_MOST_INLINE_BYTES && n_segments == 3 + (request->bytes + 3) / OH_SEGMENT_BYTES;
+    return request->bytes <= OH_MAX_INLINE_BYTES && n_segments == 3 + (request->bytes + 3) / OH_SEGMENT_BYTES;
 }
 
 bool oh_request_decode(const oh_send_queue_t *ring, uint64_t index, oh_request_t *request)

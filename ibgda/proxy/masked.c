@@ -34,7 +34,7 @@ static struct oh_masked_word *word_of(oh_masked_t *masked, const oh_request_t *r
     struct oh_masked_word *word = masked->words;
     while (word < masked->words + masked->n_words && word->address != request->remote)
         word++;
-    if (word == masked->words + OH_MOST_MASKED_WORDS)
+    if (word == masked->words + OH_MAX_MASKED_WORDS)
         return NULL;
     if (word == masked->words + masked->n_words)
         masked->words[masked->n_words++] = (struct oh_masked_word){request->remote, request->remote_key, 0, 0};

@@ -9,7 +9,7 @@
 
 struct ibv_qp;
 
-enum { OH_MOST_MASKED_WORDS = 32 };
+enum { OH_MAX_MASKED_WORDS = 32 };
 
 /* One for each target. It lies in memory that the NIC can write. */
 typedef struct {
@@ -26,7 +26,7 @@ typedef struct {
     struct oh_masked_word {
         uint64_t address;
         uint32_t key, found, updated;
-    } words[OH_MOST_MASKED_WORDS];
+    } words[OH_MAX_MASKED_WORDS];
 } oh_masked_t;
 
 typedef struct {

@@ -34,7 +34,7 @@ onehop_status_t oh_proxy_open(oh_queues_t *queues, uint32_t depth)
                                                       .max_recv_wr = 1,
                                                       .max_send_sge = 1,
                                                       .max_recv_sge = 1,
-                                                      .max_inline_data = OH_MOST_INLINE_BYTES},
+                                                      .max_inline_data = OH_MAX_INLINE_BYTES},
                                               .qp_type = IBV_QPT_RC};
         if (!(pair->pair = oh_verbs.create_qp(nic->domain, &attributes)))
             return oh_verbs_error(nic, errno, "make a reliably connected queue pair");

@@ -10,7 +10,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { ARENA_BYTES = 64 << 20, MOST_THREADS = 32, SKIPPED = 77 };
+enum { ARENA_BYTES = 64 << 20, MAX_THREADS = 32, SKIPPED = 77 };
 
 static struct {
     const test_case_t *cases;
@@ -175,11 +175,11 @@ static void *run_pe(void *argument)
 
 static void run_threads(void)
 {
-    CHECK(job.n_threads > 0 && job.n_threads <= MOST_THREADS);
+    CHECK(job.n_threads > 0 && job.n_threads <= MAX_THREADS);
     CHECK_OK(onehop_get_unique_id(&job.id));
     pthread_barrier_init(&job.between_cases, NULL, (unsigned)job.n_threads);
-    pthread_t threads[MOST_THREADS];
-    test_t pes[MOST_THREADS];
+    pthread_t threads[MAX_THREADS];
+    test_t pes[MAX_THREADS];
     int n_threads = job.n_threads;
     for (int pe = 0; pe < n_threads; pe++) {
         pes[pe] = (test_t){.pe = pe, .n_pes = n_threads, .threaded = true};

@@ -19,10 +19,10 @@ static __global__ void pass_gate(const volatile int *is_open)
 
 /* Making and destroying it is collective, since both allocate. */
 struct streams_t {
-    static constexpr int MOST = 24;
+    static constexpr int MAX_STREAMS = 24;
     test_t *t;
     int count;
-    cudaStream_t all[MOST];
+    cudaStream_t all[MAX_STREAMS];
     cudaEvent_t event;
     int *gates;
 
@@ -30,12 +30,12 @@ struct streams_t {
     {
         cudaFuncAttributes loaded;
         test_barrier(t);
-        CHECK(count <= MOST);
+        CHECK(count <= MAX_STREAMS);
         CHECK_CUDA(cudaFuncGetAttributes(&loaded, pause_for));
         CHECK_CUDA(cudaFuncGetAttributes(&loaded, pass_gate));
         CHECK_CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
-        CHECK_CUDA(cudaMallocHost(&gates, sizeof(int[MOST])));
-        memset(gates, 0, sizeof(int[MOST]));
+        CHECK_CUDA(cudaMallocHost(&gates, sizeof(int[MAX_STREAMS])));
+        memset(gates, 0, sizeof(int[MAX_STREAMS]));
         for (int i = 0; i < count; i++)
             CHECK_CUDA(cudaStreamCreateWithFlags(&all[i], cudaStreamNonBlocking));
         test_barrier(t);

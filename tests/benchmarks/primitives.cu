@@ -141,7 +141,7 @@ static float launch_us(test_t *t, bool in_graph)
     CHECK_CUDA(cudaGraphInstantiate(&replay, graph, 0));
     CHECK_CUDA(cudaEventCreate(&start));
     CHECK_CUDA(cudaEventCreate(&end));
-    float least_ms = 1e9f;
+    float min_ms = 1e9f;
     for (int run = 0; run < 5; run++) {
         float ms;
         CHECK_CUDA(cudaEventRecord(start, t->stream));
@@ -152,13 +152,13 @@ static float launch_us(test_t *t, bool in_graph)
         CHECK_CUDA(cudaEventRecord(end, t->stream));
         test_finish(t);
         CHECK_CUDA(cudaEventElapsedTime(&ms, start, end));
-        least_ms = fminf(least_ms, ms);
+        min_ms = fminf(min_ms, ms);
     }
     CHECK_CUDA(cudaEventDestroy(start));
     CHECK_CUDA(cudaEventDestroy(end));
     CHECK_CUDA(cudaGraphExecDestroy(replay));
     CHECK_CUDA(cudaGraphDestroy(graph));
-    return 1000 * least_ms / LAUNCHES;
+    return 1000 * min_ms / LAUNCHES;
 }
 
 /* Those of the time model that one GPU can show. scripts/gpu-check reads the table. */

@@ -14,7 +14,7 @@
  */
 enum { AT_THE_DOOR = 1, PADS = 2, ALTERNATES = 4, SENDS_DESCRIPTORS = 8, FAILS_FIRST = 16, CALLS_ROLL = 32 };
 
-enum { N_PES = 3, OWN_PE = 1, PARTY_TAG = 7, MOST_FRAMES = 12, MOST_BYTES = 32 << 10 };
+enum { N_PES = 3, OWN_PE = 1, PARTY_TAG = 7, MAX_FRAMES = 12, MAX_BYTES = 32 << 10 };
 
 static void make_pair(int ends[2])
 {
@@ -50,7 +50,7 @@ static void call_at_the_door(input_t input)
 
 static void send_frame(int socket, input_t *input, unsigned flags)
 {
-    char body[OH_MOST_MESSAGE_BYTES] = {0};
+    char body[OH_MAX_MESSAGE_BYTES] = {0};
     oh_frame_t frame;
     take_bytes(input, &frame, sizeof frame);
     take_bytes(input, body, take_byte(input));
@@ -82,7 +82,7 @@ static void take_part(input_t input, unsigned flags)
     int lower[2], higher[2];
     make_pair(lower);
     make_pair(higher);
-    for (int i = 0; flags & PADS && input.size && i < MOST_FRAMES; i++)
+    for (int i = 0; flags & PADS && input.size && i < MAX_FRAMES; i++)
         send_frame(flags & ALTERNATES && i % 2 ? higher[1] : lower[1], &input, flags);
     put(lower[1], input.data, input.size);
     shutdown(lower[1], SHUT_WR);
@@ -125,7 +125,7 @@ static int sum_of_next_descriptors(void)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    input_t input = {data, OH_MIN(size, (size_t)MOST_BYTES)};
+    input_t input = {data, OH_MIN(size, (size_t)MAX_BYTES)};
     const unsigned flags = take_byte(&input);
     const int descriptors = sum_of_next_descriptors();
     if (flags & AT_THE_DOOR)

@@ -6,9 +6,9 @@
 #include <stdbool.h>
 #include <unistd.h>
 
-enum { MOST_SEEDS = 4096, MOST_BYTES = 8192 };
+enum { MAX_SEEDS = 4096, MAX_BYTES = 8192 };
 
-static input_t seeds[MOST_SEEDS], current;
+static input_t seeds[MAX_SEEDS], current;
 static size_t n_seeds;
 
 static size_t draw(size_t bound)
@@ -39,7 +39,7 @@ static void read_seeds(const char *path)
     for (size_t room = 0; getline(&line, &room, file) > 0;) {
         if (*line == '#')
             continue;
-        PROMISE(n_seeds < MOST_SEEDS && strlen(line) < MOST_BYTES);
+        PROMISE(n_seeds < MAX_SEEDS && strlen(line) < MAX_BYTES);
         seeds[n_seeds++] = unescape(line);
         line = NULL;
         room = 0;
@@ -52,7 +52,7 @@ static void read_seeds(const char *path)
 static void show_input(int signal_number)
 {
     static const char heading[] = "The input was:\n", digits[] = "0123456789abcdef";
-    static char line[sizeof heading + 4 * (size_t)MOST_BYTES];
+    static char line[sizeof heading + 4 * (size_t)MAX_BYTES];
     char *end = (char *)memcpy(line, heading, sizeof heading) + sizeof heading - 1;
     for (size_t i = 0; i < current.size; i++) {
         uint8_t byte = current.data[i];
@@ -85,7 +85,7 @@ static size_t mutate(uint8_t *bytes, size_t size)
     input_t donor = seeds[draw(n_seeds)];
     size_t from = draw(donor.size + 1), added = draw(draw(donor.size - from + 1) + 1);
     size_t removed = draw(draw(size - at + 1) + 1);
-    if (size - removed + added > MOST_BYTES)
+    if (size - removed + added > MAX_BYTES)
         return size;
     memmove(bytes + at + added, bytes + at + removed, size - at - removed);
     memcpy(bytes + at, donor.data + from, added);
@@ -102,7 +102,7 @@ int main(int argc, char **argv)
         run(seeds[i]);
     const long n_mutations = strtol(argv[2], NULL, 10);
     for (long i = 0; i < n_mutations; i++) {
-        static uint8_t bytes[MOST_BYTES];
+        static uint8_t bytes[MAX_BYTES];
         input_t seed = seeds[draw(n_seeds)];
         size_t size = seed.size;
         memcpy(bytes, seed.data, size);

@@ -21,7 +21,7 @@
 
 #define SIMULATOR(name) ((__typeof__(&(name)))dlsym(RTLD_DEFAULT, #name))
 
-enum { MOST_PES = 8, N_THREADS = 2, PATIENCE_SECONDS = 200 };
+enum { MAX_PES = 8, N_THREADS = 2, PATIENCE_SECONDS = 200 };
 
 typedef struct {
     onehop_status_t status;
@@ -29,8 +29,8 @@ typedef struct {
 } outcome_t;
 
 static struct {
-    atomic_int arrivals[MOST_PES];
-    outcome_t outcomes[MOST_PES];
+    atomic_int arrivals[MAX_PES];
+    outcome_t outcomes[MAX_PES];
     char call[64]; /* that was failed; empty if init made too few */
 } * shared;
 
@@ -203,7 +203,7 @@ int main(int argc, char **argv)
     onehop_launch_info_t place = {.size = sizeof place};
     CHECK_OK(onehop_launch_info(&place));
     n_pes = place.n_pes;
-    CHECK(n_pes <= MOST_PES);
+    CHECK(n_pes <= MAX_PES);
     if (is_threaded)
         sweep_in_threads();
     else if (strcmp(argv[2], "cold") == 0)

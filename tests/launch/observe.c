@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MOST_FDS = 1024, TEXT_BYTES = 512 };
+enum { MAX_FDS = 1024, TEXT_BYTES = 512 };
 
 static _Thread_local char line[4096]; /* PIPE_BUF, so that the lines of PEs never mix */
 
@@ -101,7 +101,7 @@ static int socket_option(int fd, int option)
 void note_listeners(const char *name)
 {
     char listeners[TEXT_BYTES] = "";
-    for (int fd = 0; fd < MOST_FDS; fd++) {
+    for (int fd = 0; fd < MAX_FDS; fd++) {
         union {
             struct sockaddr any;
             struct sockaddr_in v4;
@@ -123,7 +123,7 @@ void note_listeners(const char *name)
 int count_tcp_connections(void)
 {
     int count = 0;
-    for (int fd = 0; fd < MOST_FDS; fd++)
+    for (int fd = 0; fd < MAX_FDS; fd++)
         count += socket_option(fd, SO_PROTOCOL) == IPPROTO_TCP;
     return count;
 }
@@ -131,7 +131,7 @@ int count_tcp_connections(void)
 int count_descriptors(void)
 {
     int count = 0;
-    for (int fd = 0; fd < MOST_FDS; fd++)
+    for (int fd = 0; fd < MAX_FDS; fd++)
         count += fcntl(fd, F_GETFD) >= 0;
     return count;
 }

@@ -13,7 +13,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { MOST_THREADS = 8, LEAVER = 2, STALL_MS = 5000, CHILD_MS = 90000 };
+enum { MAX_THREADS = 8, LEAVER = 2, STALL_MS = 5000, CHILD_MS = 90000 };
 
 typedef struct {
     int pe, n_pes;
@@ -209,9 +209,9 @@ static void *run_pe(void *argument)
 
 static void run_threads(const onehop_launch_info_t *place, int n_threads)
 {
-    pthread_t threads[MOST_THREADS];
-    pe_t pes[MOST_THREADS];
-    CHECK(n_threads <= MOST_THREADS);
+    pthread_t threads[MAX_THREADS];
+    pe_t pes[MAX_THREADS];
+    CHECK(n_threads <= MAX_THREADS);
     for (int i = 0; i < n_threads; i++) { /* interleaved with the PEs of the other processes */
         pes[i] = (pe_t){i * place->n_pes + place->pe, n_threads * place->n_pes, NULL};
         CHECK(pthread_create(&threads[i], NULL, run_pe, &pes[i]) == 0);

@@ -12,8 +12,8 @@ STREAM_LAUNCH, GRAPH_NODE, L2_TRIP, CROSSING, LINK_BYTES_PER_US, SM_BYTES_PER_US
 
 
 class ModelTest(support.TestCase):
-    def assert_just_above(self, modelled_us, least_us, instructions_us):
-        self.assertTrue(least_us - 0.01 <= modelled_us <= least_us + instructions_us, f"{modelled_us}, {least_us}")
+    def assert_just_above(self, modelled_us, min_us, instructions_us):
+        self.assertTrue(min_us - 0.01 <= modelled_us <= min_us + instructions_us, f"{modelled_us}, {min_us}")
 
 
 class Profile(ModelTest):

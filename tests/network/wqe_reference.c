@@ -44,7 +44,7 @@ wqe_inputs_t wqe_inputs(int trial)
         in.short_bytes = 1 + in.short_bytes % 12;
         in.long_bytes = 13 + in.long_bytes % 16;
     }
-    for (int i = 0; i < OH_MOST_INLINE_BYTES && !trial; i++)
+    for (int i = 0; i < OH_MAX_INLINE_BYTES && !trial; i++)
         in.payload[i] = (unsigned char)(i + 1);
     return in;
 }
@@ -71,7 +71,7 @@ typedef struct {
         };
         struct {
             struct mlx5_wqe_inl_data_seg length;
-            unsigned char payload[OH_MOST_INLINE_BYTES];
+            unsigned char payload[OH_MAX_INLINE_BYTES];
         };
     };
 } block_t;

@@ -12,7 +12,7 @@ enum { MASKED_ADD = DUMP + 1, MASKED_SWAP, N_REQUESTS, RING_BLOCKS = 16 };
 typedef struct {
     uint64_t first_index, remote, local, first_operand, second_operand;
     uint32_t number, remote_key, local_key, bytes, short_bytes, long_bytes;
-    unsigned char payload[OH_MOST_INLINE_BYTES];
+    unsigned char payload[OH_MAX_INLINE_BYTES];
 } wqe_inputs_t;
 
 /* Trial 0 has the inputs of the recorded bytes, and the others random ones. */

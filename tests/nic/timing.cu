@@ -26,11 +26,11 @@ template <class Submit> static gpusim_model_t model_of(Submit submit)
     return model;
 }
 
-static void expect(gpusim_model_t model, double least_ns, uint32_t network_crossings)
+static void expect(gpusim_model_t model, double min_ns, uint32_t network_crossings)
 {
     const double ns = model.microseconds * 1000 - STREAM_LAUNCH_NS;
-    if (!CHECK(is_trusted && ns >= least_ns && ns <= least_ns + INSTRUCTIONS_NS))
-        fprintf(stderr, "modelled %.0f ns, and expected %.0f\n", ns, least_ns);
+    if (!CHECK(is_trusted && ns >= min_ns && ns <= min_ns + INSTRUCTIONS_NS))
+        fprintf(stderr, "modelled %.0f ns, and expected %.0f\n", ns, min_ns);
     CHECK_EQUAL(model.network_crossings, network_crossings);
     CHECK_EQUAL(model.crossings, 0);
 }

@@ -104,7 +104,7 @@ int main()
     nvshmem_init();
     choose_gpu();
     int pe = nvshmem_my_pe(), n_pes = nvshmem_n_pes(), n_wrong = 0;
-    CHECK(n_pes <= MOST_PES);
+    CHECK(n_pes <= MAX_PES);
     nvshmem_team_t backwards;
     CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, n_pes - 1, -1, n_pes, NULL, 0, &backwards) == 0);
     slice_t *slices = (slice_t *)nvshmem_malloc(sizeof initial);

@@ -18,7 +18,7 @@ enum kind_t { SIGNED, UNSIGNED, FP16, BF16, FP32, FP64 };
 
 /* A wait looks at WORDS words, of which one comes late, and one is masked and would change the answer. */
 constexpr int COUNT = 5, DEST_STRIDE = 2, SOURCE_STRIDE = 3, WORDS = 4, LATE = 2, MASKED = 3;
-constexpr int MOST_PES = 6, SLICE_BYTES = 256;
+constexpr int MAX_PES = 6, SLICE_BYTES = 256;
 
 struct type_t {
     int width;

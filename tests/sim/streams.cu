@@ -232,13 +232,13 @@ static void dependent_launches_keep_their_order(void)
     CHECK_EQUAL(read_device(trace), 123456);
 }
 
-/* Ends when the next kernel has begun, or after `most_naps`, and says which. */
-__global__ static void await_successor(volatile unsigned *words, int most_naps)
+/* Ends when the next kernel has begun, or after `max_naps`, and says which. */
+__global__ static void await_successor(volatile unsigned *words, int max_naps)
 {
 #if __CUDA_ARCH__ >= 900
     cudaTriggerProgrammaticLaunchCompletion();
 #endif
-    for (int i = 0; i < most_naps && !words[0]; i++)
+    for (int i = 0; i < max_naps && !words[0]; i++)
         __nanosleep(1000000);
     words[1] = words[0];
 }

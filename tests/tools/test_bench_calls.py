@@ -23,7 +23,7 @@ class CallsTest(support.TestCase):
 
 class OneNode(CallsTest):
     def test_a_block_has_the_latency_of_its_steps_and_the_bandwidth_of_an_sm(self):
-        for name, least_us, fences, control_bytes in (
+        for name, min_us, fences, control_bytes in (
             ("put", L2_TRIP + 2 * CROSSING, 1, 0),
             ("get", 2 * CROSSING, 0, 0),
             ("signal", L2_TRIP + 3 * CROSSING, 1, 8),
@@ -37,7 +37,7 @@ class OneNode(CallsTest):
                     [("nvlink", size, size + control_bytes, fences) for size in (8, 512, 8192)],
                 )
                 (fit,) = result["fits"]
-                self.assertTrue(least_us < fit["model_alpha_us"] < least_us + 0.4, fit)
+                self.assertTrue(min_us < fit["model_alpha_us"] < min_us + 0.4, fit)
                 self.assertAlmostEqual(fit["model_beta_gbps"] / SM_GBPS, 1, delta=0.3)
 
     def test_a_bare_signal_and_a_bare_barrier_cross_once(self):

@@ -21,12 +21,12 @@ class Targets(Case):
     def test_the_default_shape(self):
         rows = self.rows("--pes 8 --tokens 1,128")
         self.assertLessEqual(self.result["heap_bytes"], 32 << 20)
-        for phase, most_bytes, most_us in (("dispatch", 4.8e6, 20), ("combine", 9.2e6, 32)):
+        for phase, max_bytes, max_us in (("dispatch", 4.8e6, 20), ("combine", 9.2e6, 32)):
             one, many = rows[phase, 1], rows[phase, 128]
             self.assertEqual((one["hops"], one["sys_fences"], many["sys_fences"]), (1, 0, 0))
             self.assertLessEqual(one["model_us"], 6)
-            self.assertLessEqual(many["wire_bytes"], most_bytes)
-            self.assertTrue(many["wire_bytes"] / LINK_BYTES_A_US < many["model_us"] <= most_us, many)
+            self.assertLessEqual(many["wire_bytes"], max_bytes)
+            self.assertTrue(many["wire_bytes"] / LINK_BYTES_A_US < many["model_us"] <= max_us, many)
 
 
 class OneNode(Case):

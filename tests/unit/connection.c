@@ -26,7 +26,7 @@ static void close_pair(pair_t *pair)
 static oh_message_t *message_with(uint64_t tag)
 {
     uint64_t seed = tag;
-    uint32_t bytes = tag == 0 ? 0 : tag == 1 ? OH_MOST_MESSAGE_BYTES : (uint32_t)draw(&seed, OH_MOST_MESSAGE_BYTES);
+    uint32_t bytes = tag == 0 ? 0 : tag == 1 ? OH_MAX_MESSAGE_BYTES : (uint32_t)draw(&seed, OH_MAX_MESSAGE_BYTES);
     oh_message_t *message = oh_message_new((oh_frame_t){tag, 1, 2, 3, bytes}, NULL);
     CHECK(message);
     for (uint32_t i = 0; i < bytes; i++)
@@ -135,8 +135,8 @@ int main(void)
 {
     backlog_keeps_order_and_descriptors();
     one_byte_at_a_time();
-    CHECK(read_frame_then_end(OH_MOST_MESSAGE_BYTES) == OH_LINK_ENDED);
-    CHECK(read_frame_then_end(OH_MOST_MESSAGE_BYTES + 1) == OH_LINK_GARBLED);
+    CHECK(read_frame_then_end(OH_MAX_MESSAGE_BYTES) == OH_LINK_ENDED);
+    CHECK(read_frame_then_end(OH_MAX_MESSAGE_BYTES + 1) == OH_LINK_GARBLED);
     CHECK(read_frame_then_end(UINT32_MAX) == OH_LINK_GARBLED);
     sending_to_a_closed_end_raises_no_signal();
     a_queue_gives_the_oldest_of_a_tag();

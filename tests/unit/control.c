@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <sys/socket.h>
 
-enum { N_PES = 12, N_ROUNDS = 25, MOST_BYTES = 3000 };
+enum { N_PES = 12, N_ROUNDS = 25, MAX_BYTES = 3000 };
 
 typedef struct {
     int from, to;
@@ -58,9 +58,9 @@ static void fill(char *payload, size_t bytes, int round, int pe)
 
 static void exchange(const oh_party_t *party, int round)
 {
-    char mine[MOST_BYTES], all[N_PES * MOST_BYTES], expected[MOST_BYTES];
+    char mine[MAX_BYTES], all[N_PES * MAX_BYTES], expected[MAX_BYTES];
     uint64_t seed = (uint64_t)round + party->tag;
-    size_t bytes = 1 + draw(&seed, MOST_BYTES);
+    size_t bytes = 1 + draw(&seed, MAX_BYTES);
     fill(mine, bytes, round, party->world_pes[party->pe]);
     CHECK_OK(oh_party_gather(party, OH_CALL_MALLOC, ONEHOP_OK, all, mine, bytes));
     for (int member = 0; member < party->n_pes; member++) {

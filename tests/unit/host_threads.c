@@ -38,12 +38,12 @@ static void sleeping_and_stopped_threads_count(void)
 
 static void reads_this_threads_time(void)
 {
-    const uint64_t least_ticks = 5;
-    while (clock() < (clock_t)(least_ticks + 2) * CLOCKS_PER_SEC / sysconf(_SC_CLK_TCK))
+    const uint64_t min_ticks = 5;
+    while (clock() < (clock_t)(min_ticks + 2) * CLOCKS_PER_SEC / sysconf(_SC_CLK_TCK))
         continue;
     CHECK(gpusim_process_is_alive(getpid()) && gpusim_has_active_thread(&last, getpid()));
     const uint64_t ticks = last.threads[getpid() % REMEMBERED_THREADS].cpu_ticks;
-    CHECK(ticks >= least_ticks && ticks <= (uint64_t)(clock() * sysconf(_SC_CLK_TCK) / CLOCKS_PER_SEC) + 1);
+    CHECK(ticks >= min_ticks && ticks <= (uint64_t)(clock() * sysconf(_SC_CLK_TCK) / CLOCKS_PER_SEC) + 1);
 }
 
 int main(void)

@@ -33,8 +33,8 @@ static bool run_threads(const settings_t *settings)
     const int n_threads = settings->n_threads;
     onehop_unique_id_t id;
     require_ok(onehop_get_unique_id(&id));
-    pthread_t threads[MOST_THREADS];
-    assignment_t assignments[MOST_THREADS];
+    pthread_t threads[MAX_THREADS];
+    assignment_t assignments[MAX_THREADS];
     for (int pe = 0; pe < n_threads; pe++) {
         assignments[pe] = (assignment_t){
             settings, {.size = sizeof(onehop_config_t), .pe = pe, .n_pes = n_threads, .unique_id = &id}, false};

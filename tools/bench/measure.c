@@ -33,7 +33,7 @@ typedef struct {
 } series_t;
 
 typedef struct {
-    series_t series[MOST_IN_TURN];
+    series_t series[MAX_IN_TURN];
     int count;
     cudaStream_t side; /* if there is one, the second graph runs there, beside the first */
 } race_t;

@@ -17,8 +17,8 @@ typedef struct {
 /* A sample is one replay of a graph of back-to-back calls, on the slowest PE, divided by the number of calls. */
 timing_t measure_time(const pe_t *pe, operation_t operation, int calls);
 
-/* The same for up to MOST_IN_TURN operations whose graphs must take turns. A barrier comes before each. */
-enum { MOST_IN_TURN = 2 };
+/* The same for up to MAX_IN_TURN operations whose graphs must take turns. A barrier comes before each. */
+enum { MAX_IN_TURN = 2 };
 void measure_in_turn(const pe_t *pe, const operation_t *operations, int count, int calls, timing_t *timings);
 
 /* The same for two whose graphs start at once, the second on the stream `side`. */

@@ -189,7 +189,7 @@ int main(int argc, char **argv)
     settings_t settings =
         is_simulated ? settings_t{8, 32 << 10, 8, 2, 1, BLOCK} : settings_t{8, 2 << 20, 4, 200, 20, BLOCK};
     if (!parse(argc, argv, &settings)) {
-        fprintf(stderr, "Usage: nvshmem_p2p [-b LEAST_BYTES] [-e MOST_BYTES] [-f FACTOR] [-n ITERATIONS] [-w WARM_UPS] "
+        fprintf(stderr, "Usage: nvshmem_p2p [-b MIN_BYTES] [-e MAX_BYTES] [-f FACTOR] [-n ITERATIONS] [-w WARM_UPS] "
                         "[-t 1|32|256]\nSizes may end in K, M or G, and go up to 1G. The factor is at least 2.\n");
         return 2;
     }

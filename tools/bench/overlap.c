@@ -6,8 +6,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { LEAST_BYTES = 64 << 10, POSITIVE_FLOAT_BYTE = 0x3c };
-enum { FIRST_GUESS_BYTES = 4 << 20, MOST_GROWTH = 16, MOST_ATTEMPTS = 5 };
+enum { MIN_BYTES = 64 << 10, POSITIVE_FLOAT_BYTE = 0x3c };
+enum { FIRST_GUESS_BYTES = 4 << 20, MAX_GROWTH = 16, MAX_ATTEMPTS = 5 };
 
 static void launch_on(const compute_t *compute, cudaStream_t stream)
 {
@@ -68,7 +68,7 @@ compute_t open_compute(const pe_t *pe)
     require_cuda(cudaStreamCreateWithFlags(&compute.stream, cudaStreamNonBlocking));
     require_cuda(cudaEventCreateWithFlags(&compute.fork, cudaEventDisableTiming));
     require_cuda(cudaEventCreateWithFlags(&compute.join, cudaEventDisableTiming));
-    compute.least_us = time_compute(pe, &compute, LEAST_BYTES, pe->settings->calls);
+    compute.min_us = time_compute(pe, &compute, MIN_BYTES, pe->settings->calls);
     return compute;
 }
 
@@ -86,13 +86,13 @@ void close_compute(const compute_t *compute)
 /* Sizes the kernel to take about `wanted_us`, and returns what it takes. */
 static double match_compute(const pe_t *pe, compute_t *compute, double wanted_us, int calls)
 {
-    const double more_us = fmax(0, wanted_us - compute->least_us);
+    const double more_us = fmax(0, wanted_us - compute->min_us);
     double more_bytes = more_us > 0 ? FIRST_GUESS_BYTES : 0, us = 0;
-    for (int attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
-        us = time_compute(pe, compute, LEAST_BYTES * (1 + (size_t)(more_bytes / LEAST_BYTES)), calls);
+    for (int attempt = 0; attempt < MAX_ATTEMPTS; attempt++) {
+        us = time_compute(pe, compute, MIN_BYTES * (1 + (size_t)(more_bytes / MIN_BYTES)), calls);
         if (more_us == 0 || fabs(us - wanted_us) < 0.1 * wanted_us)
             break;
-        more_bytes *= more_us / fmax(us - compute->least_us, more_us / MOST_GROWTH);
+        more_bytes *= more_us / fmax(us - compute->min_us, more_us / MAX_GROWTH);
     }
     return us;
 }

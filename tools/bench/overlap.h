@@ -16,7 +16,7 @@ typedef struct {
     size_t capacity, bytes; /* of all weights, and of those that one kernel reads */
     size_t *offset;         /* moves on with each kernel, so that it finds none of them in the L2 cache */
     int blocks;
-    double least_us;
+    double min_us;
     cudaStream_t stream;
     cudaEvent_t fork, join;
 } compute_t;

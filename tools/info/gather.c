@@ -13,7 +13,7 @@
 
 static void add_problem(report_t *report, bool is_error, const char *message)
 {
-    if (report->n_problems == MOST_PROBLEMS)
+    if (report->n_problems == MAX_PROBLEMS)
         return;
     problem_t *problem = &report->problems[report->n_problems++];
     problem->is_error = is_error;
@@ -57,7 +57,7 @@ static onehop_status_t find_gpus(report_t *report)
     int count;
     OH_TRY(oh_driver_load());
     OH_TRY(oh_runtime_status(cudaGetDeviceCount(&count), "count the GPUs"));
-    count = OH_MIN(count, MOST_GPUS);
+    count = OH_MIN(count, MAX_GPUS);
     for (int ordinal = 0; ordinal < count; ordinal++)
         OH_TRY(describe_gpu(ordinal, &report->gpus[ordinal]));
     for (int from = 0; from < count; from++)

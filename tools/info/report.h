@@ -7,7 +7,7 @@
 #include <onehop.h>
 #include <stdio.h>
 
-enum { N_FEATURES = 4, N_TRANSPORTS = 6, MOST_GPUS = 64, MOST_PROBLEMS = 64 };
+enum { N_FEATURES = 4, N_TRANSPORTS = 6, MAX_GPUS = 64, MAX_PROBLEMS = 64 };
 
 typedef struct {
     const char *name;
@@ -20,7 +20,7 @@ typedef struct {
     CUuuid uuid;
     oh_pci_id_t pci;
     int architecture, sm_count;
-    oh_gpu_link_t links[MOST_GPUS]; /* by ordinal */
+    oh_gpu_link_t links[MAX_GPUS]; /* by ordinal */
 } gpu_t;
 
 /* For each GPU that hwloc or CUDA sees. */
@@ -54,14 +54,14 @@ typedef struct {
     oh_options_t options;
     oh_outcome_t driver;
     int n_gpus;
-    gpu_t gpus[MOST_GPUS];
+    gpu_t gpus[MAX_GPUS];
     const oh_topology_t *topology;
     oh_outcome_t surveyed;
     int n_choices;
-    choice_t choices[OH_MOST_DEVICES + MOST_GPUS];
+    choice_t choices[OH_MAX_DEVICES + MAX_GPUS];
     transport_t transports[N_TRANSPORTS];
     int n_problems;
-    problem_t problems[MOST_PROBLEMS];
+    problem_t problems[MAX_PROBLEMS];
 } report_t;
 
 /* `report` starts zeroed. */

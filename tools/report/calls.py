@@ -10,7 +10,7 @@ from flight import Operation, Record, Series
 from words import name_pes
 
 # Without a failure, a PE counts as waiting only after this long; before, the records may just be out of step.
-LEAST_WAIT_NS = 1_000_000_000
+MIN_WAIT_NS = 1_000_000_000
 
 
 @dataclass
@@ -65,8 +65,8 @@ class Calls:
             if record.failure and late.failure:
                 is_stuck = True
             else:
-                is_long = record.failure is not None or operation.age_ns >= LEAST_WAIT_NS
-                is_stuck = is_long and late.uptime_ns >= record.uptime_ns - operation.age_ns + LEAST_WAIT_NS / 2
+                is_long = record.failure is not None or operation.age_ns >= MIN_WAIT_NS
+                is_stuck = is_long and late.uptime_ns >= record.uptime_ns - operation.age_ns + MIN_WAIT_NS / 2
             if is_stuck and operation.may_be_waiting:
                 return True
         return False

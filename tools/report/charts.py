@@ -67,8 +67,8 @@ def modelled_floor_us(run: Run, point: Point) -> float:
         link = "network" if run.route.get("transport") == "network" else "nvlink"
         gbps = run.model["nvlink_gbps"] + (run.model["network_gbps"] if link == "network" else 0)
         # MoE's size counts a token for each expert, which is more than has to move.
-        least_bytes = (point.wire_bytes or 0) if run.benchmark == "moe" else point.size
-        return run.model["launch_us"] + run.model[f"{link}_us"] + least_bytes / gbps / 1000
+        min_bytes = (point.wire_bytes or 0) if run.benchmark == "moe" else point.size
+        return run.model["launch_us"] + run.model[f"{link}_us"] + min_bytes / gbps / 1000
     link = "network" if point.part == "network" else "nvlink"
     return (0 if run.benchmark == "rate" else run.model[f"{link}_us"]) + point.size / run.model[f"{link}_gbps"] / 1000
 

@@ -10,17 +10,17 @@ from documents import Document, UnusableError
 from flight import Failure, Incident, Record
 from words import name_other_pes, name_pes, name_time
 
-MOST_LINES_OF_A_KIND = 4
+MAX_LINES_OF_A_KIND = 4
 
 # The rule of onehop_find_straggler, in host/failure/straggler.c.
-LEAST_RATIO = 3
-LEAST_EXCESS_NS = 1_000_000
-LEAST_SHARE_OF_PERIOD = 0.01
+MIN_RATIO = 3
+MIN_EXCESS_NS = 1_000_000
+MIN_SHARE_OF_PERIOD = 0.01
 
 
 def shortened(lines: list[str]) -> list[str]:
-    more = len(lines) - MOST_LINES_OF_A_KIND
-    return lines if more <= 1 else [*lines[:MOST_LINES_OF_A_KIND], f"There are {more} more like that."]
+    more = len(lines) - MAX_LINES_OF_A_KIND
+    return lines if more <= 1 else [*lines[:MAX_LINES_OF_A_KIND], f"There are {more} more like that."]
 
 
 class World:
@@ -145,9 +145,9 @@ class World:
             return []
         worst = max(waits, key=lambda pe: waits[pe])
         median = sorted(waits.values())[(len(waits) - 1) // 2]
-        least_excess = max(LEAST_EXCESS_NS, LEAST_SHARE_OF_PERIOD * max(record.uptime_ns for record in observers))
+        min_excess = max(MIN_EXCESS_NS, MIN_SHARE_OF_PERIOD * max(record.uptime_ns for record in observers))
         longest, usual = name_time(waits[worst]), name_time(median)
-        if waits[worst] < LEAST_RATIO * median or waits[worst] - median < least_excess:
+        if waits[worst] < MIN_RATIO * median or waits[worst] - median < min_excess:
             return [f"No straggler: the waits for one PE came to at most {longest}, and the median is {usual}."]
         self.suspects.append(worst)
         return [f"PE {worst} is a straggler: the others each waited {longest} for it, against a median of {usual}."]

@@ -12,7 +12,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-MOST_MIB = 512  # docs/reference/commands.md has what real files weigh
+MAX_MIB = 512  # docs/reference/commands.md has what real files weigh
 STRUCTURE = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*(?:"|\\?\Z)|[][{},]', re.DOTALL)
 # No JSON string can hold this, since its quotes would be escaped.
 RECORD_START = re.compile(r'\{\s*"format"\s*:\s*"onehop-flight-record"')
@@ -105,14 +105,14 @@ def text_of(path: Path) -> str:
     try:
         size = path.stat().st_size
         with path.open("rb") as file:
-            while size <= MOST_MIB << 20 and (chunk := file.read(1 << 20)):
+            while size <= MAX_MIB << 20 and (chunk := file.read(1 << 20)):
                 data += chunk
                 size = max(size, len(data))
     except OSError as error:
         raise UnusableError(error.strerror) from None
-    if size > MOST_MIB << 20:
+    if size > MAX_MIB << 20:
         raise UnusableError(
-            f"it is over the limit of {MOST_MIB} MiB; if it is joined records, give their folder instead"
+            f"it is over the limit of {MAX_MIB} MiB; if it is joined records, give their folder instead"
         )
     return data.decode(json.detect_encoding(data), errors="replace")
 

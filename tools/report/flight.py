@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 from documents import Document, UnusableError, shown
 
 FORMAT_VERSION = 1
-MOST_PES = 1 << 20
+MAX_PES = 1 << 20
 T = TypeVar("T")
 
 
@@ -95,7 +95,7 @@ class Record:
         self.world = need(fields, "world", str)
         self.pe = need(fields, "pe", int)
         self.n_pes = need(fields, "n_pes", int)
-        if not 0 <= self.pe < self.n_pes <= MOST_PES:
+        if not 0 <= self.pe < self.n_pes <= MAX_PES:
             raise UnusableError(f"it claims to be of PE {self.pe} of {self.n_pes}")
         self.time = optional(fields, "time", str) or ""
         self.uptime_ns = optional(fields, "uptime_ns", int) or 0

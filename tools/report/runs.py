@@ -13,7 +13,7 @@ NEWEST_FORMAT = 1
 OURS, NCCL = "onehop", "NCCL"
 BASELINES = ("barrier-pull", "flag-ring", "baseline", NCCL)
 MODEL_SPREAD = 0.01  # of repeated runs; see docs/simulator/time-model.md
-LEAST_REPLAYS = 5  # for a spread that says anything
+MIN_REPLAYS = 5  # for a spread that says anything
 LARGEST_NUMBER = 1e18
 # What must be alike for two times to be compared, with the value that a file without the field had.
 WORKLOAD = {"dtype": None, "op": "sum", "hidden": None, "calls": None, "warps": None} | dict.fromkeys(
@@ -112,7 +112,7 @@ def time_in(cost: dict[str, Any], simulated: bool, replays: int) -> Time | None:
     low, high = optional(cost, "p25_us", float), optional(cost, "p75_us", float)
     if low is None or high is None:  # older files have only the tail
         low, high = median, required(cost, "p99_us", float)
-    return Time(median, min(low, median), max(high, median), replays >= LEAST_REPLAYS)
+    return Time(median, min(low, median), max(high, median), replays >= MIN_REPLAYS)
 
 
 def place_of(benchmark: str, row: dict[str, Any]) -> tuple[str, str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-MOST_RUNS = 8
+MAX_RUNS = 8
 
 
 def name_pes(pes: Iterable[int]) -> str:
@@ -25,8 +25,8 @@ def name_other_pes(pes: Iterable[int], n_pes: int) -> str:
 
 
 def name_runs(runs: list[list[int]]) -> str:
-    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs[:MOST_RUNS])
-    if more := sum(last - first + 1 for first, last in runs[MOST_RUNS:]):
+    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs[:MAX_RUNS])
+    if more := sum(last - first + 1 for first, last in runs[MAX_RUNS:]):
         text += f" and {more} more"
     return f"PE {text}" if len(runs) == 1 and runs[0][0] == runs[0][1] else f"PEs {text}"
 

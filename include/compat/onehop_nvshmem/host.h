@@ -135,7 +135,7 @@ int oh_nvshmem_host_reducescatter(oh_nvshmem_call_t call, nvshmem_team_t team, v
 #if __has_include(<cuda_runtime.h>)
 int oh_nvshmem_host_launch(const void *kernel, dim3 grid, dim3 block, void **args, size_t shared_bytes,
                            cudaStream_t stream);
-int oh_nvshmem_host_most_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks);
+int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks);
 
 /* A program with a static CUDA runtime is alone in knowing its __global__ functions; a handle is known to all. */
 static inline const void *oh_nvshmem_handle_of(const void *kernel)
@@ -154,7 +154,7 @@ static inline int nvshmemx_collective_launch_query_gridsize(const void *func, di
                                                             size_t shared_bytes, int *gridsize)
 {
     (void)args;
-    return oh_nvshmem_host_most_blocks(oh_nvshmem_handle_of(func), block, shared_bytes, gridsize);
+    return oh_nvshmem_host_max_blocks(oh_nvshmem_handle_of(func), block, shared_bytes, gridsize);
 }
 #endif
 

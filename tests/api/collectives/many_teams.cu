@@ -8,8 +8,8 @@ struct teams_t {
     test_t *t;
     order_t order;
     streams_t streams;
-    onehop_team_t *teams[streams_t::MOST];
-    call_t calls[streams_t::MOST] = {};
+    onehop_team_t *teams[streams_t::MAX_STREAMS];
+    call_t calls[streams_t::MAX_STREAMS] = {};
 
     /* The calls take the largest grids, of both kernels. */
     teams_t(test_t *test, int count) : t(test), order(test), streams(test, count)

@@ -70,17 +70,17 @@ template <class W> W combined(onehop_op_t op, W a, W b)
         return op == ONEHOP_SUM ? a + b : a * b;
 }
 
-constexpr int MOST_PES = 32;
+constexpr int MAX_PES = 32;
 
 /* The order in which a team reduces. */
 struct order_t {
-    int n_pes, domains[MOST_PES]; /* the first PE of each one's */
+    int n_pes, domains[MAX_PES]; /* the first PE of each one's */
 
     /* Collective. */
     explicit order_t(test_t *t) : n_pes(t->n_pes), domains()
     {
         int *posted = (int *)test_symmetric_memory(t, sizeof domains), first = 0;
-        CHECK(n_pes <= MOST_PES);
+        CHECK(n_pes <= MAX_PES);
         while (!onehop_peer_ptr(t->world, posted, first))
             first++;
         test_upload(t, posted + t->pe, &first, sizeof first);

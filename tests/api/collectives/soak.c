@@ -11,7 +11,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { USUAL_CALLS = 400, BATCH = 20, MOST_PES = 16, SLOT_BYTES = 64 << 10, UNTOUCHED = 0xa5 };
+enum { USUAL_CALLS = 400, BATCH = 20, MAX_PES = 16, SLOT_BYTES = 64 << 10, UNTOUCHED = 0xa5 };
 
 typedef enum { ALLREDUCE, REDUCE_SCATTER, ALLGATHER, ALLTOALL, BROADCAST, BARRIER, N_KINDS } kind_t;
 
@@ -202,7 +202,7 @@ static void soak(test_t *t)
 {
     const char *wanted = getenv("SOAK_CALLS");
     const long n_calls = wanted ? strtol(wanted, NULL, 10) : USUAL_CALLS, warm_up = n_calls / 2 / BATCH * BATCH;
-    CHECK(t->n_pes <= MOST_PES && warm_up > 0);
+    CHECK(t->n_pes <= MAX_PES && warm_up > 0);
     mallopt(M_TRIM_THRESHOLD, 128 << 10); /* else glibc raises it, and other threads keep megabytes that are free */
     onehop_team_t *teams[2] = {t->world, NULL};
     buffers_t *host = calloc(1, sizeof *host), *device = test_device_memory(t, sizeof *device);

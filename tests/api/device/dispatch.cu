@@ -1,14 +1,14 @@
 /* A dispatch of tokens to experts, as MoE libraries write it, needs nothing but the public calls. */
 #include "probe.cuh"
 
-constexpr int TOKEN_WORDS = 45, MOST_TOKENS = 24, TOP_K = 3, EXPERTS_A_PE = 2, MOST_PES = 8;
+constexpr int TOKEN_WORDS = 45, MAX_TOKENS = 24, TOP_K = 3, EXPERTS_A_PE = 2, MAX_PES = 8;
 
 struct token_t {
     uint32_t pe, index, words[TOKEN_WORDS];
 };
 
 struct expert_t {
-    token_t tokens[MOST_PES * MOST_TOKENS * TOP_K];
+    token_t tokens[MAX_PES * MAX_TOKENS * TOP_K];
     uint32_t n_taken;
     uint64_t n_arrived;
 };
@@ -16,7 +16,7 @@ struct expert_t {
 /* The first PE has none. */
 __host__ __device__ int tokens_of(int pe)
 {
-    return pe == 1 ? MOST_TOKENS : pe;
+    return pe == 1 ? MAX_TOKENS : pe;
 }
 
 /* Skewed: the first expert gets every token. */
@@ -69,10 +69,10 @@ __global__ void receive(probe_t probe, const expert_t *experts)
 
 static void skewed_experts(test_t *t)
 {
-    CHECK(t->n_pes <= MOST_PES);
+    CHECK(t->n_pes <= MAX_PES);
     expert_t *experts = symmetric_array<expert_t>(t, EXPERTS_A_PE);
     probe_t probe = make_probe(t, WARPS);
-    dispatch<<<MOST_TOKENS, 32, 0, t->stream>>>(probe, experts);
+    dispatch<<<MAX_TOKENS, 32, 0, t->stream>>>(probe, experts);
     receive<<<EXPERTS_A_PE, TOKEN_WORDS, 0, t->stream>>>(probe, experts);
     CHECK_PROBE(t, probe, "dispatch");
 }

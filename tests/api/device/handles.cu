@@ -1,10 +1,10 @@
 /* Handles of teams in any order, and several handles in one kernel. */
 #include "probe.cuh"
 
-constexpr int MOST_PES = 16;
+constexpr int MAX_PES = 16;
 
 struct table_t {
-    uint64_t stored[MOST_PES], put[MOST_PES]; /* by the sender's number in the team */
+    uint64_t stored[MAX_PES], put[MAX_PES]; /* by the sender's number in the team */
     uint64_t added, signalled;
     int world_pe;
 };
@@ -12,8 +12,8 @@ struct table_t {
 struct member_t {
     onehop_dev_t dev;
     table_t *table;
-    int world_pes[MOST_PES];
-    bool is_mapped[MOST_PES];
+    int world_pes[MAX_PES];
+    bool is_mapped[MAX_PES];
 };
 
 /* One block reaches every member by each kind of call, and checks by its world number that it was the right one. */
@@ -63,7 +63,7 @@ static void run_members(test_t *t, const member_t *members, int count, const cha
 /* Collective on the world, whose block serves the team too. `dev.n_pes` is 0 on a PE that is not listed. */
 static member_t join(test_t *t, const int *pes, int n_pes)
 {
-    CHECK(n_pes <= MOST_PES);
+    CHECK(n_pes <= MAX_PES);
     member_t member = {};
     member.table = symmetric_array<table_t>(t, 1);
     memcpy(member.world_pes, pes, n_pes * sizeof *pes);
@@ -81,8 +81,8 @@ static member_t join(test_t *t, const int *pes, int n_pes)
 
 static member_t join_strided(test_t *t, int first, int stride)
 {
-    int pes[MOST_PES], n_pes = 0;
-    CHECK(t->n_pes <= MOST_PES);
+    int pes[MAX_PES], n_pes = 0;
+    CHECK(t->n_pes <= MAX_PES);
     for (int pe = first; pe >= 0 && pe < t->n_pes; pe += stride)
         pes[n_pes++] = pe;
     return join(t, pes, n_pes);
@@ -90,7 +90,7 @@ static member_t join_strided(test_t *t, int first, int stride)
 
 static void evenly_spaced_teams(test_t *t)
 {
-    const int strides[] = {1, -1, 2, -3, MOST_PES};
+    const int strides[] = {1, -1, 2, -3, MAX_PES};
     for (int stride : strides) {
         member_t member = join_strided(t, stride < 0 ? t->n_pes - 1 : 0, stride);
         if (member.dev.n_pes)
@@ -101,9 +101,9 @@ static void evenly_spaced_teams(test_t *t)
 static void scattered_teams(test_t *t)
 {
     dice_t dice = {1};
-    CHECK(t->n_pes <= MOST_PES);
+    CHECK(t->n_pes <= MAX_PES);
     for (int turn = 0; turn < 8; turn++) {
-        int pes[MOST_PES] = {};
+        int pes[MAX_PES] = {};
         for (int pe = 0; pe < t->n_pes; pe++) {
             int place = dice.below(pe + 1);
             pes[pe] = pes[place];
@@ -125,10 +125,10 @@ static void two_teams_in_one_kernel(test_t *t)
 /* Threads that share a GPU hand their handles to PE 0. */
 static void all_pes_in_one_kernel(test_t *t)
 {
-    static member_t members[MOST_PES];
+    static member_t members[MAX_PES];
     if (!t->threaded)
         return;
-    CHECK(t->n_pes <= MOST_PES);
+    CHECK(t->n_pes <= MAX_PES);
     members[t->pe] = join_strided(t, 0, 1);
     members[t->pe].dev = t->dev;
     test_barrier(t);

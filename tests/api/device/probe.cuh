@@ -25,7 +25,7 @@ static const shape_t SHAPES[] = {
     {ONEHOP_BLOCK, {4, 5, 2}, "a 3-D block"},
 };
 constexpr int N_SHAPES = sizeof SHAPES / sizeof *SHAPES;
-constexpr int MOST_GROUPS_A_BLOCK = 33;
+constexpr int MAX_GROUPS_A_BLOCK = 33;
 static const shape_t &THREADS = SHAPES[0], &WARPS = SHAPES[1], &RAGGED_WARPS = SHAPES[2], &BLOCK = SHAPES[4],
                      &RAGGED_BLOCK = SHAPES[6];
 

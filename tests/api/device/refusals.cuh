@@ -51,8 +51,8 @@ inline void check_untouched(test_t *t, const uint64_t *target)
 __device__ inline void expect_all_refused(const probe_t &probe, onehop_dev_t dev, uint64_t *target, int pe,
                                           onehop_status_t refusal)
 {
-    __shared__ __align__(16) uint64_t tiles[MOST_GROUPS_A_BLOCK][2];
-    __shared__ onehop_tile_request_t requests[MOST_GROUPS_A_BLOCK];
+    __shared__ __align__(16) uint64_t tiles[MAX_GROUPS_A_BLOCK][2];
+    __shared__ onehop_tile_request_t requests[MAX_GROUPS_A_BLOCK];
     group_t group(probe.scope);
     onehop_scope_t scope = probe.scope;
     uint64_t *tile = tiles[group.in_block];

@@ -76,8 +76,8 @@ __device__ void receive(const probe_t &probe, onehop_dev_t dev, const group_t &g
 /* The payload is read with plain loads just before the next may be sent, so a missing acquire finds it in the cache. */
 __global__ void pass_messages(probe_t probe, mailbox_t *boxes, int rounds)
 {
-    __shared__ uint32_t letters[MOST_GROUPS_A_BLOCK][PAYLOAD_WORDS];
-    __shared__ size_t indices[MOST_GROUPS_A_BLOCK];
+    __shared__ uint32_t letters[MAX_GROUPS_A_BLOCK][PAYLOAD_WORDS];
+    __shared__ size_t indices[MAX_GROUPS_A_BLOCK];
     group_t group(probe.scope);
     onehop_dev_t dev = onehop_channel(probe.dev, group.in_grid);
     mailbox_t *box = boxes + group.in_grid;

@@ -4,7 +4,7 @@
 struct tiled : silent_mover {
     __device__ static void move(const probe_t &probe, const group_t &group, const call_t &c, const transfer_t &transfer)
     {
-        __shared__ onehop_tile_request_t requests[MOST_GROUPS_A_BLOCK];
+        __shared__ onehop_tile_request_t requests[MAX_GROUPS_A_BLOCK];
         onehop_tile_request_t *request = &requests[group.in_block];
         if (c.direction == GET) {
             EXPECT_OK(onehop_get_tile_nbi(c.dev, group.scope, c.local, c.remote, transfer.count, c.pe, request));
@@ -21,9 +21,9 @@ static void aligned_and_not(test_t *t)
 {
     for_each_shape_and_buffer(t, 1, [](plan_t &plan) {
         dice_t &dice = plan.dice;
-        int most_vectors = plan.room() / 16 < 40 ? plan.room() / 16 : 40;
+        int max_vectors = plan.room() / 16 < 40 ? plan.room() / 16 : 40;
         for (int i = 0; i < (plan.memory == IN_SHARED ? 150 : 12); i++) {
-            int bytes = 16 * dice.below(most_vectors), flaw = dice.below(8), skew = 1 + dice.below(15);
+            int bytes = 16 * dice.below(max_vectors), flaw = dice.below(8), skew = 1 + dice.below(15);
             plan.add(bytes + (flaw == 0) * skew, {(flaw == 1) * skew, 1}, {(flaw == 2) * skew, 1});
         }
         plan.add(0, {0, 1}, {0, 1});
@@ -70,8 +70,8 @@ __device__ void cover(const probe_t &probe, onehop_dev_t dev, const group_t &gro
 /* A tile goes round the ring through the same buffers in every round, and is read back by two gets in flight. */
 __global__ void pipeline(probe_t probe, mailbox_t *boxes, int rounds)
 {
-    __shared__ __align__(16) uint32_t tiles[MOST_GROUPS_A_BLOCK][2][TILE_WORDS];
-    __shared__ onehop_tile_request_t all_requests[MOST_GROUPS_A_BLOCK][2];
+    __shared__ __align__(16) uint32_t tiles[MAX_GROUPS_A_BLOCK][2][TILE_WORDS];
+    __shared__ onehop_tile_request_t all_requests[MAX_GROUPS_A_BLOCK][2];
     group_t group(probe.scope);
     onehop_dev_t dev = onehop_channel(probe.dev, group.in_grid);
     mailbox_t *box = boxes + group.in_grid;

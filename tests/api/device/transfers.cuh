@@ -69,14 +69,14 @@ __global__ void run_transfers(probe_t probe, const transfer_t *transfers, int n_
 }
 
 struct plan_t {
-    static constexpr int MOST_TRANSFERS = 20000;
+    static constexpr int MAX_TRANSFERS = 20000;
     test_t *t;
     const shape_t &shape;
     direction_t direction;
     memory_t memory;
     int element;
     dice_t dice;
-    host_array<transfer_t> transfers{MOST_TRANSFERS};
+    host_array<transfer_t> transfers{MAX_TRANSFERS};
     int n_transfers = 0, bytes = 0;
 
     plan_t(test_t *t, const shape_t &shape, direction_t direction, memory_t memory, int element = 1)
@@ -108,7 +108,7 @@ struct plan_t {
             side->first += GUARD + (side->stride < 0 && count ? length - element : 0);
             slot_bytes = end > slot_bytes ? end : slot_bytes;
         }
-        CHECK(n_transfers < MOST_TRANSFERS);
+        CHECK(n_transfers < MAX_TRANSFERS);
         transfers[n_transfers++] = {bytes, slot_bytes, count, local, remote, dice.below(1 << 20)};
         bytes += slot_bytes;
     }

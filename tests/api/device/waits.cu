@@ -1,7 +1,7 @@
 /* Waits and tests: what they find in words that stand still, and that they hold until words change. */
 #include "probe.cuh"
 
-constexpr int MOST_WORDS = 40, N_COMPARISONS = ONEHOP_GE + 1;
+constexpr int MAX_WORDS = 40, N_COMPARISONS = ONEHOP_GE + 1;
 
 template <class T> __host__ __device__ bool compares(T word, onehop_cmp_t cmp, T value)
 {
@@ -30,12 +30,12 @@ template <class T> __host__ __device__ T edge(int which)
 }
 
 template <class T> struct trial_t {
-    T words[MOST_WORDS], value;
-    int skip[MOST_WORDS];
+    T words[MAX_WORDS], value;
+    int skip[MAX_WORDS];
     size_t count;
     onehop_cmp_t cmp;
     bool has_skip;
-    size_t n_awaited, n_holding, holding[MOST_WORDS];
+    size_t n_awaited, n_holding, holding[MAX_WORDS];
 };
 
 template <class T> static void make_trial(dice_t &dice, int number, trial_t<T> &trial)
@@ -44,9 +44,9 @@ template <class T> static void make_trial(dice_t &dice, int number, trial_t<T> &
     int mask = number / N_COMPARISONS % N_MASKS;
     trial.cmp = (onehop_cmp_t)(number % N_COMPARISONS);
     trial.value = edge<T>(dice.below(N_EDGES));
-    trial.count = dice.below(2) ? dice.below(4) : MOST_WORDS - dice.below(8);
+    trial.count = dice.below(2) ? dice.below(4) : MAX_WORDS - dice.below(8);
     trial.has_skip = mask != NO_MASK;
-    for (size_t i = 0; i < MOST_WORDS; i++) {
+    for (size_t i = 0; i < MAX_WORDS; i++) {
         trial.words[i] = edge<T>(dice.below(N_EDGES));
         bool holds = compares(trial.words[i], trial.cmp, trial.value);
         const int skips[N_MASKS] = {0, dice.below(3) - 1, holds ? 0 : 256, holds, -1};
@@ -69,7 +69,7 @@ template <class T> __device__ bool lists_the_holding(const trial_t<T> &trial, co
 
 template <class T> __global__ void judge(probe_t probe, const trial_t<T> *trials, int n_trials)
 {
-    __shared__ size_t all_indices[MOST_GROUPS_A_BLOCK][MOST_WORDS];
+    __shared__ size_t all_indices[MAX_GROUPS_A_BLOCK][MAX_WORDS];
     group_t group(probe.scope);
     onehop_dev_t dev = probe.dev;
     size_t *indices = all_indices[group.in_block];
@@ -148,8 +148,8 @@ static void signal_comparisons(test_t *t)
 /* ---- Words that change late ---- */
 
 struct inbox_t {
-    int flags[MOST_WORDS];
-    int letters[MOST_WORDS];
+    int flags[MAX_WORDS];
+    int letters[MAX_WORDS];
 };
 
 constexpr int NEVER_SENT = 7;
@@ -157,8 +157,8 @@ enum collector_t { ALL_AT_ONCE, ANY_BY_ANY, SOME_BY_SOME, N_COLLECTORS };
 
 __device__ void send_slowly(const probe_t &probe, inbox_t *inbox)
 {
-    for (int turn = 0; turn < MOST_WORDS; turn++) {
-        int i = (turn * 17 + probe.dev.pe) % MOST_WORDS;
+    for (int turn = 0; turn < MAX_WORDS; turn++) {
+        int i = (turn * 17 + probe.dev.pe) % MAX_WORDS;
         if (i == NEVER_SENT)
             continue;
         dawdle(turn % 8 ? 0 : 200);
@@ -171,34 +171,34 @@ __device__ void send_slowly(const probe_t &probe, inbox_t *inbox)
 /* Block 0 sends to the next PE. The last group of block 1 takes each letter once. */
 __global__ void collect(probe_t probe, inbox_t *inbox, collector_t how)
 {
-    __shared__ int taken[MOST_WORDS];
-    __shared__ size_t indices[MOST_WORDS];
+    __shared__ int taken[MAX_WORDS];
+    __shared__ size_t indices[MAX_WORDS];
     group_t group(probe.scope);
     if (group.in_grid == 0 && group.rank == 0)
         send_slowly(probe, inbox);
     if (group.in_grid != group.n_in_grid - 1)
         return;
-    for (int i = group.rank; i < MOST_WORDS; i += group.size)
+    for (int i = group.rank; i < MAX_WORDS; i += group.size)
         taken[i] = i == NEVER_SENT;
     auto check_letter = [&](size_t i) {
         EXPECT(inbox->flags[i] == -1 - (int)i && inbox->letters[i] == (int)test_hash(probe.previous, i, 0));
     };
     if (how == ALL_AT_ONCE) {
-        EXPECT_OK(onehop_wait_all(probe.dev, group.scope, inbox->flags, MOST_WORDS, ONEHOP_LT, 0, taken));
-        for (int i = 0; i < MOST_WORDS; i++)
+        EXPECT_OK(onehop_wait_all(probe.dev, group.scope, inbox->flags, MAX_WORDS, ONEHOP_LT, 0, taken));
+        for (int i = 0; i < MAX_WORDS; i++)
             if (i != NEVER_SENT)
                 check_letter(i);
         return;
     }
     int n_taken = 0;
-    for (size_t n_found = 1; n_found && n_taken <= MOST_WORDS; n_taken += n_found) {
+    for (size_t n_found = 1; n_found && n_taken <= MAX_WORDS; n_taken += n_found) {
         size_t index = 0;
         if (how == ANY_BY_ANY) {
-            EXPECT_OK(onehop_wait_any(probe.dev, group.scope, inbox->flags, MOST_WORDS, ONEHOP_LT, 0, &index, taken));
-            n_found = index < MOST_WORDS;
+            EXPECT_OK(onehop_wait_any(probe.dev, group.scope, inbox->flags, MAX_WORDS, ONEHOP_LT, 0, &index, taken));
+            n_found = index < MAX_WORDS;
         } else {
-            EXPECT_OK(onehop_wait_some(probe.dev, group.scope, inbox->flags, MOST_WORDS, ONEHOP_LT, 0, indices,
-                                       &n_found, taken));
+            EXPECT_OK(onehop_wait_some(probe.dev, group.scope, inbox->flags, MAX_WORDS, ONEHOP_LT, 0, indices, &n_found,
+                                       taken));
         }
         for (size_t k = 0; k < n_found; k++) {
             size_t i = how == ANY_BY_ANY ? index : indices[k];
@@ -207,7 +207,7 @@ __global__ void collect(probe_t probe, inbox_t *inbox, collector_t how)
                 taken[i] = 1;
         }
     }
-    EXPECT(n_taken == MOST_WORDS - 1);
+    EXPECT(n_taken == MAX_WORDS - 1);
 }
 
 static void late_words(test_t *t)

@@ -71,7 +71,7 @@ static void check_traffic(test_t *t, buffer_t buffer, uint64_t call)
 
 static void check_world(test_t *t)
 {
-    int pes[MOST_PES];
+    int pes[MAX_PES];
     check_team(t, t->world, pes, list_pes(t, 0, 1, pes));
 }
 

@@ -134,7 +134,7 @@ static void full_heap_harms_nothing(test_t *t)
     CHECK(block == t && team == t->world);
 
     /* The world's own scratch lies outside the block. */
-    int pes[MOST_PES], n_pes = list_pes(t, 0, 1, pes);
+    int pes[MAX_PES], n_pes = list_pes(t, 0, 1, pes);
     check_symmetry(t, whole, KIB, 1);
     check_symmetry(t, whole + HEAP_BYTES - KIB, KIB, 2);
     check_allreduce(t, t->world, pes, n_pes);

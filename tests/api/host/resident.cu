@@ -20,7 +20,7 @@ __global__ void meet_all(probe_t probe, uint64_t *arrivals, int first_pe, int la
 
 static const void *const KERNEL = (const void *)meet_all;
 
-static int most_blocks(const onehop_team_t *team, int threads = BLOCK_THREADS, size_t shared_bytes = SHARED_BYTES)
+static int max_blocks(const onehop_team_t *team, int threads = BLOCK_THREADS, size_t shared_bytes = SHARED_BYTES)
 {
     int blocks;
     CHECK_OK(onehop_max_resident_blocks(team, KERNEL, threads, shared_bytes, &blocks));
@@ -49,8 +49,8 @@ static void a_fair_share(test_t *t)
         for (size_t shared_bytes = 0; shared_bytes <= SHARED_BYTES; shared_bytes += SHARED_BYTES) {
             int on_an_sm;
             CHECK_CUDA(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_an_sm, KERNEL, threads, shared_bytes));
-            CHECK(most_blocks(t->world, threads, shared_bytes) == on_an_sm * n_sms / pes_on_this_gpu(t));
-            CHECK(most_blocks(alone, threads, shared_bytes) == most_blocks(t->world, threads, shared_bytes));
+            CHECK(max_blocks(t->world, threads, shared_bytes) == on_an_sm * n_sms / pes_on_this_gpu(t));
+            CHECK(max_blocks(alone, threads, shared_bytes) == max_blocks(t->world, threads, shared_bytes));
         }
 }
 
@@ -64,7 +64,7 @@ static void bad_arguments_harm_nothing(test_t *t)
     CHECK_ERROR(onehop_max_resident_blocks(t->world, KERNEL, 32, SIZE_MAX, &blocks), invalid, "shared memory");
     CHECK_ERROR(onehop_max_resident_blocks(t->world, KERNEL, 32, 0, NULL), invalid, "NULL");
     CHECK(blocks == -7);
-    const int bad_grids[] = {-1, most_blocks(t->world) + 1};
+    const int bad_grids[] = {-1, max_blocks(t->world) + 1};
     for (int grid : bad_grids)
         CHECK_ERROR(onehop_launch_on_stream(t->world, KERNEL, grid, BLOCK_THREADS, NULL, SHARED_BYTES, t->stream),
                     invalid, "cannot all be resident");
@@ -78,13 +78,13 @@ static void launch(test_t *t, probe_t probe, int blocks, uint64_t *arrivals, int
 
 static void blocks_wait_for_each_other(test_t *t)
 {
-    const int grids[] = {1, 7, most_blocks(t->world), 0};
+    const int grids[] = {1, 7, max_blocks(t->world), 0};
     for (int blocks : grids) {
         uint64_t *arrivals = symmetric_array<uint64_t>(t, 1);
         probe_t probe = make_probe(t, BLOCK);
         launch(t, probe, blocks, arrivals, t->pe, t->pe);
         CHECK_PROBE(t, probe, "one PE's grid");
-        CHECK(test_read_word(t, arrivals) == (uint64_t)(blocks ? blocks : most_blocks(t->world)));
+        CHECK(test_read_word(t, arrivals) == (uint64_t)(blocks ? blocks : max_blocks(t->world)));
     }
 }
 
@@ -102,7 +102,7 @@ static void in_a_graph(test_t *t)
     for (int replay = 0; replay < 2; replay++)
         CHECK_CUDA(cudaGraphLaunch(runnable, t->stream));
     CHECK_PROBE(t, probe, "a captured grid");
-    CHECK(test_read_word(t, arrivals) == (uint64_t)most_blocks(t->world));
+    CHECK(test_read_word(t, arrivals) == (uint64_t)max_blocks(t->world));
     CHECK_CUDA(cudaGraphExecDestroy(runnable));
     CHECK_CUDA(cudaGraphDestroy(graph));
 }

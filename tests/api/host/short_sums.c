@@ -1,7 +1,7 @@
 /* AllReduces of every count from 0 to 1025, on teams of every size, write nothing outside their buffers. */
 #include "teamwork.h"
 
-enum { MOST_COUNT = 1025, GUARD = 5, N_FLOATS = (MOST_COUNT + 1) * (MOST_COUNT + 2 * GUARD) / 2 + GUARD };
+enum { MAX_COUNT = 1025, GUARD = 5, N_FLOATS = (MAX_COUNT + 1) * (MAX_COUNT + 2 * GUARD) / 2 + GUARD };
 
 static void sum_on_first_pes(test_t *t, int n_members, float *in, float *out)
 {
@@ -16,7 +16,7 @@ static void sum_on_first_pes(test_t *t, int n_members, float *in, float *out)
         terms[i] = term_of(t->pe, i);
     test_upload(t, in, terms, N_FLOATS * sizeof *in);
     test_upload(t, out, expected, N_FLOATS * sizeof *out);
-    for (int count = 0, at = GUARD; count <= MOST_COUNT; at += count + GUARD, count++) {
+    for (int count = 0, at = GUARD; count <= MAX_COUNT; at += count + GUARD, count++) {
         CHECK_OK(
             onehop_allreduce_on_stream(team, out + at, in + at, (size_t)count, ONEHOP_FP32, ONEHOP_SUM, t->stream));
         for (int i = at; i < at + count; i++) {

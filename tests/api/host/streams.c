@@ -3,10 +3,10 @@
 
 #include <stdio.h>
 
-enum { GUARD = 32, MOST_BYTES = (1 << 20) + 3, ROOM = 2 << 20 };
+enum { GUARD = 32, MAX_BYTES = (1 << 20) + 3, ROOM = 2 << 20 };
 
 /* Round the length where the copy engines take over. */
-static const size_t LENGTHS[] = {0, 1, 4097, 32 << 10, (32 << 10) + 1, MOST_BYTES};
+static const size_t LENGTHS[] = {0, 1, 4097, 32 << 10, (32 << 10) + 1, MAX_BYTES};
 
 typedef enum { DEVICE, HEAP, PINNED, REGISTERED, PAGEABLE } memory_t;
 typedef enum { GET, PUT_QUIET, PUT_BARRIER, PUT_THEN_SIGNAL, PUT_SIGNAL, N_PATTERNS } pattern_t;

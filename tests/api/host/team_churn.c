@@ -30,7 +30,7 @@ static usage_t measure_usage(test_t *t)
 /* Caches grow once, a leak in both halves; and the smallest leak is 32 bytes a round. */
 static void churn(test_t *t, int rounds)
 {
-    int pes[MOST_PES], n_pes = list_pes(t, t->pe % 2, 2, pes);
+    int pes[MAX_PES], n_pes = list_pes(t, t->pe % 2, 2, pes);
     usage_t usage[3] = {measure_usage(t)};
     for (int half = 1; half <= 2; half++) {
         for (int round = 0; round < rounds / 2; round++) {

@@ -19,7 +19,7 @@ static onehop_team_t *create(onehop_team_t *parent, const int *pes, int n_pes)
 
 static void check_strided(test_t *t, onehop_team_t *team, int first, int stride)
 {
-    int pes[MOST_PES] = {0}, n_pes = list_pes(t, first, stride, pes);
+    int pes[MAX_PES] = {0}, n_pes = list_pes(t, first, stride, pes);
     check_team(t, team, pes, n_pes);
     CHECK(onehop_n_channels(team) == onehop_n_channels(t->world));
     for (int i = 0; i < n_pes; i++)
@@ -34,9 +34,9 @@ static void split_by_colour_and_key(test_t *t)
     check_strided(t, split(t->world, INT_MAX, -t->pe), last, -1);
     check_strided(t, split(t->world, t->pe % 2, 0), t->pe % 2, 2);
     check_strided(t, split(t->world, (last - t->pe) % 3, -t->pe), last - (last - t->pe) % 3, -3);
-    check_strided(t, split(t->world, t->pe, 0), t->pe, MOST_PES);
+    check_strided(t, split(t->world, t->pe, 0), t->pe, MAX_PES);
 
-    int pes[MOST_PES], n_odd = list_pes(t, 1, 2, pes), evens[MOST_PES], n_even = list_pes(t, 0, 2, evens);
+    int pes[MAX_PES], n_odd = list_pes(t, 1, 2, pes), evens[MAX_PES], n_even = list_pes(t, 0, 2, evens);
     memcpy(pes + n_odd, evens, (size_t)n_even * sizeof *evens);
     check_team(t, split(t->world, 0, t->pe % 2 ? INT_MIN : INT_MAX), pes, t->n_pes);
 }
@@ -58,7 +58,7 @@ static void node_and_rail(test_t *t)
     CHECK_OK(onehop_team_split_node(t->world, &node));
     CHECK_OK(onehop_team_split_rail(t->world, &rail));
     check_strided(t, node, 0, 1);
-    check_strided(t, rail, t->pe, MOST_PES);
+    check_strided(t, rail, t->pe, MAX_PES);
 }
 
 /* The others are already in the world's next collective. */
@@ -77,7 +77,7 @@ static void only_members_create(test_t *t)
 static void disjoint_teams_at_different_times(test_t *t)
 {
     const size_t bytes = t->pe % 2 ? 100000 : 3000;
-    int pes[MOST_PES], n_pes = list_pes(t, t->pe % 2, 2, pes);
+    int pes[MAX_PES], n_pes = list_pes(t, t->pe % 2, 2, pes);
     onehop_team_t *team = NULL;
     void *block = NULL;
     for (int parity = 0; parity < 2; parity++) {
@@ -136,7 +136,7 @@ static void nested(test_t *t)
 /* A new team gets the old one's scratch, with counts and epochs that start again. */
 static void scratch_is_reused(test_t *t)
 {
-    int pes[MOST_PES], n_pes = list_pes(t, 0, 1, pes);
+    int pes[MAX_PES], n_pes = list_pes(t, 0, 1, pes);
     for (int round = 1; round <= 4; round++) {
         onehop_team_t *team = split(t->world, 0, 0);
         test_sleep_ms(round == t->pe ? 10 : 0);

@@ -3,7 +3,7 @@
 #define TESTS_API_HOST_TEAMWORK_H
 #include "bytes.h"
 
-enum { MOST_PES = 16 };
+enum { MAX_PES = 16 };
 
 static inline float term_of(int world_pe, int index)
 {
@@ -44,10 +44,10 @@ static inline void check_team(test_t *t, onehop_team_t *team, const int *pes, in
 }
 
 /* Lists first, first + stride ... as far as the world goes, and gives their number. */
-static inline int list_pes(const test_t *t, int first, int stride, int pes[MOST_PES])
+static inline int list_pes(const test_t *t, int first, int stride, int pes[MAX_PES])
 {
     int n_pes = 0;
-    CHECK(t->n_pes <= MOST_PES);
+    CHECK(t->n_pes <= MAX_PES);
     for (int pe = first; pe >= 0 && pe < t->n_pes; pe += stride)
         pes[n_pes++] = pe;
     return n_pes;

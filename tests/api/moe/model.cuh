@@ -9,7 +9,7 @@
 #include <onehop/moe.h>
 #include <string.h>
 
-constexpr int MOST_PES = 64, MOST_TOP_K = 16, MOST_HIDDEN = 1 << 16, GROUP = 128;
+constexpr int MAX_PES = 64, MAX_TOP_K = 16, MAX_HIDDEN = 1 << 16, GROUP = 128;
 
 inline uint32_t bits_of(float value)
 {
@@ -45,8 +45,8 @@ enum class weights_t { AT_DISPATCH, AT_COMBINE, BY_PE, ALL_ZERO };
 
 /* A token as it travels. */
 struct row_t {
-    unsigned char bytes[2 * MOST_HIDDEN];
-    uint32_t scales[MOST_HIDDEN / GROUP];
+    unsigned char bytes[2 * MAX_HIDDEN];
+    uint32_t scales[MAX_HIDDEN / GROUP];
 };
 
 struct model_t {
@@ -58,7 +58,7 @@ struct model_t {
     element_fn element = any_element;
     weights_t weights = weights_t::AT_DISPATCH;
     bool some_give_fp8 = false;
-    int domains[MOST_PES] = {}; /* the first PE of each PE's */
+    int domains[MAX_PES] = {}; /* the first PE of each PE's */
 
     static int any_tokens(const model_t &model, int pe)
     {
@@ -199,8 +199,8 @@ struct model_t {
 struct token_model_t {
     const model_t &model;
     int source, top_k;
-    int experts[MOST_TOP_K], pes[MOST_TOP_K], parts[MOST_TOP_K];
-    float weights[MOST_TOP_K];
+    int experts[MAX_TOP_K], pes[MAX_TOP_K], parts[MAX_TOP_K];
+    float weights[MAX_TOP_K];
     bool is_empty = true;
 
     token_model_t(const model_t &whole, int pe, int token) : model(whole), source(pe), top_k(whole.config.top_k)

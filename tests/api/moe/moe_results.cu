@@ -17,15 +17,15 @@ static void decode_shape(test_t *t)
     round.run();
 }
 
-static void run_random_shape(test_t *t, int seed, int most_tokens)
+static void run_random_shape(test_t *t, int seed, int max_tokens)
 {
     int draws = 0;
     auto draw = [&](int choices) { return (int)(test_hash(seed, t->n_pes, draws++) % choices); };
     const bool is_fp8 = draw(2);
-    const int n_local = draw(6) || t->n_pes > 4 ? 1 + draw(5) : 31 + draw(36), top_k = 1 + draw(MOST_TOP_K);
+    const int n_local = draw(6) || t->n_pes > 4 ? 1 + draw(5) : 31 + draw(36), top_k = 1 + draw(MAX_TOP_K);
     const int hidden = is_fp8 ? 128 * (1 + draw(9)) : 8 * (1 + draw(draw(2) ? 4 : 100));
     onehop_moe_config_t config =
-        config_of(n_local * t->n_pes, top_k, hidden, 1 + draw(draw(3) || n_local > 5 ? 6 : most_tokens),
+        config_of(n_local * t->n_pes, top_k, hidden, 1 + draw(draw(3) || n_local > 5 ? 6 : max_tokens),
                   is_fp8 ? ONEHOP_FP8_E4M3 : ONEHOP_BF16);
     config.scale_format = (onehop_moe_scale_t)(is_fp8 ? draw(3) : 0);
     config.layout = draw(3) ? ONEHOP_MOE_EXPERT_MAJOR : ONEHOP_MOE_RANK_MAJOR;
@@ -40,18 +40,18 @@ static void run_random_shape(test_t *t, int seed, int most_tokens)
     back_to_back<3>(layer, seed, [&](round_t &round) { round.enqueue(test_hash(t->pe, round.model.round, 0) % 4); });
 }
 
-template <int COUNT, int MOST_TOKENS> static void random_shapes(test_t *t)
+template <int COUNT, int MAX_TOKENS> static void random_shapes(test_t *t)
 {
     const char *first = getenv("TEST_SEED");
     load_experts(t);
     for (int seed = 0; seed < COUNT; seed++)
-        run_random_shape(t, (first ? atoi(first) : 0) * COUNT + seed, MOST_TOKENS);
+        run_random_shape(t, (first ? atoi(first) : 0) * COUNT + seed, MAX_TOKENS);
 }
 
 /* For teams beyond the 32 lanes of a warp. */
 static void most_pes(test_t *t)
 {
-    onehop_moe_config_t config = config_of(2 * t->n_pes, MOST_TOP_K, 8, 2);
+    onehop_moe_config_t config = config_of(2 * t->n_pes, MAX_TOP_K, 8, 2);
     config.max_sms = 1;
     load_experts(t);
     layer_t layer(t, config);
@@ -76,7 +76,7 @@ static void every_bit(test_t *t)
 {
     load_experts(t);
     for (int form = 0; form < 4; form++) {
-        onehop_moe_config_t config = config_of(t->n_pes, 1, MOST_HIDDEN, 4, form ? ONEHOP_FP8_E4M3 : ONEHOP_BF16);
+        onehop_moe_config_t config = config_of(t->n_pes, 1, MAX_HIDDEN, 4, form ? ONEHOP_FP8_E4M3 : ONEHOP_BF16);
         config.scale_format = (onehop_moe_scale_t)(form ? form - 1 : 0);
         layer_t layer(t, config);
         layer.model.tokens = model_t::all_tokens;

@@ -16,14 +16,14 @@ template <class T> __global__ void store_lanes(probe_t probe, T *words, uint32_t
 }
 
 template <class T>
-static void check_stores(test_t *t, uint32_t lanes, int stride, uint64_t requests, uint64_t most_doorbells)
+static void check_stores(test_t *t, uint32_t lanes, int stride, uint64_t requests, uint64_t max_doorbells)
 {
     T *words = symmetric_array<T>(t, 64), expected[64] = {};
     probe_t probe = make_probe(t, THREADS);
     gpusim_nic_counters_t counted =
         count_on_nic(t, [&] { store_lanes<<<1, 32, 0, t->stream>>>(probe, words, lanes, stride, far_pe(t)); });
     CHECK_PROBE(t, probe, "a warp's stores");
-    CHECK_THAT(counted.requests == requests && counted.doorbells <= most_doorbells,
+    CHECK_THAT(counted.requests == requests && counted.doorbells <= max_doorbells,
                "lanes %x: %lu requests and %lu doorbells", lanes, (unsigned long)counted.requests,
                (unsigned long)counted.doorbells);
     for (int lane = 0; lane < 32; lane++)
@@ -92,11 +92,11 @@ static void registered_buffers(test_t *t)
 
 static void more_buffers_than_keys(test_t *t)
 {
-    const size_t bytes = 8192, count = OH_MOST_REGISTERED + 2;
+    const size_t bytes = 8192, count = OH_MAX_REGISTERED + 2;
     char *buffers = device_array<char>(t, count * bytes);
     for (size_t i = 0; i < count; i++)
         CHECK_OK(onehop_register(t->world, buffers + i * bytes, bytes));
-    round_trip(t, buffers + (OH_MOST_REGISTERED - 1) * bytes, bytes, 1);
+    round_trip(t, buffers + (OH_MAX_REGISTERED - 1) * bytes, bytes, 1);
     round_trip(t, buffers + (count - 1) * bytes, bytes, 2);
 }
 

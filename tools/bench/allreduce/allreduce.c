@@ -76,7 +76,7 @@ static const algorithm_t plain = {NULL, enqueue_allreduce, count_wrong},
                          pull = {"barrier-pull", enqueue_pull, count_wrong},
                          ring = {"flag-ring", enqueue_ring, count_wrong_in_ring},
                          nccl = {"nccl", enqueue_nccl, count_wrong_in_any_order};
-enum { MOST_ROWS_A_SIZE = 4 };
+enum { MAX_ROWS_A_SIZE = 4 };
 
 static reduction_t reduction_of(const pe_t *pe, const message_t *message)
 {
@@ -164,7 +164,7 @@ static row_t run_size(const pe_t *pe, message_t *message, int index, algorithm_t
     return row;
 }
 
-static void agree_on_least(const pe_t *pe, int *limit)
+static void agree_on_min(const pe_t *pe, int *limit)
 {
     int *limits = pe_gather(pe, limit, sizeof *limits);
     for (int i = 0; i < pe->n_pes; i++)
@@ -173,27 +173,27 @@ static void agree_on_least(const pe_t *pe, int *limit)
 }
 
 /* The pull reads its peers' inputs in place, so with it the input is symmetric. */
-static void set_up_baselines(const pe_t *pe, message_t *message, size_t most_bytes)
+static void set_up_baselines(const pe_t *pe, message_t *message, size_t max_bytes)
 {
     if (pe_spans_network(pe))
         refuse_job(pe, "the baselines work only over NVLink. Leave --baseline out, or use one node.");
-    require_ok(onehop_malloc(pe->world, most_bytes, &message->in));
+    require_ok(onehop_malloc(pe->world, max_bytes, &message->in));
     require_ok(onehop_malloc(pe->world, PULL_FLAG_BYTES, (void **)&message->pull_flags));
-    require_ok(onehop_malloc(pe->world, ring_scratch_bytes(most_bytes, pe->n_pes), &message->ring_scratch));
+    require_ok(onehop_malloc(pe->world, ring_scratch_bytes(max_bytes, pe->n_pes), &message->ring_scratch));
     require_ok(pull_block_limit(pe->world, pe->settings->dtype, &message->pull_blocks));
     require_ok(ring_block_limit(pe->world, pe->settings->dtype, &message->ring_blocks));
-    agree_on_least(pe, &message->pull_blocks);
-    agree_on_least(pe, &message->ring_blocks);
+    agree_on_min(pe, &message->pull_blocks);
+    agree_on_min(pe, &message->ring_blocks);
 }
 
-static void set_up_norm(const pe_t *pe, message_t *message, size_t most_bytes)
+static void set_up_norm(const pe_t *pe, message_t *message, size_t max_bytes)
 {
     void **buffers[] = {&message->residual, &message->weight, &message->residual_out};
-    const reduction_t constant = {.dtype = pe->settings->dtype, .count = most_bytes / dtype_bytes(pe->settings->dtype)};
+    const reduction_t constant = {.dtype = pe->settings->dtype, .count = max_bytes / dtype_bytes(pe->settings->dtype)};
     for (int i = 0; i < 3; i++) {
-        require_cuda(cudaMalloc(buffers[i], most_bytes));
+        require_cuda(cudaMalloc(buffers[i], max_bytes));
         fill_input(&constant, RESIDUAL_PE + i, message->host);
-        pe_copy(pe, *buffers[i], message->host, most_bytes);
+        pe_copy(pe, *buffers[i], message->host, max_bytes);
     }
 }
 
@@ -208,29 +208,29 @@ static int *find_domains(const pe_t *pe)
 bool bench_allreduce(const pe_t *pe)
 {
     const settings_t *settings = pe->settings;
-    size_t most_bytes = message_bytes(settings, 0);
+    size_t max_bytes = message_bytes(settings, 0);
     for (int i = 1; i < settings->n_sizes; i++)
-        most_bytes = OH_MAX(most_bytes, message_bytes(settings, i));
-    message_t message = {.host = allocate(most_bytes), .domains = find_domains(pe)};
+        max_bytes = OH_MAX(max_bytes, message_bytes(settings, i));
+    message_t message = {.host = allocate(max_bytes), .domains = find_domains(pe)};
     if (settings->norm)
-        set_up_norm(pe, &message, most_bytes);
+        set_up_norm(pe, &message, max_bytes);
     if (settings->baseline)
-        set_up_baselines(pe, &message, most_bytes);
+        set_up_baselines(pe, &message, max_bytes);
     else
-        require_cuda(cudaMalloc(&message.in, most_bytes));
-    require_cuda(cudaMalloc(&message.out, most_bytes));
+        require_cuda(cudaMalloc(&message.in, max_bytes));
+    require_cuda(cudaMalloc(&message.out, max_bytes));
     message.compute = open_compute(pe);
     message.nccl = nccl_open(pe);
 
     context_t context = {.empty_kernel = time_empty_kernel(pe), .nccl = &message.nccl.status};
     output_begin(pe, &context);
-    const algorithm_t *const chosen[MOST_ROWS_A_SIZE] = {
+    const algorithm_t *const chosen[MAX_ROWS_A_SIZE] = {
         &plain, settings->norm ? &norm : NULL, settings->baseline ? &pull : NULL, settings->baseline ? &ring : NULL};
-    row_t rows[MOST_ROWS_A_SIZE * MOST_SIZES];
+    row_t rows[MAX_ROWS_A_SIZE * MAX_SIZES];
     int n_rows = 0;
     for (int size = 0; size < settings->n_sizes; size++) {
         progress_step(pe, size, settings->n_sizes);
-        for (int i = 0; i < MOST_ROWS_A_SIZE; i++) {
+        for (int i = 0; i < MAX_ROWS_A_SIZE; i++) {
             if (!chosen[i])
                 continue;
             rows[n_rows] = run_size(pe, &message, size, *chosen[i]);

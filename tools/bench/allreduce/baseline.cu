@@ -25,20 +25,20 @@ OH_INLINE void meet(const onehop_dev_t &dev, uint32_t *flags, uint32_t epoch)
     }
 }
 
-template <class Format, int MOST>
+template <class Format, int MAX_PES>
 __global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, const oh_vector *in, size_t vectors,
                      bool releases_early)
 {
-    uint32_t *entry = flags + blockIdx.x * 2 * PULL_MOST_PES, *exit = entry + PULL_MOST_PES;
+    uint32_t *entry = flags + blockIdx.x * 2 * PULL_MAX_PES, *exit = entry + PULL_MAX_PES;
     oh_begin_kernel(releases_early);
     uint32_t epoch = oh_load_relaxed(exit + dev.pe) + 1;
     meet(dev, entry, epoch);
     __syncthreads();
     for (size_t i = blockIdx.x * BLOCK_THREADS + threadIdx.x; i < vectors; i += gridDim.x * BLOCK_THREADS) {
         const uint32_t zeros = Format::NEGATIVE_ZEROS;
-        oh_vector part[MOST];
+        oh_vector part[MAX_PES];
 #pragma unroll
-        for (int pe = 0; pe < MOST; pe++) /* the benchmark's team is the world, so its heaps are evenly spaced */
+        for (int pe = 0; pe < MAX_PES; pe++) /* the benchmark's team is the world, so its heaps are evenly spaced */
             part[pe] = pe < dev.n_pes ? oh_load_relaxed(oh_on_near_peer(dev, in + i, pe))
                                       : oh_vector{{zeros, zeros, zeros, zeros}};
         oh_running_sum<Format> sum;
@@ -49,11 +49,11 @@ __global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, co
     meet(dev, exit, epoch);
 }
 
-template <int MOST> auto pull_of(onehop_dtype_t dtype)
+template <int MAX_PES> auto pull_of(onehop_dtype_t dtype)
 {
-    return dtype == ONEHOP_BF16   ? pull<oh_bf16, MOST>
-           : dtype == ONEHOP_FP16 ? pull<oh_fp16, MOST>
-                                  : pull<oh_fp32, MOST>;
+    return dtype == ONEHOP_BF16   ? pull<oh_bf16, MAX_PES>
+           : dtype == ONEHOP_FP16 ? pull<oh_fp16, MAX_PES>
+                                  : pull<oh_fp32, MAX_PES>;
 }
 
 auto pull_for(const onehop_team_t *team, onehop_dtype_t dtype)
@@ -62,7 +62,7 @@ auto pull_for(const onehop_team_t *team, onehop_dtype_t dtype)
     return n_pes <= 2   ? pull_of<2>(dtype)
            : n_pes <= 4 ? pull_of<4>(dtype)
            : n_pes <= 8 ? pull_of<8>(dtype)
-                        : pull_of<PULL_MOST_PES>(dtype);
+                        : pull_of<PULL_MAX_PES>(dtype);
 }
 
 } // namespace
@@ -75,7 +75,7 @@ cudaError_t launch_empty_kernel(cudaStream_t stream)
 
 onehop_status_t pull_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks)
 {
-    return block_limit(team, pull_for(team, dtype), PULL_MOST_BLOCKS, blocks);
+    return block_limit(team, pull_for(team, dtype), PULL_MAX_BLOCKS, blocks);
 }
 
 cudaError_t launch_pull(onehop_team_t *team, uint32_t *flags, int block_limit, void *out, const void *in, size_t bytes,

@@ -11,7 +11,7 @@ extern "C" {
 cudaError_t launch_empty_kernel(cudaStream_t stream);
 
 /* The well-known custom AllReduce: a barrier, each PE reads every input, and a barrier before the inputs may change. */
-enum { PULL_MOST_PES = 16, PULL_MOST_BLOCKS = 128, PULL_FLAG_BYTES = PULL_MOST_BLOCKS * 2 * PULL_MOST_PES * 4 };
+enum { PULL_MAX_PES = 16, PULL_MAX_BLOCKS = 128, PULL_FLAG_BYTES = PULL_MAX_BLOCKS * 2 * PULL_MAX_PES * 4 };
 
 /* The largest grid that this PE can hold. All PEs must launch with the same limit. */
 onehop_status_t pull_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks);
@@ -21,10 +21,10 @@ cudaError_t launch_pull(onehop_team_t *team, uint32_t *flags, int block_limit, v
                         onehop_dtype_t dtype, cudaStream_t stream);
 
 /* The well-known ring with flags in its data. It rounds at every step, and each chunk's sum starts at another PE. */
-enum { RING_MOST_BLOCKS = 256 };
+enum { RING_MAX_BLOCKS = 256 };
 
 size_t ring_chunk_bytes(size_t bytes, int n_pes);
-size_t ring_scratch_bytes(size_t most_bytes, int n_pes);
+size_t ring_scratch_bytes(size_t max_bytes, int n_pes);
 onehop_status_t ring_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks);
 
 /* `scratch` is symmetric, and zero at first; `bytes` is a multiple of 8. */

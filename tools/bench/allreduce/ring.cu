@@ -109,7 +109,7 @@ auto ring_for(onehop_dtype_t dtype)
                                   : flagged_ring<oh_fp32>;
 }
 
-constexpr size_t EPOCH_BYTES = RING_MOST_BLOCKS * BLOCK_THREADS / WARP_THREADS * sizeof(uint32_t);
+constexpr size_t EPOCH_BYTES = RING_MAX_BLOCKS * BLOCK_THREADS / WARP_THREADS * sizeof(uint32_t);
 
 } // namespace
 
@@ -118,15 +118,15 @@ size_t ring_chunk_bytes(size_t bytes, int n_pes)
     return (bytes / sizeof(uint2) + n_pes - 1) / n_pes * sizeof(uint2);
 }
 
-size_t ring_scratch_bytes(size_t most_bytes, int n_pes)
+size_t ring_scratch_bytes(size_t max_bytes, int n_pes)
 {
-    size_t units = ring_chunk_bytes(most_bytes, n_pes) / sizeof(uint2) + WARP_THREADS;
+    size_t units = ring_chunk_bytes(max_bytes, n_pes) / sizeof(uint2) + WARP_THREADS;
     return EPOCH_BYTES + units * ring_steps(n_pes) * sizeof(line_t);
 }
 
 onehop_status_t ring_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks)
 {
-    return block_limit(team, ring_for(dtype), RING_MOST_BLOCKS, blocks);
+    return block_limit(team, ring_for(dtype), RING_MAX_BLOCKS, blocks);
 }
 
 cudaError_t launch_ring(onehop_team_t *team, void *scratch, int block_limit, void *out, const void *in, size_t bytes,

@@ -165,10 +165,10 @@ static trial_t set_up(const pe_t *pe)
 {
     const settings_t *settings = pe->settings;
     trial_t trial = {pe, settings->benchmark, .exchange.warps = choose_warps(pe)};
-    size_t most_bytes = 0;
+    size_t max_bytes = 0;
     for (int i = 0; i < settings->n_sizes; i++)
-        most_bytes = settings->sizes[i] > most_bytes ? settings->sizes[i] : most_bytes;
-    trial.exchange.stride = stride_for(most_bytes);
+        max_bytes = settings->sizes[i] > max_bytes ? settings->sizes[i] : max_bytes;
+    trial.exchange.stride = stride_for(max_bytes);
     const size_t extent = extent_of(&trial.exchange);
     require_ok(onehop_malloc(pe->world, extent, (void **)&trial.exchange.source));
     require_ok(onehop_malloc(pe->world, extent, (void **)&trial.exchange.inbox));
@@ -196,8 +196,8 @@ bool bench_exchange(const pe_t *pe)
     if (pe->n_pes < 2)
         refuse_job(pe, "%s needs two PEs or more.", benchmark_name(pe->settings->benchmark));
     trial_t trial = set_up(pe);
-    route_t routes[MOST_ROUTES];
-    series_t series[MOST_ROUTES];
+    route_t routes[MAX_ROUTES];
+    series_t series[MAX_ROUTES];
     const int n_routes = find_routes(pe, routes);
     bool right = true;
     exchange_output_begin(pe, trial.exchange.warps);

@@ -6,10 +6,10 @@
 namespace
 {
 
-constexpr int WARP_THREADS = 32, MOST_BLOCK_THREADS = 1024;
-static_assert(MOST_ATOMIC_BYTES == MOST_BLOCK_THREADS * sizeof(uint64_t), "a thread for each word");
+constexpr int WARP_THREADS = 32, MAX_BLOCK_THREADS = 1024;
+static_assert(MAX_ATOMIC_BYTES == MAX_BLOCK_THREADS * sizeof(uint64_t), "a thread for each word");
 
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) put_and_quiet(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_quiet(const exchange_t x)
 {
     for (int round = 0; x.dev.pe == 0 && round < x.rounds; round++) {
         onehop_put_nbi(x.dev, ONEHOP_BLOCK, x.inbox, x.source, x.bytes, x.peer);
@@ -18,14 +18,14 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS) put_and_quiet(const exchan
     }
 }
 
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) get(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) get(const exchange_t x)
 {
     for (int round = 0; x.dev.pe == 0 && round < x.rounds; round++)
         onehop_get(x.dev, ONEHOP_BLOCK, x.inbox, x.source, x.bytes, x.peer);
 }
 
 /* The peer returns what it got, so a signal that overtook its data shows in PE 0's inbox. */
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) ping_pong(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const exchange_t x)
 {
     const bool serves = x.dev.pe == 0;
     if (!serves && x.dev.pe != x.peer)
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS) ping_pong(const exchange_t
 }
 
 /* A round ends when every thread has its answer. */
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) fetch_and_add(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) fetch_and_add(const exchange_t x)
 {
     const uint64_t before = x.tally->rounds_done;
     uint64_t wrong = 0, *word = (uint64_t *)x.inbox + threadIdx.x;
@@ -60,7 +60,7 @@ __global__ void __launch_bounds__(MOST_BLOCK_THREADS) fetch_and_add(const exchan
     }
 }
 
-__global__ void __launch_bounds__(MOST_BLOCK_THREADS) put_and_barrier(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_barrier(const exchange_t x)
 {
     const int next = (x.dev.pe + 1) % x.dev.n_pes;
     for (int round = 0; round < x.rounds; round++) {
@@ -89,7 +89,7 @@ __global__ void flood(const exchange_t x)
 unsigned threads_to_copy(size_t bytes)
 {
     const size_t warp_bytes = WARP_THREADS * 16, warps = (bytes + warp_bytes - 1) / warp_bytes;
-    return min(max(warps, (size_t)1) * WARP_THREADS, (size_t)MOST_BLOCK_THREADS);
+    return min(max(warps, (size_t)1) * WARP_THREADS, (size_t)MAX_BLOCK_THREADS);
 }
 
 } // namespace

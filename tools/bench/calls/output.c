@@ -38,7 +38,7 @@ static bool is_rate(const pe_t *pe)
 
 static bool fit_series(const pe_t *pe, const series_t *series, fit_t *fit)
 {
-    point_t points[MOST_SIZES];
+    point_t points[MAX_SIZES];
     int count = 0;
     for (int i = 0; i < pe->settings->n_sizes; i++)
         if (series->rows[i].bytes) /* a bare signal or barrier has no data to order, and so skips steps */

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     route_t route;
-    exchange_row_t rows[MOST_SIZES];
+    exchange_row_t rows[MAX_SIZES];
 } series_t;
 
 void exchange_output_begin(const pe_t *pe, int warps);

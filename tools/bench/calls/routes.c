@@ -34,7 +34,7 @@ static onehop_team_t *split_by_mapping(const pe_t *pe)
     return team;
 }
 
-int find_routes(const pe_t *pe, route_t routes[MOST_ROUTES])
+int find_routes(const pe_t *pe, route_t routes[MAX_ROUTES])
 {
     const first_peers_t first = first_peers_of_pe_0(pe);
     int count = 0;

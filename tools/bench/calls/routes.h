@@ -3,7 +3,7 @@
 #define ONEHOP_BENCH_CALLS_ROUTES_H
 #include "tools/bench/pe.h"
 
-enum { MOST_ROUTES = 2 };
+enum { MAX_ROUTES = 2 };
 
 typedef struct {
     const char *transport; /* nvlink, same-gpu or network */
@@ -12,6 +12,6 @@ typedef struct {
 } route_t;
 
 /* Collective. Returns their number, the faster first. */
-int find_routes(const pe_t *pe, route_t routes[MOST_ROUTES]);
+int find_routes(const pe_t *pe, route_t routes[MAX_ROUTES]);
 
 #endif

@@ -9,7 +9,7 @@
 #include <stdlib.h>
 
 /* An object for fewer would flatter small batches, whose tables and grid follow from it. */
-enum { LEAST_MAX_TOKENS = 128 };
+enum { MIN_MAX_TOKENS = 128 };
 enum { OVERLAPPED_LAYERS = 10 }; /* in one graph */
 enum { DISPATCH, COMBINE, N_PHASES };
 
@@ -189,7 +189,7 @@ static layer_t open_layer(const pe_t *pe)
     if (settings->experts % pe->n_pes)
         refuse_job(pe, "%d experts cannot be shared among %d PEs. Give --experts a multiple of that.",
                    settings->experts, pe->n_pes);
-    size_t tokens = LEAST_MAX_TOKENS, n_pes = (size_t)pe->n_pes, hidden = (size_t)settings->hidden;
+    size_t tokens = MIN_MAX_TOKENS, n_pes = (size_t)pe->n_pes, hidden = (size_t)settings->hidden;
     for (int i = 0; i < settings->n_sizes; i++)
         tokens = OH_MAX(tokens, settings->sizes[i]);
     const size_t ranks = tokens * (size_t)settings->top_k, all_rows = (size_t)settings->experts * tokens;
@@ -246,7 +246,7 @@ bool bench_moe(const pe_t *pe)
     layer.compute = open_compute(pe);
     layer.context = (context_t){.empty_kernel = time_empty_kernel(pe), .heap_bytes = onehop_moe_heap_bytes(layer.moe)};
     output_begin(pe, &layer.context);
-    row_t rows[2 * N_PHASES * MOST_SIZES];
+    row_t rows[2 * N_PHASES * MAX_SIZES];
     int n_rows = 0;
     for (int i = 0; i < settings->n_sizes; i++) {
         layer.dispatch.n_tokens = layer.combine.n_tokens = layer.batch.n_tokens = (int)settings->sizes[i];

@@ -12,21 +12,21 @@
 #include <string.h>
 #include <strings.h>
 
-#define MOST_MESSAGE_BYTES (UINT64_C(8) << 30)
-enum { MOST_DEFAULT_SIZES = 8, MOST_CALLS = 1000, MOST_REPLAYS = 100000, MOST_CALL_BYTES = 1 << 30 };
+#define MAX_MESSAGE_BYTES (UINT64_C(8) << 30)
+enum { MAX_DEFAULT_SIZES = 8, MAX_CALLS = 1000, MAX_REPLAYS = 100000, MAX_CALL_BYTES = 1 << 30 };
 enum { FP8_GROUP = 128 }; /* channels that share a scale */
 
 static const struct {
     const char *name;
     int n_sizes;
-    size_t sizes[MOST_DEFAULT_SIZES];
+    size_t sizes[MAX_DEFAULT_SIZES];
 } benchmarks[N_BENCHMARKS] = {
     [BENCH_ALLREDUCE] = {"allreduce", 8, {1, 2, 4, 8, 16, 32, 64, 128}},
     [BENCH_MOE] = {"moe", 4, {1, 8, 32, 128}},
     [BENCH_PUT] = {"put", 7, {8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
     [BENCH_GET] = {"get", 7, {8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
     [BENCH_SIGNAL] = {"signal", 7, {0, 8, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
-    [BENCH_ATOMIC] = {"atomic", 5, {8, 64, 512, 2 << 10, MOST_ATOMIC_BYTES}},
+    [BENCH_ATOMIC] = {"atomic", 5, {8, 64, 512, 2 << 10, MAX_ATOMIC_BYTES}},
     [BENCH_BARRIER] = {"barrier", 7, {0, 8, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
     [BENCH_RATE] = {"rate", 5, {8, 64, 512, 4 << 10, 16 << 10}},
 };
@@ -62,7 +62,7 @@ static size_t parse_tokens(const char *text)
 static size_t parse_bytes(const char *text)
 {
     uint64_t bytes;
-    if (!oh_parse_size(text, &bytes) || bytes > MOST_CALL_BYTES)
+    if (!oh_parse_size(text, &bytes) || bytes > MAX_CALL_BYTES)
         refuse("--bytes takes sizes from 0 to 1G, such as 8,4K,1M, not '%s'.", text);
     return bytes;
 }
@@ -71,8 +71,8 @@ static void parse_sizes(const char *option, char *list, size_t (*parse)(const ch
 {
     settings->n_sizes = 0;
     for (char *entry; (entry = strsep(&list, ","));) {
-        if (settings->n_sizes == MOST_SIZES)
-            refuse("%s takes at most %d sizes.", option, MOST_SIZES);
+        if (settings->n_sizes == MAX_SIZES)
+            refuse("%s takes at most %d sizes.", option, MAX_SIZES);
         settings->sizes[settings->n_sizes++] = parse(entry);
     }
 }
@@ -90,17 +90,17 @@ static onehop_dtype_t parse_dtype(const settings_t *settings, const char *text)
 static uint64_t parse_size(const char *option, const char *text)
 {
     uint64_t bytes;
-    if (!oh_parse_size(text, &bytes) || bytes == 0 || bytes > MOST_MESSAGE_BYTES)
+    if (!oh_parse_size(text, &bytes) || bytes == 0 || bytes > MAX_MESSAGE_BYTES)
         refuse("%s takes a size from 1 to %s, such as 8 or 128M, not '%s'.", option,
-               oh_format_size(MOST_MESSAGE_BYTES).text, text);
+               oh_format_size(MAX_MESSAGE_BYTES).text, text);
     return bytes;
 }
 
 static int parse_warmup(const char *text)
 {
     uint64_t count;
-    if (!oh_parse_count(text, &count) || count > MOST_REPLAYS)
-        refuse("-w takes a whole number from 0 to %d, not '%s'.", MOST_REPLAYS, text);
+    if (!oh_parse_count(text, &count) || count > MAX_REPLAYS)
+        refuse("-w takes a whole number from 0 to %d, not '%s'.", MAX_REPLAYS, text);
     return (int)count;
 }
 
@@ -133,9 +133,9 @@ static void check_allreduce(const settings_t *settings)
     if (comparison && settings->hidden % 8)
         refuse("--%s needs a hidden size that is a multiple of 8.", comparison);
     for (int i = 0; i < settings->n_sizes; i++) {
-        if (message_bytes(settings, i) > MOST_MESSAGE_BYTES)
+        if (message_bytes(settings, i) > MAX_MESSAGE_BYTES)
             refuse("%zu tokens of hidden %d are more than %s. Ask for less.", settings->sizes[i], settings->hidden,
-                   oh_format_size(MOST_MESSAGE_BYTES).text);
+                   oh_format_size(MAX_MESSAGE_BYTES).text);
         if (settings->baseline && message_bytes(settings, i) % 16)
             refuse("--baseline needs multiples of 16 bytes, not %zu. Try -b 16.", settings->sizes[i]);
     }
@@ -144,21 +144,21 @@ static void check_allreduce(const settings_t *settings)
 static void check_moe(const settings_t *settings)
 {
     const int multiple = settings->dtype == ONEHOP_FP8_E4M3 ? FP8_GROUP : 8;
-    if (settings->hidden % multiple || settings->hidden > OH_MOE_MOST_HIDDEN)
+    if (settings->hidden % multiple || settings->hidden > OH_MOE_MAX_HIDDEN)
         refuse("moe in %s needs a hidden size that is a multiple of %d, up to %d.", dtype_name(settings->dtype),
-               multiple, OH_MOE_MOST_HIDDEN);
+               multiple, OH_MOE_MAX_HIDDEN);
     if (settings->top_k > settings->experts)
         refuse("a token cannot have %d of %d experts. Lower --top-k.", settings->top_k, settings->experts);
     for (int i = 0; i < settings->n_sizes; i++)
-        if (settings->sizes[i] > OH_MOE_MOST_TOKENS)
-            refuse("moe takes at most %d tokens, not %zu.", OH_MOE_MOST_TOKENS, settings->sizes[i]);
+        if (settings->sizes[i] > OH_MOE_MAX_TOKENS)
+            refuse("moe takes at most %d tokens, not %zu.", OH_MOE_MAX_TOKENS, settings->sizes[i]);
 }
 
 static void check_bytes(benchmark_t benchmark, size_t bytes)
 {
-    if (benchmark == BENCH_ATOMIC && (bytes == 0 || bytes % 8 || bytes > MOST_ATOMIC_BYTES))
-        refuse("atomic takes sizes that are multiples of 8, from 8 to %d, not %zu.", MOST_ATOMIC_BYTES, bytes);
-    if (bytes > MOST_CALL_BYTES)
+    if (benchmark == BENCH_ATOMIC && (bytes == 0 || bytes % 8 || bytes > MAX_ATOMIC_BYTES))
+        refuse("atomic takes sizes that are multiples of 8, from 8 to %d, not %zu.", MAX_ATOMIC_BYTES, bytes);
+    if (bytes > MAX_CALL_BYTES)
         refuse("%s takes sizes up to 1G. Lower -e.", benchmark_name(benchmark));
     if (bytes == 0 && benchmark != BENCH_SIGNAL && benchmark != BENCH_BARRIER)
         refuse("%s has nothing to send with 0 bytes.", benchmark_name(benchmark));
@@ -280,10 +280,10 @@ static void read_method(given_t given, settings_t *settings)
     const bool is_moe = settings->benchmark == BENCH_MOE;
     settings->calls = is_moe ? 1 : 100; /* MoE's phases take turns */
     settings->replays = 200;
-    read_count(given, ITERS, "-n", is_moe ? MOST_REPLAYS : MOST_CALLS, is_moe ? &settings->replays : &settings->calls);
-    read_count(given, CALLS, "--calls", MOST_CALLS, &settings->calls);
-    read_count(given, REPLAYS, "--replays", MOST_REPLAYS, &settings->replays);
-    read_count(given, THREADS, "--threads", MOST_THREADS, &settings->n_threads);
+    read_count(given, ITERS, "-n", is_moe ? MAX_REPLAYS : MAX_CALLS, is_moe ? &settings->replays : &settings->calls);
+    read_count(given, CALLS, "--calls", MAX_CALLS, &settings->calls);
+    read_count(given, REPLAYS, "--replays", MAX_REPLAYS, &settings->replays);
+    read_count(given, THREADS, "--threads", MAX_THREADS, &settings->n_threads);
     settings->warmups = given[WARMUP] ? (parse_warmup(given[WARMUP]) + settings->calls - 1) / settings->calls : 8;
     settings->progress_ns = 5 * OH_SECOND;
     if (given[PROGRESS] && !oh_parse_time(given[PROGRESS], &settings->progress_ns))
@@ -302,8 +302,8 @@ static void read_shape(given_t given, settings_t *settings)
     settings->experts = preset->experts;
     settings->top_k = preset->top_k;
     read_count(given, HIDDEN, "--hidden", 1 << 30, &settings->hidden);
-    read_count(given, EXPERTS, "--experts", OH_MOE_MOST_EXPERTS, &settings->experts);
-    read_count(given, TOP_K, "--top-k", OH_MOE_MOST_TOP_K, &settings->top_k);
+    read_count(given, EXPERTS, "--experts", OH_MOE_MAX_EXPERTS, &settings->experts);
+    read_count(given, TOP_K, "--top-k", OH_MOE_MAX_TOP_K, &settings->top_k);
     read_count(given, SMS, "--sms", 1 << 16, &settings->sms);
     read_count(given, WARPS, "--warps", 1 << 16, &settings->warps);
     const bool cannot_be_fp8 = !given[HIDDEN] && preset->hidden % FP8_GROUP;
@@ -323,7 +323,7 @@ static void read_sweep(given_t given, settings_t *settings)
             refuse("-b, -e, -f and -i give the sizes in bytes, so they do not go with --%s.", option->name);
     if (given[STEP_FACTOR] && given[STEP_BYTES])
         refuse("give either -f or -i.");
-    const uint64_t usual_last = settings->benchmark == BENCH_ATOMIC ? MOST_ATOMIC_BYTES : 32 << 20;
+    const uint64_t usual_last = settings->benchmark == BENCH_ATOMIC ? MAX_ATOMIC_BYTES : 32 << 20;
     const uint64_t first = given[MIN_BYTES] ? parse_size("-b", given[MIN_BYTES]) : 8;
     const uint64_t last = given[MAX_BYTES] ? parse_size("-e", given[MAX_BYTES]) : OH_MAX(first, usual_last);
     const uint64_t step = given[STEP_BYTES] ? parse_size("-i", given[STEP_BYTES]) : 0;
@@ -335,8 +335,8 @@ static void read_sweep(given_t given, settings_t *settings)
     for (uint64_t bytes = first, previous = 0; bytes <= last; bytes = bytes * (uint64_t)factor + step) {
         if (bytes / element == previous)
             continue;
-        if (settings->n_sizes == MOST_SIZES)
-            refuse("that makes more than %d sizes. Use -f, or a larger -i.", MOST_SIZES);
+        if (settings->n_sizes == MAX_SIZES)
+            refuse("that makes more than %d sizes. Use -f, or a larger -i.", MAX_SIZES);
         previous = bytes / element;
         settings->sizes[settings->n_sizes++] = previous * element;
     }

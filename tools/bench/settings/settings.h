@@ -6,7 +6,7 @@
 extern "C" {
 #endif
 
-enum { MOST_SIZES = 128, MOST_THREADS = 32, MOST_ATOMIC_BYTES = 8192 };
+enum { MAX_SIZES = 128, MAX_THREADS = 32, MAX_ATOMIC_BYTES = 8192 };
 
 typedef enum {
     BENCH_ALLREDUCE,
@@ -23,13 +23,13 @@ typedef enum {
 typedef struct {
     benchmark_t benchmark;
     bool validate_only, json;
-    bool baseline;            /* also run the usual protocols */
-    bool norm;                /* also run the AllReduce fused with RMSNorm */
-    bool overlap;             /* also run beside a compute kernel */
-    bool nccl;                /* also time NCCL, where it can run */
-    int n_threads;            /* 0: this process is one PE of a launched job */
-    bool is_sweep;            /* the sizes were given as to nccl-tests */
-    size_t sizes[MOST_SIZES]; /* tokens for the AllReduce and MoE; bytes for the others, and in a sweep */
+    bool baseline;           /* also run the usual protocols */
+    bool norm;               /* also run the AllReduce fused with RMSNorm */
+    bool overlap;            /* also run beside a compute kernel */
+    bool nccl;               /* also time NCCL, where it can run */
+    int n_threads;           /* 0: this process is one PE of a launched job */
+    bool is_sweep;           /* the sizes were given as to nccl-tests */
+    size_t sizes[MAX_SIZES]; /* tokens for the AllReduce and MoE; bytes for the others, and in a sweep */
     int n_sizes;
     int warps; /* 0: the default */
     int hidden;
