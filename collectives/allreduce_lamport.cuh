@@ -76,7 +76,7 @@ template <class Size>
 OH_INLINE void oh_store_to_all(const onehop_dev_t &dev, const oh_sum_plan &plan, uint32_t slot, oh_vector vector)
 {
     if constexpr (Size::MULTICASTS) {
-        oh_store_multicast((oh_vector *)(plan.multicast_slots + slot), vector);
+        oh_multimem_store((oh_vector *)(plan.multicast_slots + slot), vector);
     } else if constexpr (Size::IS_ANY) {
 #pragma unroll 1
         for (int left = dev.n_pes, pe = dev.pe; left; left--)
@@ -321,7 +321,7 @@ __global__ void __launch_bounds__(OH_MAX_SUM_THREADS, 4)
         own = step.load(0);
         if (oh_lane() == 0)
             next_generation[threadIdx.x / OH_LANE_THREADS] ^= 1;
-        oh_fence_release(); /* shows this step's arming to a peer that has seen any of our next step's data */
+        oh_fence_acq_rel_sys(); /* shows this step's arming to a peer that has seen any of our next step's data */
         __syncwarp();
     }
     if (oh_lane() == 0)

@@ -70,9 +70,10 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
         }
         __syncwarp();
         if (oh_lane() == 0) {
-            oh_fence_alias();   /* Survives mutation: in the simulator a word's two addresses are always coherent. */
-            oh_fence_release(); /* shows the copies, and the last step's arming, to each PE that sees the word */
-            oh_store_multicast((uint32_t *)(plan.multicast_slots + generation) + dev.pe, 0);
+            oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent.
+                                     */
+            oh_fence_acq_rel_sys(); /* shows the copies, and the last step's arming, to each PE that sees the word */
+            oh_multimem_store((uint32_t *)(plan.multicast_slots + generation) + dev.pe, 0);
         }
     }
 
@@ -90,7 +91,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
         }
         __syncwarp();
         share_failure();
-        oh_fence_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent. */
+        oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent. */
     }
 
     OH_INLINE void serve_own_rows() const
@@ -105,7 +106,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
 #pragma unroll
             for (uint32_t i = 0, pass = first; i < BATCH; i++, pass += n_pes)
                 if (has(pass))
-                    oh_store_multicast(sum_in(plan.multicast_slots, pass), oh_without_sentinel(sum[i]));
+                    oh_multimem_store(sum_in(plan.multicast_slots, pass), oh_without_sentinel(sum[i]));
         }
     }
 
@@ -155,9 +156,9 @@ __global__ void __launch_bounds__(OH_MAX_SUM_THREADS, 4)
 
 template <class Buffer> auto kernel_for(onehop_dtype_t dtype)
 {
-    return dtype == ONEHOP_FP32   ? sum_in_switch<oh_load_sum_of_fp32, Buffer>
-           : dtype == ONEHOP_BF16 ? sum_in_switch<oh_load_sum_of_bf16, Buffer>
-                                  : sum_in_switch<oh_load_sum_of_fp16, Buffer>;
+    return dtype == ONEHOP_FP32   ? sum_in_switch<oh_multimem_ld_reduce_fp32, Buffer>
+           : dtype == ONEHOP_BF16 ? sum_in_switch<oh_multimem_ld_reduce_bf16, Buffer>
+                                  : sum_in_switch<oh_multimem_ld_reduce_fp16, Buffer>;
 }
 
 auto kernel_for(onehop_dtype_t dtype, bool has_whole_vectors)
@@ -168,7 +169,7 @@ auto kernel_for(onehop_dtype_t dtype, bool has_whole_vectors)
 __global__ void multicast_store(uint32_t *word, uint32_t value)
 {
     oh_begin_kernel(false);
-    oh_store_multicast(word, value);
+    oh_multimem_store(word, value);
 }
 
 } // namespace

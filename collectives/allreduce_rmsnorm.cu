@@ -81,7 +81,7 @@ template <class Format> struct normalise {
         oh_normed_vector<Format> vector(exists ? sum : oh_vector{}, inputs.residual, inputs.weight);
         oh_moments all = vector.moments.over_warp();
         if (exists && norm.residual_out)
-            oh_store_heap((oh_vector *)(norm.residual_out + at), vector.hidden);
+            oh_store_global((oh_vector *)(norm.residual_out + at), vector.hidden);
         dev.internal.timeout_ns *= 2; /* a lane that waits for a peer knows better whom to blame */
         failure = trade(dev, token, row, failure, &all);
         __syncwarp(); /* the whole lane has read; the count's round trip then overlaps the rest */

@@ -76,11 +76,11 @@ template <class Format> struct oh_running_sum {
 struct oh_vector_buffer {
     static OH_INLINE oh_vector load(const char *address, uint32_t)
     {
-        return oh_load_heap((const oh_vector *)address);
+        return oh_load_global((const oh_vector *)address);
     }
     static OH_INLINE void store(char *address, uint32_t, oh_vector vector)
     {
-        oh_store_heap((oh_vector *)address, vector);
+        oh_store_global((oh_vector *)address, vector);
     }
 };
 
@@ -98,7 +98,7 @@ struct oh_ragged_buffer {
         unsigned short half[8];
 #pragma unroll
         for (uint32_t i = 0; i < 8; i++)
-            half[i] = 2 * i < bytes_left ? oh_load_heap((const unsigned short *)address + i) : 0;
+            half[i] = 2 * i < bytes_left ? oh_load_global((const unsigned short *)address + i) : 0;
         oh_vector vector;
         memcpy(&vector, half, sizeof vector);
         return vector;
@@ -111,7 +111,7 @@ struct oh_ragged_buffer {
 #pragma unroll
         for (uint32_t i = 0; i < 8; i++)
             if (2 * i < bytes_left)
-                oh_store_heap((unsigned short *)address + i, (unsigned short)(vector.word[i / 2] >> 16 * (i % 2)));
+                oh_store_global((unsigned short *)address + i, (unsigned short)(vector.word[i / 2] >> 16 * (i % 2)));
     }
 };
 

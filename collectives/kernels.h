@@ -44,7 +44,7 @@ enum { OH_MAX_SUM_THREADS = 256, OH_VECTOR_BYTES = 16, OH_LANE_THREADS = 32, OH_
 /* What one lane moves at a time. */
 enum { OH_ROW_BYTES = OH_LANE_THREADS * OH_VECTOR_BYTES };
 
-OH_EVERYWHERE uint32_t oh_rows_in(uint32_t bytes)
+OH_HOST_DEVICE uint32_t oh_rows_in(uint32_t bytes)
 {
     return (bytes + OH_ROW_BYTES - 1) / OH_ROW_BYTES;
 }

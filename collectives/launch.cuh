@@ -9,9 +9,9 @@
  * before those peers can answer. */
 OH_INLINE void oh_begin_kernel(bool admit_next)
 {
-    oh_await_previous_kernel();
+    oh_pdl_wait();
     if (admit_next)
-        oh_admit_next_kernel();
+        oh_pdl_launch_dependents();
 }
 
 template <class... Parameters, class... Arguments>

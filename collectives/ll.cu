@@ -30,7 +30,7 @@ template <class Format> __device__ void normalise_token(const oh_norm_t &norm, c
             bool exists = within < norm.token_bytes;
             oh_vector *own = (oh_vector *)(sums + within);
             oh_norm_inputs inputs = oh_norm_inputs::load<Format>(with_residual, at, within, exists);
-            oh_normed_vector<Format> vector(exists ? oh_load_heap(own) : oh_vector{}, inputs.residual, inputs.weight);
+            oh_normed_vector<Format> vector(exists ? oh_load_global(own) : oh_vector{}, inputs.residual, inputs.weight);
             if (stores) {
                 if (exists)
                     vector.store(norm, at, all, inputs.scale, within == 0 ? norm.token_scales + token : nullptr);
@@ -40,9 +40,9 @@ template <class Format> __device__ void normalise_token(const oh_norm_t &norm, c
             if (thread == 0)
                 by_row[row % OH_LANE_THREADS].add(of_row);
             if (exists)
-                oh_store_heap(own, vector.hidden);
+                oh_store_global(own, vector.hidden);
             if (exists && norm.residual_out)
-                oh_store_heap((oh_vector *)(norm.residual_out + at), vector.hidden);
+                oh_store_global((oh_vector *)(norm.residual_out + at), vector.hidden);
         }
         if (stores)
             break;

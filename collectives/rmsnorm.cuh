@@ -71,13 +71,13 @@ template <class Format> struct oh_normed_vector {
 #pragma unroll
             for (int w = 0; w < 4; w++)
                 rounded.word[w] = Format::round(result + w * Format::A_WORD);
-            return oh_store_heap((oh_vector *)(norm.out + at), rounded);
+            return oh_store_global((oh_vector *)(norm.out + at), rounded);
         }
         oh_bits<COUNT> bytes = 0;
 #pragma unroll
         for (int i = 0; i < COUNT; i += 2)
             bytes |= (oh_bits<COUNT>)oh_round_to_e4m3_pair(result[i], result[i + 1]) << 8 * i;
-        oh_store_heap((oh_bits<COUNT> *)norm.out + at / sizeof(oh_vector), bytes);
+        oh_store_global((oh_bits<COUNT> *)norm.out + at / sizeof(oh_vector), bytes);
     }
 };
 
@@ -92,11 +92,11 @@ struct oh_norm_inputs {
         const uint32_t nothing = Format::NEGATIVE_ZEROS;
         oh_norm_inputs inputs = {{{nothing, nothing, nothing, nothing}}, {}, 1};
         if (exists && norm.residual)
-            inputs.residual = oh_load_heap((const oh_vector *)(norm.residual + at));
+            inputs.residual = oh_load_global((const oh_vector *)(norm.residual + at));
         if (exists)
-            inputs.weight = oh_load_heap((const oh_vector *)(norm.weight + within));
+            inputs.weight = oh_load_global((const oh_vector *)(norm.weight + within));
         if (norm.scale)
-            inputs.scale = __uint_as_float(oh_load_heap((const uint32_t *)norm.scale));
+            inputs.scale = __uint_as_float(oh_load_global((const uint32_t *)norm.scale));
         return inputs;
     }
 };

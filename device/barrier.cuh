@@ -19,7 +19,7 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
         oh_barrier_slot_t *slots = oh_barrier_slots(dev);
         onehop_status_t status = oh_status(dev);
         uint64_t arrivals = slots[pe].own_arrivals + 1, *count = &slots[dev.pe].peer_arrivals, *remote;
-        oh_fence_release(); /* shows the group's earlier writes to each peer that acquires its count */
+        oh_fence_acq_rel_sys(); /* shows the group's earlier writes to each peer that acquires its count */
         if (status)
             return status;
 #pragma unroll 1
@@ -69,7 +69,7 @@ OH_INLINE onehop_status_t oh_meet(const onehop_dev_t &dev, const oh_group &group
  * failure is sticky, so the arrival finds it. */
 OH_INLINE oh_group oh_enter_completed(const onehop_dev_t &dev, onehop_scope_t scope, bool all_channels)
 {
-    oh_bulk_await_writes();
+    oh_tma_store_wait();
     oh_group group = oh_group_enter(scope);
     if (oh_has_network(dev)) {
         if (oh_status(dev) == ONEHOP_OK)

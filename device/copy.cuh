@@ -6,15 +6,15 @@
 /* clang-format off */
 struct oh_to_heap {
     enum { kSkewedDepth = 1 }; /* its loads are near, and a second would take a put past 64 registers */
-    template <class Bits> static OH_INLINE Bits load(const Bits *local) { return oh_load_any(local); }
-    template <class Bits> static OH_INLINE void store(Bits *heap, Bits value) { oh_store_heap(heap, value); }
+    template <class Bits> static OH_INLINE Bits load(const Bits *local) { return oh_load_generic(local); }
+    template <class Bits> static OH_INLINE void store(Bits *heap, Bits value) { oh_store_global(heap, value); }
 };
 
 /* Relaxed loads pass the L1 cache, so a second get never returns the first one's data. */
 struct oh_from_heap {
     enum { kSkewedDepth = 2 };
     template <class Bits> static OH_INLINE Bits load(const Bits *heap) { return oh_load_relaxed(heap); }
-    template <class Bits> static OH_INLINE void store(Bits *local, Bits value) { oh_store_any(local, value); }
+    template <class Bits> static OH_INLINE void store(Bits *local, Bits value) { oh_store_generic(local, value); }
 };
 /* clang-format on */
 

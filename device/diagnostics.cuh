@@ -8,7 +8,7 @@
 /* One thread's place in the flight record. Taking it is an L2 round trip, which the caller overlaps with another. */
 struct oh_journal_place {
     uint64_t position;
-    oh_packets *entry;
+    oh_vector64 *entry;
 
     OH_INLINE explicit oh_journal_place(const onehop_dev_t &dev)
     {
@@ -17,7 +17,7 @@ struct oh_journal_place {
         position = oh_fetch_add(&health->ring_lengths[ring], (uint64_t)1) + 1;
         /* The compiler would put off a plain load until `fill`, which makes it a second round trip. */
         oh_journal_t *journal = (oh_journal_t *)oh_load_relaxed((const uint64_t *)&health->journal);
-        entry = (oh_packets *)&journal->rings[ring][position % OH_RING_ENTRIES];
+        entry = (oh_vector64 *)&journal->rings[ring][position % OH_RING_ENTRIES];
     }
 
     OH_INLINE void fill(const onehop_dev_t &dev, oh_series_t series, uint64_t number, uint64_t signature) const
@@ -70,7 +70,7 @@ struct oh_stopwatch {
         uint64_t total_ns = oh_fetch_add(&account->total_ns, waited_ns) + waited_ns;
         uint64_t longest_ns = max(oh_load_relaxed(&account->longest_ns), waited_ns);
         oh_atomic_max(&account->longest_ns, waited_ns);
-        oh_store_relaxed((oh_packets *)(dev.internal.health->host_waits + world_pe), {{total_ns, longest_ns}});
+        oh_store_relaxed((oh_vector64 *)(dev.internal.health->host_waits + world_pe), {{total_ns, longest_ns}});
     }
 };
 

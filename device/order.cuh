@@ -22,7 +22,7 @@ ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scop
     oh_group group = oh_group_of(scope);
     oh_check_layout(dev);
     onehop_status_t failure = oh_status(dev);
-    oh_bulk_await_sources();
+    oh_tma_store_wait_read();
     if (oh_has_network(dev)) {
         oh_group_sync(group); /* each thread finds the others' requests in the rings */
         if (!failure)
@@ -34,16 +34,16 @@ ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scop
 ONEHOP_DEVICE onehop_status_t onehop_fence(onehop_dev_t dev)
 {
     onehop_status_t failure = oh_complete_requests(dev, false, true);
-    oh_bulk_await_writes();
-    oh_fence_release(); /* shows earlier puts to a peer that acquires a later store */
+    oh_tma_store_wait();
+    oh_fence_acq_rel_sys(); /* shows earlier puts to a peer that acquires a later store */
     return failure;
 }
 
 OH_INLINE onehop_status_t oh_quiet(const onehop_dev_t &dev, bool all_channels)
 {
     onehop_status_t failure = oh_complete_requests(dev, all_channels);
-    oh_bulk_await_writes();
-    oh_fence_complete(); /* shows earlier puts to every peer before this thread reads or writes anything more */
+    oh_tma_store_wait();
+    oh_fence_sc_sys(); /* shows earlier puts to every peer before this thread reads or writes anything more */
     return failure;
 }
 
@@ -54,7 +54,7 @@ ONEHOP_DEVICE onehop_status_t onehop_quiet(onehop_dev_t dev)
 
 ONEHOP_DEVICE onehop_status_t onehop_quiet(onehop_dev_t dev, onehop_scope_t scope)
 {
-    oh_bulk_await_writes();
+    oh_tma_store_wait();
     oh_group group = oh_group_enter(scope);
     return oh_group_leave(dev, group, group.rank == 0 ? oh_quiet(dev, false) : ONEHOP_OK);
 }

@@ -137,7 +137,7 @@ template <class T> OH_INLINE void oh_store_pieces(T *local, const oh_pieces<T> &
 {
 #pragma unroll
     for (int i = 0; i < oh_pieces<T>::kCount; i++)
-        oh_store_any((typename oh_pieces<T>::piece_t *)local + i, value.piece[i]);
+        oh_store_generic((typename oh_pieces<T>::piece_t *)local + i, value.piece[i]);
 }
 
 template <class T>

@@ -94,7 +94,7 @@ OH_INLINE onehop_status_t oh_finish_queues(const onehop_dev_t &dev, const oh_gro
             if (!finish(link(first + (__ffs(busy) - 1) * group.size)))
                 return oh_status(dev);
     }
-    oh_fence_release_gpu(); /* acquires what the threads that found an idle queue's completions have released */
+    oh_fence_acq_rel_gpu(); /* acquires what the threads that found an idle queue's completions have released */
     return ONEHOP_OK;
 }
 

@@ -39,7 +39,7 @@ OH_INLINE onehop_status_t oh_release_signal(const onehop_dev_t &dev, const oh_si
     /* Atomics to that peer went through the NIC, and a store would overtake them. */
     if (signal.op == ONEHOP_SET && oh_has_link(dev, pe) && !failure && !oh_settle(oh_link_to(dev, pe)))
         return oh_status(dev);
-    oh_fence_release(); /* shows the puts that happened before to the peer's waiter that acquires the signal */
+    oh_fence_acq_rel_sys(); /* shows the puts that happened before to the peer's waiter that acquires the signal */
     if (!failure && signal.op == ONEHOP_SET)
         oh_store_relaxed(oh_shifted(signal.word, way.offset), signal.value);
     else if (!failure)
@@ -54,7 +54,7 @@ ONEHOP_DEVICE onehop_status_t onehop_signal(onehop_dev_t dev, uint64_t *signal, 
     if (onehop_status_t refused = oh_check_signal(dev, way, {signal, value, op}, pe))
         return refused;
     onehop_status_t failure = way.by_nic ? ONEHOP_OK : oh_status(dev);
-    oh_bulk_await_writes();
+    oh_tma_store_wait();
     if (!way.by_nic)
         return oh_release_signal(dev, way, failure, {signal, value, op}, pe);
     oh_link link = oh_link_to(dev, pe);
@@ -67,7 +67,7 @@ OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t 
                                         size_t bytes, oh_net_signal signal, int pe, bool blocking)
 {
     const oh_signal_way way(dev, signal.op, pe);
-    oh_bulk_await_writes();
+    oh_tma_store_wait();
     oh_group group = oh_group_enter(scope);
     onehop_status_t status = oh_check_signal(dev, way, signal, pe);
     if (!status && oh_is_attached(dev, dst)) /* all threads copy, or none does and no signal follows */

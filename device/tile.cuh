@@ -5,15 +5,15 @@
 #include "order.cuh"
 #include "rma.cuh"
 
-OH_INLINE bool oh_copy_unit_takes(const onehop_dev_t &dev, const void *tile, const void *heap, size_t bytes, int pe)
+OH_INLINE bool oh_tma_can_copy(const onehop_dev_t &dev, const void *tile, const void *heap, size_t bytes, int pe)
 {
     return !oh_is_far(dev, pe) && __isShared(tile) && bytes != 0 && ((uint64_t)tile | (uint64_t)heap | bytes) % 16 == 0;
 }
 
 /* The group's first thread calls `start` with the peer's copy. All get its status, which says whether it did. */
 template <class T, class Start>
-OH_INLINE onehop_status_t oh_start_copy_unit(const onehop_dev_t &dev, onehop_scope_t scope, T *symmetric, size_t bytes,
-                                             int pe, Start start)
+OH_INLINE onehop_status_t oh_start_tma(const onehop_dev_t &dev, onehop_scope_t scope, T *symmetric, size_t bytes,
+                                       int pe, Start start)
 {
     oh_group group = oh_group_enter(scope);
     onehop_status_t status = oh_on_peer(dev, symmetric, bytes, 16, pe, [&](T *remote) {
@@ -27,10 +27,10 @@ ONEHOP_DEVICE onehop_status_t onehop_put_tile_nbi(onehop_dev_t dev, onehop_scope
                                                   size_t bytes, int pe)
 {
 #if OH_SM90
-    if (oh_copy_unit_takes(dev, tile, dst, bytes, pe)) {
-        oh_fence_for_copy_unit(); /* shows this thread's part of the tile to the copy unit */
-        return oh_start_copy_unit(dev, scope, dst, bytes, pe,
-                                  [&](void *remote) { oh_bulk_put(remote, tile, (uint32_t)bytes); });
+    if (oh_tma_can_copy(dev, tile, dst, bytes, pe)) {
+        oh_fence_proxy_async(); /* shows this thread's part of the tile to the copy unit */
+        return oh_start_tma(dev, scope, dst, bytes, pe,
+                            [&](void *remote) { oh_tma_store(remote, tile, (uint32_t)bytes); });
     }
 #endif
     return onehop_put(dev, scope, dst, tile, bytes, pe);
@@ -44,10 +44,10 @@ ONEHOP_DEVICE onehop_status_t onehop_get_tile_nbi(onehop_dev_t dev, onehop_scope
     if (leader)
         oh_mbarrier_init(&request->internal);
     onehop_status_t status;
-    if (oh_copy_unit_takes(dev, tile, src, bytes, pe)) {
-        oh_fence_for_copy_unit(); /* shows the mbarrier, and the peer's writes that were acquired, to the copy unit */
-        status = oh_start_copy_unit(dev, scope, src, bytes, pe, [&](const void *remote) {
-            oh_bulk_get(tile, remote, (uint32_t)bytes, &request->internal);
+    if (oh_tma_can_copy(dev, tile, src, bytes, pe)) {
+        oh_fence_proxy_async(); /* shows the mbarrier, and the peer's writes that were acquired, to the copy unit */
+        status = oh_start_tma(dev, scope, src, bytes, pe, [&](const void *remote) {
+            oh_tma_load(tile, remote, (uint32_t)bytes, &request->internal);
         });
         if (status == ONEHOP_OK)
             return status;
@@ -68,12 +68,12 @@ ONEHOP_DEVICE onehop_status_t onehop_wait_tile(onehop_dev_t dev, onehop_scope_t 
          * block must not exit under it. */
         onehop_status_t failure = oh_status(dev);
         status = oh_wait_until(
-            dev, ONEHOP_OK, [&] { return oh_mbarrier_first_phase_ended(&request->internal); },
+            dev, ONEHOP_OK, [&] { return oh_mbarrier_test_first_phase(&request->internal); },
             [&] {
                 return oh_incident_t{OH_WAITED_FOR_TILE, 0, 0, 0, 0};
             });
         if (status == ONEHOP_OK) {
-            oh_mbarrier_retire(&request->internal);
+            oh_mbarrier_inval(&request->internal);
             status = failure;
         }
     }

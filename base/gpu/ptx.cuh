@@ -33,7 +33,7 @@ struct __align__(16) oh_vector
 };
 
 /* The same with two words of 8 bytes. */
-struct __align__(16) oh_packets
+struct __align__(16) oh_vector64
 {
     uint64_t word[2];
 };
@@ -49,8 +49,8 @@ template <> struct oh_bits_of<4> { typedef uint32_t type; };
 template <> struct oh_bits_of<8> { typedef uint64_t type; };
 template <> struct oh_bits_of<16> { typedef oh_vector type; };
 
-#define OH_HEAP(address) "l"(__cvta_generic_to_global(address))
-#define OH_ANY(address) "l"(address)
+#define OH_GLOBAL(address) "l"(__cvta_generic_to_global(address))
+#define OH_GENERIC(address) "l"(address)
 #define OH_SHARED(address) "r"((uint32_t)__cvta_generic_to_shared(address))
 
 /* ---- Loads and stores, each overloaded for the five widths ---- */
@@ -92,35 +92,35 @@ template <> struct oh_bits_of<16> { typedef oh_vector type; };
     }
 
 /* Plain accesses. They are assembly so that a copy may read memory of any type without breaking aliasing rules. */
-OH_DEFINE_LOAD(oh_load_any, "ld", OH_ANY)
-OH_DEFINE_STORE(oh_store_any, "st", OH_ANY)
-OH_DEFINE_LOAD(oh_load_heap, "ld.global", OH_HEAP)
-OH_DEFINE_STORE(oh_store_heap, "st.global", OH_HEAP)
+OH_DEFINE_LOAD(oh_load_generic, "ld", OH_GENERIC)
+OH_DEFINE_STORE(oh_store_generic, "st", OH_GENERIC)
+OH_DEFINE_LOAD(oh_load_global, "ld.global", OH_GLOBAL)
+OH_DEFINE_STORE(oh_store_global, "st.global", OH_GLOBAL)
 
 /* Accesses that may race with another GPU's or the CPU's. */
-OH_DEFINE_LOAD(oh_load_relaxed, "ld.relaxed.sys.global", OH_HEAP)
-OH_DEFINE_STORE(oh_store_relaxed, "st.relaxed.sys.global", OH_HEAP)
-OH_DEFINE_LOAD(oh_load_acquire, "ld.acquire.sys.global", OH_HEAP)
+OH_DEFINE_LOAD(oh_load_relaxed, "ld.relaxed.sys.global", OH_GLOBAL)
+OH_DEFINE_STORE(oh_store_relaxed, "st.relaxed.sys.global", OH_GLOBAL)
+OH_DEFINE_LOAD(oh_load_acquire, "ld.acquire.sys.global", OH_GLOBAL)
 
-OH_INLINE oh_packets oh_load_relaxed(const oh_packets *address)
+OH_INLINE oh_vector64 oh_load_relaxed(const oh_vector64 *address)
 {
-    oh_packets p;
-    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(p.word[0]), "=l"(p.word[1]) : OH_HEAP(address)
+    oh_vector64 p;
+    asm volatile("ld.relaxed.sys.global.v2.u64 {%0, %1}, [%2];" : "=l"(p.word[0]), "=l"(p.word[1]) : OH_GLOBAL(address)
                  : "memory");
     return p;
 }
 
-OH_INLINE void oh_store_relaxed(oh_packets *address, oh_packets p)
+OH_INLINE void oh_store_relaxed(oh_vector64 *address, oh_vector64 p)
 {
-    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" :: OH_HEAP(address), "l"(p.word[0]), "l"(p.word[1])
+    asm volatile("st.relaxed.sys.global.v2.u64 [%0], {%1, %2};" :: OH_GLOBAL(address), "l"(p.word[0]), "l"(p.word[1])
                  : "memory");
 }
 
 /* An acquire of what threads of this GPU have released. */
-OH_DEFINE_LOAD_OF(oh_load_acquire_gpu, "ld.acquire.gpu.global.u64", OH_HEAP, uint64_t, uint64_t, "l")
+OH_DEFINE_LOAD_OF(oh_load_acquire_gpu, "ld.acquire.gpu.global.u64", OH_GLOBAL, uint64_t, uint64_t, "l")
 
 /* A store to a device's register, which is neither merged with another nor repeated. */
-OH_DEFINE_STORE_OF(oh_store_register, "st.mmio.relaxed.sys.global.u64", OH_HEAP, uint64_t, uint64_t, "l")
+OH_DEFINE_STORE_OF(oh_store_mmio, "st.mmio.relaxed.sys.global.u64", OH_GLOBAL, uint64_t, uint64_t, "l")
 
 /* ---- Multicast addresses, which only these may use. The host gives none to code for older GPUs. ---- */
 
@@ -131,32 +131,32 @@ OH_DEFINE_STORE_OF(oh_store_register, "st.mmio.relaxed.sys.global.u64", OH_HEAP,
 #endif
 
 /* Relaxed stores to every member. Each word lands on its own, on each of them. */
-OH_INLINE void oh_store_multicast(uint32_t *address, uint32_t value)
+OH_INLINE void oh_multimem_store(uint32_t *address, uint32_t value)
 {
-    OH_MULTIMEM("st.relaxed.sys.global.u32 [%0], %1;" :: OH_HEAP(address), "r"(value));
+    OH_MULTIMEM("st.relaxed.sys.global.u32 [%0], %1;" :: OH_GLOBAL(address), "r"(value));
 }
 
-OH_INLINE void oh_store_multicast(oh_vector *address, oh_vector v)
+OH_INLINE void oh_multimem_store(oh_vector *address, oh_vector v)
 {
     OH_MULTIMEM("st.relaxed.sys.global.v4.f32 [%0], {%1, %2, %3, %4};"
-                :: OH_HEAP(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
+                :: OH_GLOBAL(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
 }
 
 /* The sum of all members' vectors, which the switch adds in FP32 and in an order of its own. */
-#define OH_DEFINE_SWITCH_SUM(name, form)                                                                               \
+#define OH_DEFINE_LD_REDUCE(name, form)                                                                               \
     OH_INLINE oh_vector name(const oh_vector *address)                                                                 \
     {                                                                                                                  \
         oh_vector v = {};                                                                                              \
         OH_MULTIMEM("ld_reduce.relaxed.sys.global.add" form " {%0, %1, %2, %3}, [%4];"                                 \
-                    : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3]) : OH_HEAP(address));          \
+                    : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3]) : OH_GLOBAL(address));          \
         return v;                                                                                                      \
     }
-OH_DEFINE_SWITCH_SUM(oh_load_sum_of_bf16, ".acc::f32.v4.bf16x2")
-OH_DEFINE_SWITCH_SUM(oh_load_sum_of_fp16, ".acc::f32.v4.f16x2")
-OH_DEFINE_SWITCH_SUM(oh_load_sum_of_fp32, ".v4.f32")
+OH_DEFINE_LD_REDUCE(oh_multimem_ld_reduce_bf16, ".acc::f32.v4.bf16x2")
+OH_DEFINE_LD_REDUCE(oh_multimem_ld_reduce_fp16, ".acc::f32.v4.f16x2")
+OH_DEFINE_LD_REDUCE(oh_multimem_ld_reduce_fp32, ".v4.f32")
 
 /* Orders accesses to one word through its own address and through its multicast address. */
-OH_INLINE void oh_fence_alias()
+OH_INLINE void oh_fence_proxy_alias()
 {
 #if OH_SM90
     asm volatile("fence.proxy.alias;" ::: "memory");
@@ -168,13 +168,13 @@ OH_INLINE void oh_fence_alias()
 #define OH_DEFINE_FETCHING(name, op, T, constraint)                                                                    \
     OH_INLINE T oh_fetch_##name(T *address, T value)                                                                   \
     {                                                                                                                  \
-        asm volatile("atom.relaxed.sys.global." op " %0, [%1], %0;" : "+" constraint(value) : OH_HEAP(address)         \
+        asm volatile("atom.relaxed.sys.global." op " %0, [%1], %0;" : "+" constraint(value) : OH_GLOBAL(address)         \
                      : "memory");                                                                                      \
         return value;                                                                                                  \
     }
 #define OH_DEFINE_ATOMIC(name, op, T, constraint)                                                                      \
     OH_DEFINE_FETCHING(name, op, T, constraint)                                                                        \
-    OH_DEFINE_STORE_OF(oh_atomic_##name, "red.relaxed.sys.global." op, OH_HEAP, T, T, constraint)
+    OH_DEFINE_STORE_OF(oh_atomic_##name, "red.relaxed.sys.global." op, OH_GLOBAL, T, T, constraint)
 #define OH_DEFINE_INTEGER_ATOMICS(bits, T, constraint)                                                                 \
     OH_DEFINE_ATOMIC(add, "add.u" bits, T, constraint)                                                                 \
     OH_DEFINE_ATOMIC(and, "and.b" bits, T, constraint)                                                                 \
@@ -184,13 +184,13 @@ OH_INLINE void oh_fence_alias()
     OH_INLINE T oh_compare_swap(T *address, T expected, T value)                                                       \
     {                                                                                                                  \
         asm volatile("atom.relaxed.sys.global.cas.b" bits " %0, [%1], %2, %0;"                                         \
-                     : "+" constraint(value) : OH_HEAP(address), constraint(expected) : "memory");                     \
+                     : "+" constraint(value) : OH_GLOBAL(address), constraint(expected) : "memory");                     \
         return value;                                                                                                  \
     }
 
 OH_DEFINE_INTEGER_ATOMICS("32", uint32_t, "r")
 OH_DEFINE_INTEGER_ATOMICS("64", uint64_t, "l")
-OH_DEFINE_STORE_OF(oh_atomic_max, "red.relaxed.sys.global.max.u64", OH_HEAP, uint64_t, uint64_t, "l")
+OH_DEFINE_STORE_OF(oh_atomic_max, "red.relaxed.sys.global.max.u64", OH_GLOBAL, uint64_t, uint64_t, "l")
 OH_DEFINE_ATOMIC(add, "add.f32", float, "f")
 OH_DEFINE_ATOMIC(add, "add.f64", double, "d")
 /* clang-format on */
@@ -198,25 +198,25 @@ OH_DEFINE_ATOMIC(add, "add.f64", double, "d")
 /* ---- Fences ---- */
 
 /* Shows every write that happened before it to whoever, on any GPU or CPU, acquires a later write of this thread. */
-OH_INLINE void oh_fence_release()
+OH_INLINE void oh_fence_acq_rel_sys()
 {
     asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
 /* The same, but only to threads of this GPU. */
-OH_INLINE void oh_fence_release_gpu()
+OH_INLINE void oh_fence_acq_rel_gpu()
 {
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
-/* As oh_fence_release, and this thread's later reads also wait for those writes. */
-OH_INLINE void oh_fence_complete()
+/* As oh_fence_acq_rel_sys, and this thread's later reads also wait for those writes. */
+OH_INLINE void oh_fence_sc_sys()
 {
     asm volatile("fence.sc.sys;" ::: "memory");
 }
 
 /* The same, but only towards threads of this GPU. */
-OH_INLINE void oh_fence_complete_gpu()
+OH_INLINE void oh_fence_sc_gpu()
 {
     asm volatile("fence.sc.gpu;" ::: "memory");
 }
@@ -238,7 +238,7 @@ OH_INLINE uint64_t oh_clock_ns()
 }
 
 /* Returns once the stream's previous kernel has finished and its writes are visible. */
-OH_INLINE void oh_await_previous_kernel()
+OH_INLINE void oh_pdl_wait()
 {
 #if OH_SM90
     asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -246,7 +246,7 @@ OH_INLINE void oh_await_previous_kernel()
 }
 
 /* Lets the next kernel start early, if it was launched to; it still awaits this one before it touches memory. */
-OH_INLINE void oh_admit_next_kernel()
+OH_INLINE void oh_pdl_launch_dependents()
 {
 #if OH_SM90
     asm volatile("griddepcontrol.launch_dependents;");
@@ -256,7 +256,7 @@ OH_INLINE void oh_admit_next_kernel()
 /* ---- The copy unit ---- */
 
 /* Returns when this thread's bulk puts have read their sources. */
-OH_INLINE void oh_bulk_await_sources()
+OH_INLINE void oh_tma_store_wait_read()
 {
 #if OH_SM90
     asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
@@ -264,7 +264,7 @@ OH_INLINE void oh_bulk_await_sources()
 }
 
 /* Returns when this thread's bulk puts count as its own writes, which a fence can then show to others. */
-OH_INLINE void oh_bulk_await_writes()
+OH_INLINE void oh_tma_store_wait()
 {
 #if OH_SM90
     asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
@@ -273,26 +273,26 @@ OH_INLINE void oh_bulk_await_writes()
 
 #if OH_SM90
 /* Orders the ordinary accesses that happened before it ahead of the copy unit's later ones. */
-OH_INLINE void oh_fence_for_copy_unit()
+OH_INLINE void oh_fence_proxy_async()
 {
     asm volatile("fence.proxy.async;" ::: "memory");
 }
 
-OH_INLINE void oh_bulk_put(void *heap, const void *tile, uint32_t bytes)
+OH_INLINE void oh_tma_store(void *heap, const void *tile, uint32_t bytes)
 {
     asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], %2;\n\t"
-                 "cp.async.bulk.commit_group;" ::OH_HEAP(heap),
+                 "cp.async.bulk.commit_group;" ::OH_GLOBAL(heap),
                  OH_SHARED(tile), "r"(bytes)
                  : "memory");
 }
 
 /* Arrives on `mbarrier`, whose phase then ends when the bytes have landed. */
-OH_INLINE void oh_bulk_get(void *tile, const void *heap, uint32_t bytes, uint64_t *mbarrier)
+OH_INLINE void oh_tma_load(void *tile, const void *heap, uint32_t bytes, uint64_t *mbarrier)
 {
     asm volatile(
         "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%3], %2;\n\t"
         "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::OH_SHARED(tile),
-        OH_HEAP(heap), "r"(bytes), OH_SHARED(mbarrier)
+        OH_GLOBAL(heap), "r"(bytes), OH_SHARED(mbarrier)
         : "memory");
 }
 #endif
@@ -308,7 +308,7 @@ OH_INLINE void oh_mbarrier_arrive(uint64_t *mbarrier)
     asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::OH_SHARED(mbarrier) : "memory");
 }
 
-OH_INLINE bool oh_mbarrier_first_phase_ended(uint64_t *mbarrier)
+OH_INLINE bool oh_mbarrier_test_first_phase(uint64_t *mbarrier)
 {
     uint32_t ended;
     asm volatile("{\n\t.reg .pred p;\n\t"
@@ -320,7 +320,7 @@ OH_INLINE bool oh_mbarrier_first_phase_ended(uint64_t *mbarrier)
     return ended;
 }
 
-OH_INLINE void oh_mbarrier_retire(uint64_t *mbarrier)
+OH_INLINE void oh_mbarrier_inval(uint64_t *mbarrier)
 {
     asm volatile("mbarrier.inval.shared.b64 [%0];" ::OH_SHARED(mbarrier) : "memory");
 }

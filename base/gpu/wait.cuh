@@ -21,7 +21,7 @@ OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_claim_t *claim, onehop_statu
     record->channel = channel;
     record->timeout_ns = timeout_ns;
     record->incident = incident;
-    oh_fence_release(); /* shows the record to the CPU thread that sees its status */
+    oh_fence_acq_rel_sys(); /* shows the record to the CPU thread that sees its status */
     oh_store_relaxed(&record->status, (uint32_t)status);
     return status;
 }
@@ -72,7 +72,7 @@ OH_INLINE bool oh_exceeds_timeout(const onehop_dev_t &dev, uint32_t steps)
 }
 
 /* Why a wait gives up, or ONEHOP_OK, and which failure record takes that. */
-struct oh_verdict {
+struct oh_spin_result {
     onehop_status_t status;
     uint32_t record;
 };
@@ -82,11 +82,11 @@ struct oh_verdict {
  * A deadline must have passed by the host's clock too, so no wait gives up while its process is suspended. That clock
  * moves only every 20 ms. The GPU's is given longer than that, so waits still expire in the order of their deadlines.
  */
-struct oh_patience {
+struct oh_spin_timer {
     uint32_t start = 0, since = 0; /* by the GPU's clock and by the host's */
     uint32_t count = 0;            /* of turns, and above those of steps: callers are short of registers */
 
-    template <class Describe> OH_INLINE oh_verdict after_poll(const onehop_dev_t &dev, Describe describe)
+    template <class Describe> OH_INLINE oh_spin_result after_poll(const onehop_dev_t &dev, Describe describe)
     {
         const uint32_t turns_a_clock_read = 32, steps_a_report = 256, steps_for_host_clock = 32;
         if (++count % turns_a_clock_read)
@@ -118,11 +118,11 @@ struct oh_patience {
 template <class Poll, class Describe>
 OH_INLINE onehop_status_t oh_wait_until(const onehop_dev_t &dev, onehop_status_t failure, Poll poll, Describe describe)
 {
-    oh_patience patience;
+    oh_spin_timer timer;
     while (!(poll() | (failure != ONEHOP_OK))) {
-        oh_verdict verdict = patience.after_poll(dev, describe);
-        if (verdict.status)
-            return oh_fail(dev, verdict.status, describe(), verdict.record);
+        oh_spin_result spin = timer.after_poll(dev, describe);
+        if (spin.status)
+            return oh_fail(dev, spin.status, describe(), spin.record);
     }
     return failure;
 }

@@ -101,13 +101,13 @@ typedef struct {
 enum { OH_STARTS_DOMAIN = 1 << 30 };
 
 #ifdef __CUDACC__
-#define OH_EVERYWHERE __host__ __device__ inline
+#define OH_HOST_DEVICE __host__ __device__ inline
 #else
-#define OH_EVERYWHERE static inline
+#define OH_HOST_DEVICE static inline
 #endif
 
 /* The AllReduce through mailboxes that the time model favours. `bytes` go through one of `n_mailboxes`. */
-OH_EVERYWHERE oh_algorithm_t oh_choose_mailbox_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_mailboxes)
+OH_HOST_DEVICE oh_algorithm_t oh_choose_mailbox_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_mailboxes)
 {
     /* What a link moves in the time of a second crossing, and a NIC in that of two NVLink crossings or of its own. */
     const uint64_t link_bytes = 512 << 10, nic_bytes = 64 << 10, nic_crossing_bytes = 256 << 10;

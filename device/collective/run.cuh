@@ -86,7 +86,7 @@ OH_INLINE void oh_spoil_output(const onehop_dev_t &dev, const oh_group &group, c
     for (int part = 0; part < (call.gathers() ? dev.n_pes : 1); part++)
 #pragma unroll 1
         for (uint64_t i = group.rank; i < call.bytes; i += group.size)
-            oh_store_any((unsigned char *)call.out + call.part_at(part) + i, (unsigned char)0xff);
+            oh_store_generic((unsigned char *)call.out + call.part_at(part) + i, (unsigned char)0xff);
 }
 
 /* In as many steps as the slots require, and at least one. `algorithm` is for an AllReduce; all else is one-shot. */

@@ -38,8 +38,8 @@ OH_INLINE void oh_moe_combine(const onehop_moe_dev_t &moe, const onehop_moe_comb
 {
     oh_moe_call call = {moe.dev, moe.internal, 0};
     const oh_moe_state_t *state = moe.internal.state;
-    const uint32_t n_tokens = oh_load_heap(&state->n_tokens), is_summed = oh_load_heap(&state->is_summed),
-                   token_bound = oh_load_heap(&state->token_bound);
+    const uint32_t n_tokens = oh_load_global(&state->n_tokens), is_summed = oh_load_global(&state->is_summed),
+                   token_bound = oh_load_global(&state->token_bound);
     bool is_well = oh_moe_take_phase(call, OH_COMBINE_SEND, phase) &&
                    (phase == ONEHOP_MOE_SEND || oh_follows_dispatch(call, args, n_tokens, is_summed));
     if (phase != ONEHOP_MOE_RECV && is_well)

@@ -81,7 +81,7 @@ OH_INLINE void oh_return_sum(const oh_moe_call &call, const onehop_moe_combine_t
 #pragma unroll
             for (int i = 0; i < batch; i++) {
                 oh_return_place place(call.moe, first + i);
-                terms[i] = place.has_data & (first + i < end) ? oh_load_heap((const oh_vector *)(row + place.data_at))
+                terms[i] = place.has_data & (first + i < end) ? oh_load_global((const oh_vector *)(row + place.data_at))
                                                               : oh_vector{};
             }
             float weight = oh_from_lane(held.weight, oh_first_of(left));
@@ -112,7 +112,7 @@ OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int 
 #pragma unroll 1
             for (uint32_t i = 0; i < pieces; i++) {
                 oh_return_place place(moe, first + i);
-                uint32_t sum = place.checksum(place.has_data ? oh_load_heap((const oh_vector *)(row + place.data_at))
+                uint32_t sum = place.checksum(place.has_data ? oh_load_global((const oh_vector *)(row + place.data_at))
                                                              : oh_vector{});
                 own = oh_lane() == i ? sum : own;
             }
@@ -133,7 +133,7 @@ OH_INLINE bool oh_return_token(const oh_moe_call &call, const onehop_moe_combine
                                uint32_t first, uint32_t end)
 {
     const onehop_moe_internal &moe = call.moe;
-    const oh_moe_held_t held = oh_bit_cast<oh_moe_held_t>(oh_load_heap(
+    const oh_moe_held_t held = oh_bit_cast<oh_moe_held_t>(oh_load_global(
         (const oh_vector *)moe.held + (source * moe.max_tokens + token) * moe.top_k + min(oh_lane(), moe.top_k - 1)));
     const bool is_far = kNetwork && !call.is_near(source);
     uint32_t ranks = oh_lanes_where(oh_list_has(call, source, OH_MOE_LIST_OF_PE, token) & (oh_lane() < moe.top_k) &
@@ -190,7 +190,7 @@ template <bool kNetwork> struct oh_returned_rows {
     /* `first_slot` is the token's in `area`, and in the far returns. */
     OH_INLINE oh_returned_rows(const oh_moe_call &call, const oh_moe_term_t *terms, char *area, uint32_t first_slot)
         : call(call), terms(terms),
-          term(oh_bit_cast<oh_moe_term_t>(oh_load_heap((const uint64_t *)terms + min(oh_lane(), call.moe.top_k - 1))))
+          term(oh_bit_cast<oh_moe_term_t>(oh_load_global((const uint64_t *)terms + min(oh_lane(), call.moe.top_k - 1))))
     {
         term.leader = oh_lane() < call.moe.top_k ? term.leader : (unsigned char)OH_MOE_NO_TERM;
         ranks = oh_lanes_where(term.leader == oh_lane());
@@ -335,7 +335,7 @@ OH_INLINE bool oh_sum_token(const oh_moe_call &call, const onehop_moe_combine_t 
         oh_vector sum = oh_filled_with(OH_OTHER_NAN);
         is_well = is_well && rows.add(place, &sum);
         if (place.has_data)
-            oh_store_heap((oh_vector *)((char *)args.out + (uint64_t)token * moe.back_bytes + place.data_at), sum);
+            oh_store_global((oh_vector *)((char *)args.out + (uint64_t)token * moe.back_bytes + place.data_at), sum);
     }
     return is_well;
 }

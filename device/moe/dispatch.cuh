@@ -37,11 +37,11 @@ struct oh_token_input {
         auto *x =
             (const oh_vector *)((const char *)args.x + ((uint64_t)token * moe.out_bytes + place.data_at << widens));
         auto *words = is_header ? (const uint32_t *)args.topk_weights : (const uint32_t *)args.x_scales;
-        channels[0] = has_channels ? oh_load_heap(x) : oh_vector{};
-        channels[1] = has_channels & widens ? oh_load_heap(x + 1) : oh_vector{};
+        channels[0] = has_channels ? oh_load_global(x) : oh_vector{};
+        channels[1] = has_channels & widens ? oh_load_global(x + 1) : oh_vector{};
         word = (is_header ? place.has_data : place.has_scale) & (words != nullptr)
-                   ? oh_load_heap(words +
-                                  (is_header ? token * moe.top_k + oh_lane() : token * moe.n_scales + place.scale(moe)))
+                   ? oh_load_global(
+                         words + (is_header ? token * moe.top_k + oh_lane() : token * moe.n_scales + place.scale(moe)))
                    : __float_as_uint(1);
     }
 };
@@ -234,9 +234,9 @@ struct oh_output_rows {
 #pragma unroll
             for (int i = 0; i < kCount; i++) {
                 if (at(i).has_data)
-                    oh_store_heap((oh_vector *)(data + i * OH_MOE_PIECE_BYTES), pieces[i].data);
+                    oh_store_global((oh_vector *)(data + i * OH_MOE_PIECE_BYTES), pieces[i].data);
                 if (at(i).has_scale)
-                    oh_store_heap(scales + i * a_piece, pieces[i].note);
+                    oh_store_global(scales + i * a_piece, pieces[i].note);
             }
         }
     }
@@ -334,7 +334,7 @@ OH_INLINE void oh_zero_counts(const oh_moe_call &call, const onehop_moe_dispatch
     oh_clear_ids(call, args, 0, call.dev.n_pes * call.moe.max_tokens);
     /* With its twin in oh_write_counts: either the zeros come after that warp's counts, or it sees the failure.
      * Survives mutation: the checker never lets a load pass its own thread's store. */
-    oh_fence_complete_gpu();
+    oh_fence_sc_gpu();
 #pragma unroll 1
     for (uint32_t i = oh_lane(); i < (call.moe.is_rank_major ? call.dev.n_pes : call.moe.n_local); i += 32)
         oh_store_relaxed((uint32_t *)args.recv_counts + i, 0u);
@@ -355,7 +355,7 @@ OH_INLINE bool oh_write_counts(const oh_moe_call &call, const onehop_moe_dispatc
     if (oh_lane() < n_lists)
         oh_store_relaxed((uint32_t *)args.recv_counts + first + oh_lane(), tally.before);
     oh_clear_ids(call, args, group * moe.max_tokens + tally.before, (group + 1) * moe.max_tokens);
-    oh_fence_complete_gpu(); /* Survives mutation: as its twin in oh_zero_counts. */
+    oh_fence_sc_gpu(); /* Survives mutation: as its twin in oh_zero_counts. */
     return !oh_lanes_where(oh_status(call.dev) != ONEHOP_OK);
 }
 

@@ -191,9 +191,10 @@ OH_INLINE void oh_moe_meet(const oh_moe_call &call, bool will_send)
     __syncthreads();
     if (oh_group_of(ONEHOP_BLOCK).rank == 0) {
         if (will_send)
-            oh_fence_release(); /* shows the block's arming of slots to each peer that sees what the grid sends next */
+            oh_fence_acq_rel_sys(); /* shows the block's arming of slots to each peer that sees what the grid sends next
+                                     */
         else
-            oh_fence_release_gpu(); /* shows the block's writes to the blocks that acquire `meetings` */
+            oh_fence_acq_rel_gpu(); /* shows the block's writes to the blocks that acquire `meetings` */
         uint64_t *word = &call.moe.state->meetings, held = oh_count_block_in(word, 1) >> OH_MOE_ARRIVAL_BITS;
         call.await_grid([&] { return oh_load_acquire_gpu(word) >> OH_MOE_ARRIVAL_BITS != held; });
     }

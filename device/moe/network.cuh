@@ -81,10 +81,10 @@ OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t w
     bool is_last = false;
     __syncwarp();
     if (oh_lane() == 0) {
-        oh_fence_release_gpu(); /* shows this warp's part to the warp that counts last */
+        oh_fence_acq_rel_gpu(); /* shows this warp's part to the warp that counts last */
         is_last = oh_fetch_add(counter, part) + part == whole;
         if (is_last) {
-            oh_fence_release_gpu(); /* acquires the other parts, which the sender's fence passes on to the NIC */
+            oh_fence_acq_rel_gpu(); /* acquires the other parts, which the sender's fence passes on to the NIC */
             oh_store_relaxed(counter, 0u);
         }
     }
@@ -115,7 +115,7 @@ OH_INLINE bool oh_stage_chunk(const oh_moe_call &call, uint32_t n_tokens, uint32
 #pragma unroll 1
     for (int relay = oh_lane(); relay < call.dev.n_pes && is_posted; relay += 32) {
         uint32_t tokens =
-            call.is_near(relay) ? 0 : oh_load_heap(oh_staged_packet_for(moe, relay, chunk, OH_MOE_LIST_OF_RELAY));
+            call.is_near(relay) ? 0 : oh_load_global(oh_staged_packet_for(moe, relay, chunk, OH_MOE_LIST_OF_RELAY));
         uint32_t served_as = moe.routes[relay].served_as;
         uint64_t *sent = moe.rows_sent + relay * moe.chunks + chunk, since = call.round + 1 - *sent;
         if (!tokens)

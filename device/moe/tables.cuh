@@ -9,7 +9,7 @@ enum { OH_NO_EXPERT = -1, OH_INVALID_EXPERT = -2 };
 OH_INLINE int oh_load_expert(const onehop_moe_internal &moe, const void *ids, uint32_t token, uint32_t rank)
 {
     const uint32_t *words = (const uint32_t *)ids + (token * moe.top_k + rank) * moe.id_words;
-    int id = oh_load_heap(words), high = oh_load_heap(words + moe.id_words - 1);
+    int id = oh_load_global(words), high = oh_load_global(words + moe.id_words - 1);
     return ((uint32_t)id + 1 <= moe.n_experts) & ((moe.id_words == 1) | (high == id >> 31)) ? id : OH_INVALID_EXPERT;
 }
 
@@ -146,7 +146,7 @@ template <bool kNetwork> OH_INLINE bool oh_send_tables(const oh_moe_call &call, 
             return false;
         __syncwarp();
         if (kNetwork && oh_lane() == 0) {
-            oh_fence_release_gpu(); /* shows the warp's packets to the one that posts the tables */
+            oh_fence_acq_rel_gpu(); /* shows the warp's packets to the one that posts the tables */
             oh_atomic_add(&call.moe.state->staged_groups, (uint64_t)1);
         }
         return !kNetwork || kind != OH_MOE_LIST_OF_RELAY || oh_stage_chunk(call, args.n_tokens, chunk, 1);

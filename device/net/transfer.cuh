@@ -31,7 +31,7 @@ OH_INLINE oh_inline_payload oh_payload_at(const void *source, uint32_t bytes)
 #pragma unroll
         for (uint32_t i = 0; i < 4; i++)
             if (i == 0 || at + i < bytes)
-                payload.word[0] |= (uint32_t)oh_load_any((const unsigned char *)source + at + i) << i * 8;
+                payload.word[0] |= (uint32_t)oh_load_generic((const unsigned char *)source + at + i) << i * 8;
     }
     return payload;
 }

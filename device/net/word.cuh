@@ -28,7 +28,7 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_link link, void *
         memcpy(pieces, &value, kBytes);
 #pragma unroll
         for (uint32_t i = 0; i < kBytes / sizeof(piece_t); i++)
-            oh_store_heap((piece_t *)(staged.address + rank * kBytes) + i, pieces[i]);
+            oh_store_global((piece_t *)(staged.address + rank * kBytes) + i, pieces[i]);
         __syncwarp(run); /* the first lane's fence covers every lane's value */
     }
     uint64_t ticket = 1;
@@ -201,7 +201,7 @@ template <class Word>
 OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, oh_update_kind kind, const Word *word, Word operand)
 {
     uint32_t lanes = __match_any_sync(__match_any_sync(__activemask(), (uint64_t)link.queue), (uint64_t)word);
-    oh_patience patience;
+    oh_spin_timer timer;
     Word guess = 0;
     __syncwarp(lanes); /* what each lane posted earlier is in the ring before the leader's request */
 #pragma unroll 1
@@ -212,9 +212,9 @@ OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, oh_update_kind kind, cons
         oh_net_word found = {};
         if (oh_lane() == oh_first_lane(lanes)) {
             auto describe = [&] { return oh_incident_on(link, OH_WAITED_FOR_ATOMIC); };
-            oh_verdict verdict = patience.after_poll(oh_handle_of(link), describe);
-            if (verdict.status)
-                oh_fail(oh_handle_of(link), verdict.status, describe(), verdict.record);
+            oh_spin_result spin = timer.after_poll(oh_handle_of(link), describe);
+            if (spin.status)
+                oh_fail(oh_handle_of(link), spin.status, describe(), spin.record);
             else
                 found = oh_swap_if(link, word, guess, desired);
         }

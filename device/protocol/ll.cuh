@@ -240,10 +240,10 @@ struct oh_mailbox {
 
     OH_INLINE void send_uncounted(int pe, uint32_t half, uint32_t unit, uint64_t value, bool is_bare = false) const
     {
-        oh_packets *remote;
+        oh_vector64 *remote;
         if (status)
             return;
-        if (!is_bare && oh_find_on_peer(dev, (oh_packets *)slot(dev.pe, half) + (unit + 1), pe, &remote))
+        if (!is_bare && oh_find_on_peer(dev, (oh_vector64 *)slot(dev.pe, half) + (unit + 1), pe, &remote))
             oh_store_relaxed(remote, {{tag() | (uint32_t)value, tag() | value >> 32}});
         else if (oh_spans_domains(dev) && unit != kHeader)
             bare(pe, half, true)[unit] = value;
@@ -291,12 +291,12 @@ struct oh_mailbox {
         }
     }
 
-    OH_INLINE bool is_tagged(const oh_packets &packets) const
+    OH_INLINE bool is_tagged(const oh_vector64 &packets) const
     {
         return ((packets.word[0] ^ tag()) | (packets.word[1] ^ tag())) >> 32 == 0;
     }
 
-    static OH_INLINE uint64_t unit_in(const oh_packets &packets)
+    static OH_INLINE uint64_t unit_in(const oh_vector64 &packets)
     {
         return packets.word[1] << 32 | (uint32_t)packets.word[0];
     }
@@ -311,7 +311,7 @@ struct oh_mailbox {
     {
         onehop_dev_t patient = dev;
         patient.internal.timeout_ns += dev.internal.timeout_ns / 4 * relays;
-        oh_packets packets;
+        oh_vector64 packets;
         bool far = is_far(pe);
         uint64_t turn = far ? ++count_of(pe)->taken : 0;
         oh_stopwatch watch = {oh_times_waits(dev) && speaks_for_call()};
@@ -321,7 +321,7 @@ struct oh_mailbox {
                 notice = oh_load_relaxed(&state()->notice);
             /* The acquire shows this thread, and then its group, the message before the add. */
             bool has_come = far ? oh_load_acquire(&count_of(pe)->arrived) >= turn
-                                : is_tagged(packets = oh_load_relaxed((const oh_packets *)slot(pe, half)));
+                                : is_tagged(packets = oh_load_relaxed((const oh_vector64 *)slot(pe, half)));
             if (!has_come)
                 watch.tick();
             return has_come | is_ahead(notice);
@@ -354,7 +354,7 @@ struct oh_mailbox {
     {
         int missing = -1;
         auto poll = [&] {
-            oh_packets packets[kCount];
+            oh_vector64 packets[kCount];
 #pragma unroll
             for (int i = 0; i < kCount; i++) {
                 packets[i] = {{tag(), tag()}};
@@ -365,7 +365,7 @@ struct oh_mailbox {
                     uint64_t value = oh_load_relaxed(bare(pe, half, false) + unit);
                     packets[i] = {{tag() | (uint32_t)value, tag() | value >> 32}};
                 } else {
-                    packets[i] = oh_load_relaxed((const oh_packets *)slot(pe, half) + unit + 1);
+                    packets[i] = oh_load_relaxed((const oh_vector64 *)slot(pe, half) + unit + 1);
                 }
             }
             missing = -1;
@@ -423,7 +423,7 @@ struct oh_mailbox {
                 oh_store_relaxed(&state()->notice, (uint64_t)0);
             /* The clearing, before a peer that has seen our next step writes here. Survives mutation: no seed has made
              * --check land the clearing that late; the same fence between the steps of a sum is caught. */
-            oh_fence_release();
+            oh_fence_acq_rel_sys();
             oh_group_sync(group);
         }
         epoch++;

@@ -40,7 +40,7 @@ OH_INLINE uint32_t oh_read_completion(oh_send_queue_t *queue, uint64_t completed
         return OH_CQE_INVALID;
     if (OH_TAIL_KIND(tail) == OH_CQE_DONE) {
         /* Survives mutation: the checker lets a fence of any scope pass on what the NIC has released. */
-        oh_fence_release_gpu(); /* passes that on to the threads that acquire `completed` */
+        oh_fence_acq_rel_gpu(); /* passes that on to the threads that acquire `completed` */
         oh_atomic_max(&queue->completed, ticket);
     }
     return OH_TAIL_KIND(tail);
@@ -60,14 +60,14 @@ OH_INLINE uint32_t oh_poll_counter(oh_send_queue_t *queue, const uint64_t *count
 /* Every wait of the network's code, so that a kernel holds one copy of the loop. A bool would cost each caller more. */
 OH_OUT_OF_LINE uint32_t oh_await_counter(oh_link link, const uint64_t *counter, uint64_t ticket)
 {
-    oh_patience patience;
+    oh_spin_timer timer;
     for (uint32_t kind; (kind = oh_poll_counter(link.queue, counter, ticket)) != OH_CQE_DONE;) {
         bool is_silent = kind == OH_CQE_INVALID;
         auto describe = [&] { return oh_incident_on(link, is_silent ? OH_WAITED_FOR_NIC : OH_NIC_REPORTED_ERROR); };
-        oh_verdict verdict = is_silent ? patience.after_poll(oh_handle_of(link), describe)
-                                       : oh_verdict{ONEHOP_ERR_NETWORK, OH_OWN_FAILURE};
-        if (verdict.status) {
-            oh_fail(oh_handle_of(link), verdict.status, describe(), verdict.record);
+        oh_spin_result spin = is_silent ? timer.after_poll(oh_handle_of(link), describe)
+                                        : oh_spin_result{ONEHOP_ERR_NETWORK, OH_OWN_FAILURE};
+        if (spin.status) {
+            oh_fail(oh_handle_of(link), spin.status, describe(), spin.record);
             return false;
         }
     }
@@ -102,7 +102,7 @@ OH_OUT_OF_LINE uint64_t oh_reserve(oh_link link, uint32_t count)
 OH_OUT_OF_LINE uint64_t oh_publish(oh_link link, uint64_t end, uint32_t count)
 {
     oh_send_queue_t *queue = link.queue;
-    oh_fence_release(); /* shows the NIC the requests and their payload, whichever thread rings for them */
+    oh_fence_acq_rel_sys(); /* shows the NIC the requests and their payload, whichever thread rings for them */
     if (!oh_await_counter(link, &queue->published, end - count))
         return 0;
     uint32_t next = (uint32_t)end;
@@ -110,10 +110,10 @@ OH_OUT_OF_LINE uint64_t oh_publish(oh_link link, uint64_t end, uint32_t count)
         uint64_t *doorbell = queue->doorbell;
         uint64_t bell = (uint64_t)oh_reversed(queue->number << 8) << 32 | oh_reversed((next & 0xffff) << 8);
         oh_store_relaxed(queue->record, oh_reversed(next & 0xffff));
-        oh_fence_release(); /* shows the NIC the record, before the doorbell makes it look */
-        oh_store_register(doorbell, bell);
+        oh_fence_acq_rel_sys(); /* shows the NIC the record, before the doorbell makes it look */
+        oh_store_mmio(doorbell, bell);
         /* Survives mutation: the simulator delivers doorbells in the order in which they were stored. */
-        oh_fence_release_gpu(); /* this doorbell, before that of the thread that acquires `published` */
+        oh_fence_acq_rel_gpu(); /* this doorbell, before that of the thread that acquires `published` */
     }
     oh_atomic_add(&queue->published, (uint64_t)count); /* an add, which carries on the earlier threads' releases */
     return end;

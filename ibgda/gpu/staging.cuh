@@ -49,7 +49,7 @@ OH_INLINE void oh_give_back(oh_pool_t *pool, uint32_t chunk, oh_send_queue_t *qu
     oh_chunk_state_t *state = &pool->states[chunk];
     state->queue = queue;
     state->ticket = ticket;
-    oh_fence_release_gpu(); /* shows the state to the next borrower, whose writes must also follow our reads */
+    oh_fence_acq_rel_gpu(); /* shows the state to the next borrower, whose writes must also follow our reads */
     oh_atomic_add(&state->turn, (uint64_t)1);
 }
 

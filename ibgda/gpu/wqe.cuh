@@ -36,8 +36,8 @@ OH_INLINE oh_vector *oh_wqe_begin(const oh_send_queue_t *queue, uint64_t index, 
                                   uint32_t flags)
 {
     oh_vector *wqe = (oh_vector *)(queue->requests + ((uint32_t)index & (queue->n_requests - 1)) * OH_WQE_BYTES);
-    oh_store_heap(wqe, {{oh_reversed(((uint32_t)index & 0xffff) << 8 | opcode),
-                         oh_reversed(queue->number << 8 | segments), (flags | OH_WQE_SIGNALLED) << 24, 0}});
+    oh_store_global(wqe, {{oh_reversed(((uint32_t)index & 0xffff) << 8 | opcode),
+                           oh_reversed(queue->number << 8 | segments), (flags | OH_WQE_SIGNALLED) << 24, 0}});
     return wqe;
 }
 
@@ -46,14 +46,14 @@ OH_INLINE oh_vector *oh_wqe_begin_remote(const oh_send_queue_t *queue, uint64_t 
                                          uint32_t segments, uint32_t flags, uint64_t remote)
 {
     oh_vector *wqe = oh_wqe_begin(queue, index, opcode, segments, flags);
-    oh_store_heap(wqe + 1, oh_big_endian_segment(remote, (uint64_t)queue->remote_key << 32));
+    oh_store_global(wqe + 1, oh_big_endian_segment(remote, (uint64_t)queue->remote_key << 32));
     return wqe;
 }
 
 /* `bytes` is never 0, which the NIC would take for 2 GiB. */
 OH_INLINE void oh_wqe_end_transfer(oh_vector *wqe, oh_keyed local, uint32_t bytes)
 {
-    oh_store_heap(wqe + 2, oh_data_segment(local, bytes));
+    oh_store_global(wqe + 2, oh_data_segment(local, bytes));
 }
 
 /* A write or a read. */
@@ -82,9 +82,9 @@ OH_INLINE oh_vector *oh_wqe_begin_write(const oh_send_queue_t *queue, uint64_t i
 OH_INLINE void oh_wqe_end_inline(oh_vector *wqe, const oh_inline_payload &payload, uint32_t bytes)
 {
     const uint32_t *word = payload.word;
-    oh_store_heap(wqe + 2, {{oh_reversed(OH_INLINE_SEGMENT | bytes), word[0], word[1], word[2]}});
+    oh_store_global(wqe + 2, {{oh_reversed(OH_INLINE_SEGMENT | bytes), word[0], word[1], word[2]}});
     if (oh_takes_fourth_segment(bytes))
-        oh_store_heap(wqe + 3, {{word[3], word[4], word[5], word[6]}});
+        oh_store_global(wqe + 3, {{word[3], word[4], word[5], word[6]}});
 }
 
 OH_INLINE void oh_wqe_inline(const oh_send_queue_t *queue, uint64_t index, uint32_t flags, uint64_t remote,
@@ -98,8 +98,8 @@ OH_INLINE void oh_wqe_atomic(const oh_send_queue_t *queue, uint64_t index, uint3
                              uint64_t operand, uint64_t compare, oh_keyed result)
 {
     oh_vector *wqe = oh_wqe_begin_remote(queue, index, opcode, 4, 0, remote);
-    oh_store_heap(wqe + 2, oh_big_endian_segment(operand, compare));
-    oh_store_heap(wqe + 3, oh_data_segment(result, sizeof(uint64_t)));
+    oh_store_global(wqe + 2, oh_big_endian_segment(operand, compare));
+    oh_store_global(wqe + 3, oh_data_segment(result, sizeof(uint64_t)));
 }
 
 /* An atomic that changes 4 bytes, and no others. */
@@ -107,9 +107,9 @@ OH_INLINE void oh_wqe_masked(const oh_send_queue_t *queue, uint64_t index, uint3
                              oh_masked_operands_t operands, oh_keyed result)
 {
     oh_vector *wqe = oh_wqe_begin_remote(queue, index, OH_OPMOD_4_BYTES << 24 | opcode, 4, 0, remote);
-    oh_store_heap(wqe + 2, {{oh_reversed(operands.value), oh_reversed(operands.compare),
-                             oh_reversed(operands.swap_mask), oh_reversed(operands.compare_mask)}});
-    oh_store_heap(wqe + 3, oh_data_segment(result, sizeof(uint32_t)));
+    oh_store_global(wqe + 2, {{oh_reversed(operands.value), oh_reversed(operands.compare),
+                               oh_reversed(operands.swap_mask), oh_reversed(operands.compare_mask)}});
+    oh_store_global(wqe + 3, oh_data_segment(result, sizeof(uint32_t)));
 }
 
 OH_INLINE oh_keyed oh_sink_of(const oh_send_queue_t *queue)
@@ -128,7 +128,7 @@ OH_INLINE void oh_wqe_dump(const oh_send_queue_t *queue, uint64_t index)
 {
     oh_keyed source = oh_sink_of(queue);
     source.address += sizeof(uint64_t); /* past the word that results overwrite, since a proxy sends this byte */
-    oh_store_heap(oh_wqe_begin(queue, index, OH_OPCODE_DUMP, 2, OH_WQE_FENCED) + 1, oh_data_segment(source, 1));
+    oh_store_global(oh_wqe_begin(queue, index, OH_OPCODE_DUMP, 2, OH_WQE_FENCED) + 1, oh_data_segment(source, 1));
 }
 
 #endif

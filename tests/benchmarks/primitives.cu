@@ -75,7 +75,7 @@ void hardware(test_t *t)
     time(
         "store to a peer, then a system-scope fence", STEP {
             onehop_store(dev, b.word, round, 1);
-            oh_fence_release();
+            oh_fence_acq_rel_sys();
         });
     time(
         "store to a peer, then onehop_quiet", STEP {
@@ -184,7 +184,7 @@ void constants(test_t *t)
             L2_TRIP_NS);
     compare("store and system-scope fence", time(STEP {
                 onehop_store(dev, b.word, round, dev.pe);
-                oh_fence_release();
+                oh_fence_acq_rel_sys();
             }),
             SYSTEM_FENCE_NS);
     compare("load from host memory, two crossings", time(STEP {

@@ -7,7 +7,7 @@ import support
 
 FOLDERS = [folder for folder in ("base", "ibgda", "device", "collectives") if (support.SOURCE_DIR / folder).exists()]
 # By their names, where the script goes by their PTX.
-ORDERING_NAME = re.compile(r"\boh_(?:fence_|(?:load|store)_(?:acquire|release)|bulk_await_|await_previous_kernel)\w*")
+ORDERING_NAME = re.compile(r"\boh_(?:fence_|(?:load|store)_(?:acquire|release)|tma_store_wait|pdl_wait)\w*")
 
 
 class Sites(support.TestCase):

@@ -36,7 +36,8 @@ __host__ __device__ constexpr int ring_steps(int n_pes)
 OH_INLINE void send(line_t *line, uint2 data, uint32_t epoch)
 {
     uint64_t flag = (uint64_t)epoch << 32;
-    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::OH_HEAP(line), "l"(flag | data.x), "l"(flag | data.y)
+    asm volatile("st.relaxed.sys.global.v2.b64 [%0], {%1, %2};" ::OH_GLOBAL(line), "l"(flag | data.x),
+                 "l"(flag | data.y)
                  : "memory");
 }
 
@@ -44,7 +45,10 @@ OH_INLINE bool receive(const onehop_dev_t &dev, const line_t *line, uint32_t epo
 {
     auto poll = [&] {
         uint64_t low, high;
-        asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];" : "=l"(low), "=l"(high) : OH_HEAP(line) : "memory");
+        asm volatile("ld.relaxed.sys.global.v2.b64 {%0, %1}, [%2];"
+                     : "=l"(low), "=l"(high)
+                     : OH_GLOBAL(line)
+                     : "memory");
         *data = {(uint32_t)low, (uint32_t)high};
         return (low >> 32 == epoch) & (high >> 32 == epoch);
     };

@@ -88,7 +88,7 @@ __global__ void __launch_bounds__(THREADS)
                        layout.inbox + (pair * layout.slots + oh_from_lane(slot, 0)) * layout.message_bytes, message,
                        layout.message_bytes, expert / n_local);
         if (oh_lane() == 0) {
-            oh_fence_release_gpu(); /* shows the put to the warp that signals for this expert */
+            oh_fence_acq_rel_gpu(); /* shows the put to the warp that signals for this expert */
             oh_atomic_add(layout.staged + expert, (uint64_t)1);
         }
     }
