@@ -43,7 +43,6 @@ onehop_status_t oh_queues_open(const oh_nic_t *nic, uint64_t mode, uint32_t coun
     for (uint32_t i = 0; i < count; i++) {
         queues->rings[i].depth = depth;
         queues->rings[i].number = queues->pairs[i].pair->qp_num;
-        queues->rings[i].system_scope = true;
     }
     return ONEHOP_OK;
 }

@@ -52,7 +52,6 @@ typedef struct oh_send_queue {
     uint32_t n_requests, n_completions; /* powers of two */
     uint32_t depth;                     /* the most requests in flight */
     uint32_t number;                    /* of the queue pair */
-    uint32_t system_scope;              /* always 1, for kernels compiled with headers that ask */
 
     int32_t peer;  /* in the world */
     uint32_t lane; /* among the queues to that peer */
