@@ -51,7 +51,7 @@ template <class Format> struct normalise {
             failure = oh_wait_until(
                 dev, failure, [&] { return (word = oh_load_relaxed(rows + i)) != ~0ull; },
                 [&] {
-                    return oh_incident_t{OH_WAITED_IN_NORM, 0, 0, 0, 0};
+                    return oh_incident_t{OH_WAITED_IN_RMSNORM, 0, 0, 0, 0};
                 });
             all.add({oh_float_in(word, 0), (uint32_t)(word >> 32)});
         }

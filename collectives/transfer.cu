@@ -49,7 +49,7 @@ __global__ void quiet(onehop_dev_t dev)
 __global__ void barrier(onehop_dev_t dev, bool releases_early)
 {
     oh_begin_kernel(releases_early);
-    oh_meet(dev, oh_enter_completed(dev, ONEHOP_WARP, true));
+    oh_arrive_and_wait(dev, oh_quiet_and_enter(dev, ONEHOP_WARP, true));
 }
 
 __global__ void stamp_peers(onehop_dev_t dev, uint64_t *words, uint64_t stamp)

@@ -21,7 +21,7 @@ template <> struct oh_addend_of<double> { typedef double type; };
 /* clang-format on */
 template <class T> using oh_addend = typename oh_addend_of<T>::type;
 
-/* A bad PE or layout passes here, for oh_on_peer to name. */
+/* A bad PE or layout passes here, for oh_access_peer to name. */
 OH_INLINE onehop_status_t oh_check_atomics(const onehop_dev_t &dev, int pe)
 {
     if (dev.internal.queues) /* the PE is bad, or the network is compiled away */
@@ -34,16 +34,16 @@ OH_INLINE onehop_status_t oh_check_atomics(const onehop_dev_t &dev, int pe)
 /* `earlier` is NULL where the caller does not want it. */
 template <class T>
 OH_INLINE onehop_status_t oh_update_by_nic(const onehop_dev_t &dev, oh_update_kind kind, const T *dst, T value,
-                                           T expected, int pe, T *earlier)
+                                           T expected, int pe, T *old_value)
 {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "atomics take 32- and 64-bit values");
     typedef oh_bits<sizeof(T)> Bits;
     return oh_over_network(dev, dst, sizeof(T), sizeof(T), pe, [&](const oh_link &link) {
         oh_net_word word =
             oh_net_apply(link, kind == OH_UPDATE_add && !oh_is_integer<T>::kValue ? OH_UPDATE_FLOAT_ADD : kind,
-                         (const Bits *)dst, oh_bit_cast<Bits>(value), oh_bit_cast<Bits>(expected), earlier);
-        if (earlier)
-            *earlier = oh_bit_cast<T>((Bits)word.bits);
+                         (const Bits *)dst, oh_bit_cast<Bits>(value), oh_bit_cast<Bits>(expected), old_value);
+        if (old_value)
+            *old_value = oh_bit_cast<T>((Bits)word.bits);
         return word.valid;
     });
 }
@@ -51,25 +51,25 @@ OH_INLINE onehop_status_t oh_update_by_nic(const onehop_dev_t &dev, oh_update_ki
 /* Has the NIC do `kind`, or calls `update` with `pe`'s word and the operand, both as Word. */
 template <class Word, class T, class Update>
 OH_INLINE onehop_status_t oh_update(const onehop_dev_t &dev, oh_update_kind kind, T *dst, T value, int pe,
-                                    Update update, Word expected = 0, Word *earlier = nullptr)
+                                    Update update, Word expected = 0, Word *old_value = nullptr)
 {
     if (oh_has_link(dev, pe))
-        return oh_update_by_nic(dev, kind, (Word *)dst, oh_bit_cast<Word>(value), expected, pe, earlier);
+        return oh_update_by_nic(dev, kind, (Word *)dst, oh_bit_cast<Word>(value), expected, pe, old_value);
     if (onehop_status_t refused = oh_check_atomics(dev, pe))
         return refused;
-    return oh_on_peer(dev, (Word *)dst, sizeof(T), sizeof(T), pe,
-                      [&](Word *remote) { update(remote, oh_bit_cast<Word>(value)); });
+    return oh_access_peer(dev, (Word *)dst, sizeof(T), sizeof(T), pe,
+                          [&](Word *remote) { update(remote, oh_bit_cast<Word>(value)); });
 }
 
 template <class Word, class T, class Update>
 OH_INLINE T oh_fetch_update(const onehop_dev_t &dev, oh_update_kind kind, T *dst, T value, int pe, Update update,
                             Word expected = 0)
 {
-    Word earlier = 0;
+    Word old_value = 0;
     oh_update<Word>(
-        dev, kind, dst, value, pe, [&](Word *remote, Word operand) { earlier = update(remote, operand); }, expected,
-        &earlier);
-    return oh_bit_cast<T>(earlier);
+        dev, kind, dst, value, pe, [&](Word *remote, Word operand) { old_value = update(remote, operand); }, expected,
+        &old_value);
+    return oh_bit_cast<T>(old_value);
 }
 
 /* Defines onehop_NAME and onehop_fetch_NAME. */

@@ -25,7 +25,7 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
 #pragma unroll 1
         for (; pe < dev.n_pes; pe += group.size) {
             slots[pe].own_arrivals = arrivals;
-            if (oh_find_on_peer(dev, count, pe, &remote))
+            if (oh_find_peer_address(dev, count, pe, &remote))
                 oh_store_relaxed(remote, arrivals);
             else if (!oh_has_network(dev))
                 break;
@@ -34,7 +34,7 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
         }
         if (pe >= dev.n_pes) {
             if (group.rank == 0)
-                oh_journal_place(dev).fill(dev, OH_SERIES_BARRIER, arrivals, 0);
+                oh_journal_slot(dev).fill(dev, OH_SERIES_BARRIER, arrivals, 0);
             return ONEHOP_OK;
         }
     }
@@ -60,14 +60,14 @@ OH_INLINE onehop_status_t oh_await_arrivals(const onehop_dev_t &dev, const oh_gr
     return oh_wait_until(dev, failure, poll, [&] { return oh_incident_t{OH_WAITED_IN_BARRIER, pe, 0, arrivals, 0}; });
 }
 
-OH_INLINE onehop_status_t oh_meet(const onehop_dev_t &dev, const oh_group &group)
+OH_INLINE onehop_status_t oh_arrive_and_wait(const onehop_dev_t &dev, const oh_group &group)
 {
     return oh_group_leave(dev, group, oh_await_arrivals(dev, group, oh_announce_arrival(dev, group)));
 }
 
 /* Enters a group whose operations are complete, but for plain NVLink stores, which the arrival's fence covers. A
  * failure is sticky, so the arrival finds it. */
-OH_INLINE oh_group oh_enter_completed(const onehop_dev_t &dev, onehop_scope_t scope, bool all_channels)
+OH_INLINE oh_group oh_quiet_and_enter(const onehop_dev_t &dev, onehop_scope_t scope, bool all_channels)
 {
     oh_tma_store_wait();
     oh_group group = oh_group_enter(scope);
@@ -81,17 +81,17 @@ OH_INLINE oh_group oh_enter_completed(const onehop_dev_t &dev, onehop_scope_t sc
 
 ONEHOP_DEVICE onehop_status_t onehop_sync(onehop_dev_t dev, onehop_scope_t scope)
 {
-    return oh_meet(dev, oh_group_enter(scope));
+    return oh_arrive_and_wait(dev, oh_group_enter(scope));
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_barrier(onehop_dev_t dev, onehop_scope_t scope)
 {
-    return oh_meet(dev, oh_enter_completed(dev, scope, false));
+    return oh_arrive_and_wait(dev, oh_quiet_and_enter(dev, scope, false));
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_barrier_arrive(onehop_dev_t dev, onehop_scope_t scope)
 {
-    oh_group group = oh_enter_completed(dev, scope, false);
+    oh_group group = oh_quiet_and_enter(dev, scope, false);
     return oh_group_leave(dev, group, oh_announce_arrival(dev, group));
 }
 

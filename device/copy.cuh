@@ -19,10 +19,10 @@ struct oh_from_heap {
 /* clang-format on */
 
 /* A value of any plain type, as the widest pieces that its alignment allows. */
-template <class T> struct oh_pieces {
+template <class T> struct oh_words {
     enum { kWidth = alignof(T) < 16 ? alignof(T) : 16, kCount = sizeof(T) / kWidth };
-    typedef oh_bits<kWidth> piece_t;
-    piece_t piece[kCount];
+    typedef oh_bits<kWidth> word_t;
+    word_t word[kCount];
 };
 
 /* Through a union, so that To needs no default constructor. */
@@ -56,7 +56,7 @@ OH_INLINE oh_vector oh_realign(oh_vector low, oh_vector high, uint32_t skew)
 
 /* Stores `count` items, loading kDepth of them before the first store so that their latencies overlap. */
 template <int kDepth, class Count, class Load, class Store>
-OH_INLINE void oh_stream_items(const oh_group &group, Count count, Load load, Store store)
+OH_INLINE void oh_copy_items(const oh_group &group, Count count, Load load, Store store)
 {
 #pragma unroll 1
     for (Count first = group.rank; first < count; first += kDepth * group.size) {
@@ -74,8 +74,8 @@ OH_INLINE void oh_stream_items(const oh_group &group, Count count, Load load, St
 
 /* The same for vectors, with pointers that advance: that takes half the instructions of an index for each item. */
 template <int kDepth, class Load, class Store>
-OH_INLINE void oh_stream_vectors(const oh_group &group, oh_vector *dst, const oh_vector *src, size_t count, Load load,
-                                 Store store)
+OH_INLINE void oh_copy_vectors(const oh_group &group, oh_vector *dst, const oh_vector *src, size_t count, Load load,
+                               Store store)
 {
     const uint32_t stride = kDepth * group.size;
     dst += group.rank, src += group.rank;
@@ -96,7 +96,7 @@ OH_INLINE void oh_stream_vectors(const oh_group &group, oh_vector *dst, const oh
 
 /* Moves the body in 16-byte accesses whatever the two alignments, and the few bytes at each end singly. No access
  * leaves either range. */
-template <class Way> OH_INLINE void oh_copy(const oh_group &group, void *to, const void *from, size_t bytes)
+template <class Direction> OH_INLINE void oh_copy(const oh_group &group, void *to, const void *from, size_t bytes)
 {
     unsigned char *dst = (unsigned char *)to;
     const unsigned char *src = (const unsigned char *)from;
@@ -111,40 +111,44 @@ template <class Way> OH_INLINE void oh_copy(const oh_group &group, void *to, con
     struct pair {
         oh_vector low, high;
     };
-    auto load_one = [](const oh_vector *at) { return Way::load(at); };
-    auto store_one = [](oh_vector *at, oh_vector vector) { Way::store(at, vector); };
-    auto load_pair = [](const oh_vector *at) { return pair{Way::load(at), Way::load(at + 1)}; };
-    auto store_pair = [&](oh_vector *at, pair both) { Way::store(at, oh_realign(both.low, both.high, skew)); };
+    auto load_one = [](const oh_vector *at) { return Direction::load(at); };
+    auto store_one = [](oh_vector *at, oh_vector vector) { Direction::store(at, vector); };
+    auto load_pair = [](const oh_vector *at) { return pair{Direction::load(at), Direction::load(at + 1)}; };
+    auto store_pair = [&](oh_vector *at, pair both) { Direction::store(at, oh_realign(both.low, both.high, skew)); };
     if (skew == 0)
-        oh_stream_vectors<4>(group, dst_body, src_body, vectors, load_one, store_one);
+        oh_copy_vectors<4>(group, dst_body, src_body, vectors, load_one, store_one);
     else
-        oh_stream_vectors<Way::kSkewedDepth>(group, dst_body, src_body, vectors, load_pair, store_pair);
+        oh_copy_vectors<Direction::kSkewedDepth>(group, dst_body, src_body, vectors, load_pair, store_pair);
 
     auto edge = [&](uint32_t i) { return i < head ? i : i + vectors * 16; };
-    auto load = [&](uint32_t i) { return Way::load(src + edge(i)); };
-    auto store = [&](uint32_t i, unsigned char byte) { Way::store(dst + edge(i), byte); };
+    auto load = [&](uint32_t i) { return Direction::load(src + edge(i)); };
+    auto store = [&](uint32_t i, unsigned char byte) { Direction::store(dst + edge(i), byte); };
     if (group.scope == ONEHOP_THREAD)
-        oh_stream_items<4>(group, (uint32_t)(bytes - vectors * 16), load, store);
+        oh_copy_items<4>(group, (uint32_t)(bytes - vectors * 16), load, store);
     else
-        oh_stream_items<1>(group, (uint32_t)(bytes - vectors * 16), load, store);
+        oh_copy_items<1>(group, (uint32_t)(bytes - vectors * 16), load, store);
 }
 
-template <class Way, class T>
+template <class Direction, class T>
 OH_INLINE void oh_copy_strided(const oh_group &group, T *dst, const T *src, ptrdiff_t dst_stride, ptrdiff_t src_stride,
                                size_t count)
 {
-    typedef typename oh_pieces<T>::piece_t piece_t;
-    const size_t pieces = oh_pieces<T>::kCount;
-    oh_stream_items<4>(
-        group, count * pieces,
-        [&](size_t i) { return Way::load((const piece_t *)(src + (ptrdiff_t)(i / pieces) * src_stride) + i % pieces); },
-        [&](size_t i, piece_t v) {
-            Way::store((piece_t *)(dst + (ptrdiff_t)(i / pieces) * dst_stride) + i % pieces, v);
+    typedef typename oh_words<T>::word_t word_t;
+    const size_t words_per_element = oh_words<T>::kCount;
+    oh_copy_items<4>(
+        group, count * words_per_element,
+        [&](size_t i) {
+            return Direction::load((const word_t *)(src + (ptrdiff_t)(i / words_per_element) * src_stride) +
+                                   i % words_per_element);
+        },
+        [&](size_t i, word_t v) {
+            Direction::store((word_t *)(dst + (ptrdiff_t)(i / words_per_element) * dst_stride) + i % words_per_element,
+                             v);
         });
 }
 
 /* Who shares the work of filling `dst`. Each thread has a stack of its own, and must fill that alone. */
-OH_INLINE oh_group oh_fillers_of(const oh_group &group, const void *dst)
+OH_INLINE oh_group oh_writers_of(const oh_group &group, const void *dst)
 {
     return __isLocal(dst) ? oh_group_of(ONEHOP_THREAD) : group;
 }

@@ -6,11 +6,11 @@
 #include "layout.h"
 
 /* One thread's place in the flight record. Taking it is an L2 round trip, which the caller overlaps with another. */
-struct oh_journal_place {
+struct oh_journal_slot {
     uint64_t position;
     oh_vector64 *entry;
 
-    OH_INLINE explicit oh_journal_place(const onehop_dev_t &dev)
+    OH_INLINE explicit oh_journal_slot(const onehop_dev_t &dev)
     {
         oh_health_t *health = dev.internal.health;
         int ring = dev.internal.channel < dev.internal.n_channels ? OH_KERNEL_RING : OH_STREAM_RING;
@@ -20,12 +20,12 @@ struct oh_journal_place {
         entry = (oh_vector64 *)&journal->rings[ring][position % OH_RING_ENTRIES];
     }
 
-    OH_INLINE void fill(const onehop_dev_t &dev, oh_series_t series, uint64_t number, uint64_t signature) const
+    OH_INLINE void fill(const onehop_dev_t &dev, oh_series_t series, uint64_t call_seq, uint64_t signature) const
     {
-        uint64_t place = dev.internal.team_id | (uint64_t)(dev.internal.channel | series << 16) << 32;
-        oh_store_relaxed(entry, {{position, number}});
-        oh_store_relaxed(entry + 1, {{signature, place}});
-        oh_store_relaxed(&entry[2].word[0], OH_JOURNAL_SEAL(position, number, signature, place));
+        uint64_t origin = dev.internal.team_id | (uint64_t)(dev.internal.channel | series << 16) << 32;
+        oh_store_relaxed(entry, {{position, call_seq}});
+        oh_store_relaxed(entry + 1, {{signature, origin}});
+        oh_store_relaxed(&entry[2].word[0], OH_JOURNAL_CHECKSUM(position, call_seq, signature, origin));
     }
 };
 
@@ -66,23 +66,23 @@ struct oh_stopwatch {
         if (!is_on || (int64_t)waited_ns <= 0 || pe == dev.pe)
             return;
         int world_pe = dev.internal.world_pes ? dev.internal.world_pes[pe] : pe;
-        oh_wait_account_t *account = dev.internal.health->waits + world_pe;
-        uint64_t total_ns = oh_fetch_add(&account->total_ns, waited_ns) + waited_ns;
-        uint64_t longest_ns = max(oh_load_relaxed(&account->longest_ns), waited_ns);
-        oh_atomic_max(&account->longest_ns, waited_ns);
+        oh_wait_stats_t *stats = dev.internal.health->waits + world_pe;
+        uint64_t total_ns = oh_fetch_add(&stats->total_ns, waited_ns) + waited_ns;
+        uint64_t longest_ns = max(oh_load_relaxed(&stats->longest_ns), waited_ns);
+        oh_atomic_max(&stats->longest_ns, waited_ns);
         oh_store_relaxed((oh_vector64 *)(dev.internal.health->host_waits + world_pe), {{total_ns, longest_ns}});
     }
 };
 
 /* ---- Option checksums ---- */
 
-OH_INLINE bool oh_checks(const onehop_dev_t &dev)
+OH_INLINE bool oh_has_checksums(const onehop_dev_t &dev)
 {
     return dev.internal.diagnostics & OH_COMPILED_DIAGNOSTICS & OH_CHECKS_DATA;
 }
 
 /* Unchecked data must not pass for checked. */
-OH_INLINE bool oh_lacks_checks(const onehop_dev_t &dev)
+OH_INLINE bool oh_checksums_compiled_away(const onehop_dev_t &dev)
 {
     return dev.internal.diagnostics & ~OH_COMPILED_DIAGNOSTICS & OH_CHECKS_DATA;
 }
@@ -97,7 +97,7 @@ OH_INLINE uint64_t oh_checksum(uint64_t position, uint64_t word)
 /* What this PE received from member `pe` is not what that PE sent. */
 OH_INLINE onehop_status_t oh_refuse_corrupt(const onehop_dev_t &dev, int pe, uint64_t signature)
 {
-    return oh_fail(dev, ONEHOP_ERR_CORRUPT, {OH_CORRUPTED_ON_THE_WAY, pe, 0, signature, 0});
+    return oh_fail(dev, ONEHOP_ERR_CORRUPT, {OH_CORRUPTED_IN_TRANSIT, pe, 0, signature, 0});
 }
 
 #endif

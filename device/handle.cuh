@@ -14,19 +14,19 @@ OH_INLINE bool oh_is_near(const onehop_dev_t &dev, int pe)
     return __builtin_expect(OH_NEAR_ORIGIN(pe) - dev.internal.near_origin < dev.internal.near_count, 1);
 }
 
-template <class T> OH_INLINE T *oh_shifted(T *address, int64_t bytes)
+template <class T> OH_INLINE T *oh_add_bytes(T *address, int64_t bytes)
 {
     return (T *)((const char *)address + bytes);
 }
 
 /* A near PE's copy of `own`: one multiply-add, on the upper half of the address. */
-template <class T> OH_INLINE T *oh_on_near_peer(const onehop_dev_t &dev, T *own, int pe)
+template <class T> OH_INLINE T *oh_near_peer_address(const onehop_dev_t &dev, T *own, int pe)
 {
-    uint32_t upper = ((uint64_t)own >> 32) + (pe - dev.pe) * (uint32_t)dev.internal.near_step;
+    uint32_t upper = ((uint64_t)own >> 32) + (pe - dev.pe) * (uint32_t)dev.internal.near_stride;
     return (T *)((uint64_t)upper << 32 | (uint32_t)(uint64_t)own);
 }
 
-template <class T> OH_INLINE bool oh_find_in_table(const onehop_dev_t &dev, T *own, int pe, T **copy)
+template <class T> OH_INLINE bool oh_look_up_peer_address(const onehop_dev_t &dev, T *own, int pe, T **copy)
 {
     if (!oh_layout_matches(dev) || !dev.internal.peer_offsets || (uint32_t)pe >= (uint32_t)dev.n_pes)
         return false;
@@ -36,11 +36,11 @@ template <class T> OH_INLINE bool oh_find_in_table(const onehop_dev_t &dev, T *o
 }
 
 /* Whether `pe`'s heap is mapped here, and where its copy of `own` is. With PEs placed in blocks all are near. */
-template <class T> OH_INLINE bool oh_find_on_peer(const onehop_dev_t &dev, T *own, int pe, T **copy)
+template <class T> OH_INLINE bool oh_find_peer_address(const onehop_dev_t &dev, T *own, int pe, T **copy)
 {
     if (!oh_is_near(dev, pe))
-        return oh_find_in_table(dev, own, pe, copy);
-    *copy = oh_on_near_peer(dev, own, pe);
+        return oh_look_up_peer_address(dev, own, pe, copy);
+    *copy = oh_near_peer_address(dev, own, pe);
     return true;
 }
 
@@ -54,7 +54,7 @@ OH_INLINE bool oh_is_attached(const onehop_dev_t &dev, const void *symmetric)
 OH_INLINE bool oh_peer_offset(const onehop_dev_t &dev, int pe, int64_t *offset)
 {
     char *copy;
-    bool is_mapped = oh_find_on_peer(dev, (char *)nullptr, pe, &copy);
+    bool is_mapped = oh_find_peer_address(dev, (char *)nullptr, pe, &copy);
     *offset = (int64_t)copy;
     return is_mapped;
 }
@@ -103,13 +103,13 @@ OH_INLINE onehop_status_t oh_check_symmetric([[maybe_unused]] const onehop_dev_t
 /* Every access to a mapped peer goes through here: calls `access` with `pe`'s copy of the range, or else `otherwise`.
  * A group's threads may fail singly. */
 template <class T, class Access, class Otherwise>
-OH_INLINE onehop_status_t oh_on_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
-                                     Access access, Otherwise otherwise)
+OH_INLINE onehop_status_t oh_access_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
+                                         Access access, Otherwise otherwise)
 {
     T *remote;
     if (oh_is_near(dev, pe) & !oh_is_attached(dev, symmetric))
-        remote = oh_on_near_peer(dev, symmetric, pe);
-    else if (!oh_find_in_table(dev, symmetric, pe, &remote))
+        remote = oh_near_peer_address(dev, symmetric, pe);
+    else if (!oh_look_up_peer_address(dev, symmetric, pe, &remote))
         return otherwise();
     else if (onehop_status_t failure = oh_is_attached(dev, symmetric) ? oh_status(dev) : ONEHOP_OK)
         return failure;
@@ -120,10 +120,10 @@ OH_INLINE onehop_status_t oh_on_peer(const onehop_dev_t &dev, T *symmetric, size
 }
 
 template <class T, class Access>
-OH_INLINE onehop_status_t oh_on_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
-                                     Access access)
+OH_INLINE onehop_status_t oh_access_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
+                                         Access access)
 {
-    return oh_on_peer(dev, symmetric, bytes, alignment, pe, access, [&] { return oh_refuse_peer(dev, pe); });
+    return oh_access_peer(dev, symmetric, bytes, alignment, pe, access, [&] { return oh_refuse_peer(dev, pe); });
 }
 
 ONEHOP_DEVICE onehop_dev_t onehop_channel(onehop_dev_t dev, int channel)
@@ -174,7 +174,7 @@ template <class T> ONEHOP_DEVICE T *onehop_ptr(onehop_dev_t dev, T *symmetric, i
 {
     int64_t offset;
     if (oh_layout_matches(dev) && oh_peer_offset(dev, pe, &offset))
-        return oh_check_symmetric(dev, symmetric, 1, 1) ? nullptr : oh_shifted(symmetric, offset);
+        return oh_check_symmetric(dev, symmetric, 1, 1) ? nullptr : oh_add_bytes(symmetric, offset);
     if (!oh_layout_matches(dev) || (uint32_t)pe >= (uint32_t)dev.n_pes) /* asking after a network peer is no error */
         oh_refuse_peer(dev, pe);
     return nullptr;

@@ -27,7 +27,7 @@ template <class T> OH_INLINE bool oh_net_store_value(const oh_link &link, T *dst
     return oh_net_store<sizeof(T) - 16 * last>(link, (char *)dst + 16 * last, bits.vector[last]) && posted;
 }
 
-template <class T> OH_INLINE bool oh_net_load_value(const oh_link &link, const T *src, oh_pieces<T> *value)
+template <class T> OH_INLINE bool oh_net_load_value(const oh_link &link, const T *src, oh_words<T> *value)
 {
     oh_vectors<T> bits;
     bool valid = true;
@@ -37,17 +37,17 @@ template <class T> OH_INLINE bool oh_net_load_value(const oh_link &link, const T
         bits.vector[i] = result.bits;
         valid &= result.valid;
     }
-    *value = oh_bit_cast<oh_pieces<T>>(bits);
+    *value = oh_bit_cast<oh_words<T>>(bits);
     return valid;
 }
 
 template <class T> ONEHOP_DEVICE onehop_status_t onehop_store(onehop_dev_t dev, T *dst, onehop_value<T> value, int pe)
 {
     auto store = [&](T *remote) {
-        oh_pieces<T> bits = oh_bit_cast<oh_pieces<T>>(value);
+        oh_words<T> bits = oh_bit_cast<oh_words<T>>(value);
 #pragma unroll
-        for (int i = 0; i < oh_pieces<T>::kCount; i++)
-            oh_store_relaxed((typename oh_pieces<T>::piece_t *)remote + i, bits.piece[i]);
+        for (int i = 0; i < oh_words<T>::kCount; i++)
+            oh_store_relaxed((typename oh_words<T>::word_t *)remote + i, bits.word[i]);
     };
     return oh_route(dev, dst, sizeof(T), alignof(T), pe, store,
                     [&](const oh_link &link) { return oh_net_store_value(link, dst, value); });
@@ -55,11 +55,11 @@ template <class T> ONEHOP_DEVICE onehop_status_t onehop_store(onehop_dev_t dev, 
 
 template <class T> ONEHOP_DEVICE T onehop_load(onehop_dev_t dev, const T *src, int pe)
 {
-    oh_pieces<T> bits = {};
+    oh_words<T> bits = {};
     auto load = [&](const T *remote) {
 #pragma unroll
-        for (int i = 0; i < oh_pieces<T>::kCount; i++)
-            bits.piece[i] = oh_load_relaxed((const typename oh_pieces<T>::piece_t *)remote + i);
+        for (int i = 0; i < oh_words<T>::kCount; i++)
+            bits.word[i] = oh_load_relaxed((const typename oh_words<T>::word_t *)remote + i);
     };
     oh_route(dev, src, sizeof(T), alignof(T), pe, load,
              [&](const oh_link &link) { return oh_net_load_value(link, src, &bits); });
@@ -80,7 +80,7 @@ OH_INLINE onehop_status_t oh_get(const onehop_dev_t &dev, onehop_scope_t scope, 
                                  size_t bytes, int pe, bool blocking)
 {
     auto copy = [&](const oh_group &group, const void *remote) {
-        oh_copy<oh_from_heap>(oh_fillers_of(group, dst), dst, remote, bytes);
+        oh_copy<oh_from_heap>(oh_writers_of(group, dst), dst, remote, bytes);
     };
     auto fetch = [&](const oh_group &group, const oh_link &link) {
         return oh_net_get(link, group, dst, src, bytes, blocking);
@@ -133,11 +133,11 @@ template <class Move> OH_INLINE bool oh_for_each_element(const oh_group &group, 
     return true;
 }
 
-template <class T> OH_INLINE void oh_store_pieces(T *local, const oh_pieces<T> &value)
+template <class T> OH_INLINE void oh_store_words(T *local, const oh_words<T> &value)
 {
 #pragma unroll
-    for (int i = 0; i < oh_pieces<T>::kCount; i++)
-        oh_store_generic((typename oh_pieces<T>::piece_t *)local + i, value.piece[i]);
+    for (int i = 0; i < oh_words<T>::kCount; i++)
+        oh_store_generic((typename oh_words<T>::word_t *)local + i, value.word[i]);
 }
 
 template <class T>
@@ -162,15 +162,15 @@ ONEHOP_DEVICE onehop_status_t onehop_get_strided(onehop_dev_t dev, onehop_scope_
 {
     oh_span span = oh_span_of<T>(src_stride, count);
     auto copy = [&](const oh_group &group, const T *remote) {
-        oh_copy_strided<oh_from_heap>(oh_fillers_of(group, dst), dst, remote - span.lowest, dst_stride, src_stride,
+        oh_copy_strided<oh_from_heap>(oh_writers_of(group, dst), dst, remote - span.lowest, dst_stride, src_stride,
                                       count);
     };
     auto fetch = [&](const oh_group &group, const oh_link &link) {
-        return oh_for_each_element(oh_fillers_of(group, dst), count, [&](ptrdiff_t i) {
-            oh_pieces<T> value;
+        return oh_for_each_element(oh_writers_of(group, dst), count, [&](ptrdiff_t i) {
+            oh_words<T> value;
             bool valid = oh_net_load_value(link, src + i * src_stride, &value);
             if (valid)
-                oh_store_pieces(dst + i * dst_stride, value);
+                oh_store_words(dst + i * dst_stride, value);
             return valid;
         });
     };

@@ -53,7 +53,7 @@ template <class T, class Access, class Send>
 OH_INLINE onehop_status_t oh_route(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
                                    Access access, Send send)
 {
-    return oh_on_peer(dev, symmetric, bytes, alignment, pe, access, [&] {
+    return oh_access_peer(dev, symmetric, bytes, alignment, pe, access, [&] {
         return oh_has_link(dev, pe) ? oh_over_network(dev, symmetric, bytes, alignment, pe, send)
                                     : oh_refuse_peer(dev, pe);
     });

@@ -4,11 +4,11 @@
 #include "atomic.cuh"
 
 /* How a signal gets to its PE. */
-struct oh_signal_way {
+struct oh_signal_path {
     int64_t offset;
     bool is_mapped, by_nic;
 
-    OH_INLINE oh_signal_way(const onehop_dev_t &dev, onehop_signal_op_t op, int pe)
+    OH_INLINE oh_signal_path(const onehop_dev_t &dev, onehop_signal_op_t op, int pe)
         : is_mapped(oh_peer_offset(dev, pe, &offset) & oh_layout_matches(dev)),
           by_nic(oh_has_link(dev, pe) && (!is_mapped || op == ONEHOP_ADD))
     {
@@ -16,14 +16,14 @@ struct oh_signal_way {
 };
 
 /* One report for all causes, since each takes some twenty instructions. */
-OH_INLINE onehop_status_t oh_check_signal(const onehop_dev_t &dev, const oh_signal_way &way,
+OH_INLINE onehop_status_t oh_check_signal(const onehop_dev_t &dev, const oh_signal_path &path,
                                           const oh_net_signal &signal, int pe)
 {
     bool adds = signal.op == ONEHOP_ADD;
     oh_refusal refusal = {ONEHOP_ERR_INVALID, OH_BAD_ENUM, signal.op};
-    if (!way.by_nic && (!way.is_mapped || (adds && dev.internal.queues)))
+    if (!path.by_nic && (!path.is_mapped || (adds && dev.internal.queues)))
         refusal = oh_refusal_of_peer(dev, pe);
-    else if (!way.by_nic && adds && !dev.internal.peer_atomics && pe != dev.pe)
+    else if (!path.by_nic && adds && !dev.internal.peer_atomics && pe != dev.pe)
         refusal = {ONEHOP_ERR_UNSUPPORTED, OH_NO_PEER_ATOMICS, pe};
     else if (!signal.word) /* which the network's code would take for no signal */
         refusal = {ONEHOP_ERR_INVALID, OH_BAD_ADDRESS, sizeof *signal.word};
@@ -33,30 +33,30 @@ OH_INLINE onehop_status_t oh_check_signal(const onehop_dev_t &dev, const oh_sign
 }
 
 /* Where the NIC does not send it. `failure` is the caller's oh_status, loaded early so that it costs no time here. */
-OH_INLINE onehop_status_t oh_release_signal(const onehop_dev_t &dev, const oh_signal_way &way, onehop_status_t failure,
-                                            const oh_net_signal &signal, int pe)
+OH_INLINE onehop_status_t oh_release_signal(const onehop_dev_t &dev, const oh_signal_path &path,
+                                            onehop_status_t failure, const oh_net_signal &signal, int pe)
 {
     /* Atomics to that peer went through the NIC, and a store would overtake them. */
     if (signal.op == ONEHOP_SET && oh_has_link(dev, pe) && !failure && !oh_settle(oh_link_to(dev, pe)))
         return oh_status(dev);
     oh_fence_acq_rel_sys(); /* shows the puts that happened before to the peer's waiter that acquires the signal */
     if (!failure && signal.op == ONEHOP_SET)
-        oh_store_relaxed(oh_shifted(signal.word, way.offset), signal.value);
+        oh_store_relaxed(oh_add_bytes(signal.word, path.offset), signal.value);
     else if (!failure)
-        oh_atomic_add(oh_shifted(signal.word, way.offset), signal.value);
+        oh_atomic_add(oh_add_bytes(signal.word, path.offset), signal.value);
     return failure;
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_signal(onehop_dev_t dev, uint64_t *signal, onehop_signal_op_t op, uint64_t value,
                                             int pe)
 {
-    const oh_signal_way way(dev, op, pe);
-    if (onehop_status_t refused = oh_check_signal(dev, way, {signal, value, op}, pe))
+    const oh_signal_path path(dev, op, pe);
+    if (onehop_status_t refused = oh_check_signal(dev, path, {signal, value, op}, pe))
         return refused;
-    onehop_status_t failure = way.by_nic ? ONEHOP_OK : oh_status(dev);
+    onehop_status_t failure = path.by_nic ? ONEHOP_OK : oh_status(dev);
     oh_tma_store_wait();
-    if (!way.by_nic)
-        return oh_release_signal(dev, way, failure, {signal, value, op}, pe);
+    if (!path.by_nic)
+        return oh_release_signal(dev, path, failure, {signal, value, op}, pe);
     oh_link link = oh_link_to(dev, pe);
     bool is_posted = op == ONEHOP_ADD ? oh_net_add(link, signal, value)
                                       : oh_note_write(link, oh_post_write(link, nullptr, {}, 0, {signal, value, op}));
@@ -66,25 +66,25 @@ ONEHOP_DEVICE onehop_status_t onehop_signal(onehop_dev_t dev, uint64_t *signal, 
 OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t scope, void *dst, const void *src,
                                         size_t bytes, oh_net_signal signal, int pe, bool blocking)
 {
-    const oh_signal_way way(dev, signal.op, pe);
+    const oh_signal_path path(dev, signal.op, pe);
     oh_tma_store_wait();
     oh_group group = oh_group_enter(scope);
-    onehop_status_t status = oh_check_signal(dev, way, signal, pe);
+    onehop_status_t status = oh_check_signal(dev, path, signal, pe);
     if (!status && oh_is_attached(dev, dst)) /* all threads copy, or none does and no signal follows */
         status = oh_group_leave(dev, group, oh_status(dev));
     if (status || (status = oh_check_symmetric(dev, dst, bytes, 1)))
         return oh_group_leave(dev, group, status);
-    uint64_t failed = group.rank == 0 && !way.by_nic ? oh_load_relaxed(&dev.internal.health->failed) : 0;
-    if (way.is_mapped) {
-        oh_copy<oh_to_heap>(group, oh_shifted(dst, way.offset), src, bytes);
+    uint64_t failed = group.rank == 0 && !path.by_nic ? oh_load_relaxed(&dev.internal.health->failed) : 0;
+    if (path.is_mapped) {
+        oh_copy<oh_to_heap>(group, oh_add_bytes(dst, path.offset), src, bytes);
         oh_group_sync(group); /* so that one thread's fence covers the whole group's stores */
     }
-    if (way.by_nic)
-        status = oh_net_put(oh_link_to(dev, pe), group, dst, src, way.is_mapped ? 0 : bytes, blocking, signal)
+    if (path.by_nic)
+        status = oh_net_put(oh_link_to(dev, pe), group, dst, src, path.is_mapped ? 0 : bytes, blocking, signal)
                      ? ONEHOP_OK
                      : oh_status(dev);
     else if (group.rank == 0)
-        status = oh_release_signal(dev, way, oh_status_in(failed), signal, pe);
+        status = oh_release_signal(dev, path, oh_status_in(failed), signal, pe);
     return oh_group_leave(dev, group, status);
 }
 

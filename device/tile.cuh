@@ -16,7 +16,7 @@ OH_INLINE onehop_status_t oh_start_tma(const onehop_dev_t &dev, onehop_scope_t s
                                        int pe, Start start)
 {
     oh_group group = oh_group_enter(scope);
-    onehop_status_t status = oh_on_peer(dev, symmetric, bytes, 16, pe, [&](T *remote) {
+    onehop_status_t status = oh_access_peer(dev, symmetric, bytes, 16, pe, [&](T *remote) {
         if (group.rank == 0)
             start(remote);
     });

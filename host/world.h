@@ -94,9 +94,9 @@ typedef struct oh_monitor {
     struct oh_monitor *next_open;
     pthread_mutex_t lock; /* guards `health` and starting the courier */
     _Atomic(oh_failure_record_t *) record;
-    oh_wait_board_t *board, *board_for_gpu;
-    oh_journal_t *journal;    /* the board and these two follow the record */
-    oh_wait_account_t *waits; /* by world PE */
+    oh_long_wait_table_t *wait_table, *wait_table_for_gpu;
+    oh_journal_t *journal;  /* the board and these two follow the record */
+    oh_wait_stats_t *waits; /* by world PE */
     struct oh_health *health;
     pthread_t courier;
     bool courier_started;

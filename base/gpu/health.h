@@ -27,8 +27,8 @@ typedef enum {
     OH_COLLECTIVES_OVERLAP = 18,
     OH_BAD_REDUCTION = 19,
     OH_BAD_COUNT = 20, /* `expected` is the limit, and `detail` says whether it is that of a send or receive half */
-    OH_WAITED_IN_NORM = 21,
-    OH_CORRUPTED_ON_THE_WAY = 22, /* from the PE; `expected` is the call's signature */
+    OH_WAITED_IN_RMSNORM = 21,
+    OH_CORRUPTED_IN_TRANSIT = 22, /* from the PE; `expected` is the call's signature */
     OH_RESULTS_DIFFER = 23,       /* the same; `address` PEs have this PE's result, and `seen` have the other's */
     OH_CHECKSUMS_COMPILED_AWAY = 24,
     OH_KERNEL_ABORTED = 40,  /* `detail` is its code */
@@ -74,10 +74,10 @@ enum { OH_OWN_FAILURE, OH_INTERRUPTED_WAIT, OH_N_RECORDS };
 typedef struct {
     uint64_t status;
     oh_failure_record_t *record;
-} oh_claim_t;
+} oh_failure_latch_t;
 
 /* A wait counts time in steps of about a millisecond. */
-enum { OH_LOG2_NS_A_STEP = 20 };
+enum { OH_LOG2_NS_PER_TICK = 20 };
 
 /* A wait that is still going on. Any thread may overwrite it, and the host clears it, so only each word is whole. */
 typedef struct {
@@ -96,7 +96,7 @@ typedef struct {
     uint32_t report_after; /* steps, after which a wait keeps filling its slot */
     uint32_t unused[6];
     oh_long_wait_t long_waits[OH_LONG_WAIT_SLOTS];
-} oh_wait_board_t;
+} oh_long_wait_table_t;
 
 /* In device memory, where a look costs an L2 access. */
 typedef struct oh_health {
@@ -104,10 +104,10 @@ typedef struct oh_health {
      * half. The low one counts if set, so a status never changes once it has been seen. */
     uint64_t failed;
     oh_failure_record_t *record;
-    oh_claim_t interrupted; /* the two fields above are the claim before it */
+    oh_failure_latch_t interrupted; /* the two fields above are the claim before it */
     struct oh_journal *journal;
-    struct oh_wait_account *waits, *host_waits; /* by world PE */
-    oh_wait_board_t *board;
+    struct oh_wait_stats *waits, *host_waits; /* by world PE */
+    oh_long_wait_table_t *wait_table;
     uint64_t unused[8]; /* every call reads `failed`, so atomics stay off its cache line */
     uint64_t ring_lengths[2];
 } oh_health_t;

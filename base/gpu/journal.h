@@ -15,22 +15,23 @@ enum { OH_STREAM_RING, OH_KERNEL_RING, OH_N_RINGS, OH_RING_ENTRIES = 512 };
 /* The words land in any order, so a reader trusts only an entry whose words fit its seal. */
 typedef struct {
     uint64_t position; /* in the ring, from 1 */
-    uint64_t number;
+    uint64_t call_seq;
     uint64_t signature;
     uint32_t team_id;
     unsigned short channel, series;
-    uint64_t seal, unused;
+    uint64_t checksum, unused;
 } oh_journal_entry_t;
 
-#define OH_JOURNAL_SEAL(position, number, signature, place) (((position) << 20) + (number) + (signature) + (place))
+#define OH_JOURNAL_CHECKSUM(position, call_seq, signature, origin)                                                     \
+    (((position) << 20) + (call_seq) + (signature) + (origin))
 
 typedef struct oh_journal {
     oh_journal_entry_t rings[OH_N_RINGS][OH_RING_ENTRIES];
 } oh_journal_t;
 
 /* This PE's waits for one other. */
-typedef struct oh_wait_account {
+typedef struct oh_wait_stats {
     uint64_t total_ns, longest_ns;
-} oh_wait_account_t;
+} oh_wait_stats_t;
 
 #endif

@@ -11,12 +11,12 @@ OH_INLINE onehop_status_t oh_status_in(uint64_t failed)
 
 /* Makes `status` this PE's failure unless it has one, and returns the one that stands. Out of line, to keep the
  * callers small; it takes fields of the handle, because passing it whole would put it on the stack. */
-OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_claim_t *claim, onehop_status_t status, uint32_t team_id,
+OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_failure_latch_t *latch, onehop_status_t status, uint32_t team_id,
                                                  int channel, uint64_t timeout_ns, oh_incident_t incident)
 {
-    if (uint64_t earlier = oh_compare_swap(&claim->status, (uint64_t)0, (uint64_t)status))
+    if (uint64_t earlier = oh_compare_swap(&latch->status, (uint64_t)0, (uint64_t)status))
         return oh_status_in(earlier);
-    oh_failure_record_t *record = claim->record;
+    oh_failure_record_t *record = latch->record;
     record->team_id = team_id;
     record->channel = channel;
     record->timeout_ns = timeout_ns;
@@ -29,7 +29,7 @@ OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_claim_t *claim, onehop_statu
 OH_INLINE onehop_status_t oh_fail(const onehop_dev_t &dev, onehop_status_t status, oh_incident_t incident,
                                   uint32_t which = OH_OWN_FAILURE)
 {
-    return oh_record_failure((oh_claim_t *)dev.internal.health + which, status, dev.internal.team_id,
+    return oh_record_failure((oh_failure_latch_t *)dev.internal.health + which, status, dev.internal.team_id,
                              dev.internal.channel, dev.internal.timeout_ns, incident);
 }
 
@@ -54,21 +54,22 @@ OH_INLINE onehop_status_t oh_status_with_host(const onehop_dev_t &dev)
 }
 
 /* Inline and without a claim: a call inside a wait's loop would cost every caller registers. */
-OH_INLINE void oh_report_wait(const onehop_dev_t &dev, oh_wait_board_t *board, uint32_t since, oh_incident_t incident)
+OH_INLINE void oh_report_wait(const onehop_dev_t &dev, oh_long_wait_table_t *wait_table, uint32_t since,
+                              oh_incident_t incident)
 {
     bool names_a_member = incident.cause == OH_WAITED_IN_BARRIER || incident.cause == OH_WAITED_IN_COLLECTIVE ||
                           incident.cause == OH_WAITED_IN_MOE;
     oh_long_wait_t *slot =
-        board->long_waits + (names_a_member ? (uint32_t)incident.detail % OH_PEER_SLOTS : (uint32_t)OH_PEER_SLOTS);
+        wait_table->long_waits + (names_a_member ? (uint32_t)incident.detail % OH_PEER_SLOTS : (uint32_t)OH_PEER_SLOTS);
     oh_store_relaxed(&slot->since, since);
     oh_store_relaxed(&slot->subject, incident.cause == OH_WAITED_FOR_WORD ? incident.address : incident.expected);
     oh_store_relaxed(&slot->what,
                      (uint64_t)dev.internal.team_id << 32 | (uint32_t)incident.detail << 8 | incident.cause);
 }
 
-OH_INLINE bool oh_exceeds_timeout(const onehop_dev_t &dev, uint32_t steps)
+OH_INLINE bool oh_exceeds_timeout(const onehop_dev_t &dev, uint32_t ticks)
 {
-    return dev.internal.timeout_ns && (uint64_t)steps << OH_LOG2_NS_A_STEP > dev.internal.timeout_ns;
+    return dev.internal.timeout_ns && (uint64_t)ticks << OH_LOG2_NS_PER_TICK > dev.internal.timeout_ns;
 }
 
 /* Why a wait gives up, or ONEHOP_OK, and which failure record takes that. */
@@ -88,27 +89,27 @@ struct oh_spin_timer {
 
     template <class Describe> OH_INLINE oh_spin_result after_poll(const onehop_dev_t &dev, Describe describe)
     {
-        const uint32_t turns_a_clock_read = 32, steps_a_report = 256, steps_for_host_clock = 32;
-        if (++count % turns_a_clock_read)
+        const uint32_t polls_per_clock_read = 32, ticks_per_report = 256, host_clock_slack_ticks = 32;
+        if (++count % polls_per_clock_read)
             return {};
-        uint32_t now = (uint32_t)(oh_clock_ns() >> OH_LOG2_NS_A_STEP);
+        uint32_t now = (uint32_t)(oh_clock_ns() >> OH_LOG2_NS_PER_TICK);
         start = start ? start : now;
-        uint32_t waited = now - start, change = (count - turns_a_clock_read) ^ waited * turns_a_clock_read;
-        count = waited * turns_a_clock_read;
+        uint32_t waited = now - start, change = (count - polls_per_clock_read) ^ waited * polls_per_clock_read;
+        count = waited * polls_per_clock_read;
         if (!change || waited < 2) /* the first step may be short, and a short wait must not cross PCIe */
             return {};
         if (onehop_status_t elsewhere = oh_status_with_host(dev))
             return {elsewhere, OH_INTERRUPTED_WAIT};
-        oh_wait_board_t *board = dev.internal.health->board;
-        bool is_due = waited > steps_for_host_clock && oh_exceeds_timeout(dev, waited - steps_for_host_clock);
+        oh_long_wait_table_t *wait_table = dev.internal.health->wait_table;
+        bool is_due = waited > host_clock_slack_ticks && oh_exceeds_timeout(dev, waited - host_clock_slack_ticks);
         if (!since || is_due) {
-            uint32_t clock = oh_load_relaxed(&board->clock);
+            uint32_t clock = oh_load_relaxed(&wait_table->clock);
             since = since ? since : clock;
             if (is_due && (!clock || oh_exceeds_timeout(dev, clock - since)))
                 return {ONEHOP_ERR_TIMEOUT, OH_OWN_FAILURE};
         }
-        if (change >= steps_a_report * turns_a_clock_read && waited >= oh_load_relaxed(&board->report_after))
-            oh_report_wait(dev, board, since, describe());
+        if (change >= ticks_per_report * polls_per_clock_read && waited >= oh_load_relaxed(&wait_table->report_after))
+            oh_report_wait(dev, wait_table, since, describe());
         return {};
     }
 };

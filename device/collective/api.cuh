@@ -72,7 +72,7 @@ template <class T> ONEHOP_DEVICE size_t onehop_allreduce_capacity(onehop_dev_t d
 {
     if (oh_check_layout(dev))
         return 0;
-    return (OH_SLOT_PAYLOAD(dev.internal.slot_bytes) - (oh_checks(dev) ? sizeof(uint64_t) : 0)) / sizeof(T);
+    return (OH_SLOT_PAYLOAD(dev.internal.slot_bytes) - (oh_has_checksums(dev) ? sizeof(uint64_t) : 0)) / sizeof(T);
 }
 
 template <class T>
@@ -94,7 +94,7 @@ ONEHOP_DEVICE onehop_status_t onehop_allreduce_send(onehop_dev_t dev, onehop_sco
     oh_mailbox box = {dev, oh_group_enter(scope), call.signature};
     if (box.open())
         oh_run_stage(box, call, oh_one_shot_stage(dev, call, OH_SEND, oh_units_in(call.bytes)), 0, call.bytes,
-                     oh_checks(dev));
+                     oh_has_checksums(dev));
     box.agree();
     return box.status;
 }
@@ -107,7 +107,7 @@ ONEHOP_DEVICE onehop_status_t onehop_allreduce_receive(onehop_dev_t dev, onehop_
     oh_mailbox box = {dev, oh_group_enter(scope), call.signature};
     if (box.open(true)) {
         oh_run_stage(box, call, oh_one_shot_stage(dev, call, OH_COLLECT, oh_units_in(call.bytes)), 0, call.bytes);
-        if (oh_checks(dev)) /* an audit would wait for the peers' receive, which may itself wait for this one */
+        if (oh_has_checksums(dev)) /* an audit would wait for the peers' receive, which may itself wait for this one */
             oh_compare_checksums(box, oh_units_in(call.bytes));
         box.end_step();
     }

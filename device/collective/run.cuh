@@ -112,7 +112,7 @@ OH_INLINE void oh_run_steps(oh_mailbox &box, const oh_exchange &call, oh_algorit
         if ((at += bytes) == call.bytes)
             break;
     }
-    if (oh_checks(dev))
+    if (oh_has_checksums(dev))
         oh_audit(box, call.out, call.kind() == OH_ALLREDUCE || call.kind() == OH_ALLREDUCE_RMSNORM ? call.bytes : 0);
     if (box.status)
         oh_spoil_output(dev, box.group, call);

@@ -42,8 +42,8 @@ OH_INLINE bool oh_moe_check_in(const oh_moe_call &call, oh_series_t series, oneh
     if (oh_lane() == 0) {
         onehop_dev_t on_stream = call.dev;
         on_stream.internal.channel = on_stream.internal.n_channels;
-        oh_journal_place(on_stream).fill(on_stream, series, call.round + 1,
-                                         OH_SIGNATURE(bytes, 0, 0, phase, call.moe.number));
+        oh_journal_slot(on_stream).fill(on_stream, series, call.round + 1,
+                                        OH_SIGNATURE(bytes, 0, 0, phase, call.moe.number));
     }
     /* Not oh_times_waits: a peer may make this call from the host, whatever this kernel was compiled with. */
     return !(call.dev.internal.diagnostics & OH_TIMES_WAITS) ||

@@ -61,7 +61,7 @@ struct oh_moe_call {
     {
         int64_t offset = 0;
         oh_peer_offset(dev, pe, &offset);
-        return oh_shifted(symmetric, offset);
+        return oh_add_bytes(symmetric, offset);
     }
 
     /* This thread's own wait. `absent()` gives the PE to blame. */

@@ -119,11 +119,11 @@ template <class Way> OH_INLINE void oh_copy_chunk(const oh_group &crew, void *to
     for (uint32_t at = head + crew.rank * 16; at < head + body; at += crew.size * 32) {
         /* A load under a condition would keep its registers through every call round this loop. */
         uint32_t second = at + crew.size * 16 < head + body ? at + crew.size * 16 : at;
-        oh_vector low = Way::load(oh_shifted((const oh_vector *)from, at));
-        oh_vector high = Way::load(oh_shifted((const oh_vector *)from, second));
-        Way::store(oh_shifted((oh_vector *)to, at), low);
+        oh_vector low = Way::load(oh_add_bytes((const oh_vector *)from, at));
+        oh_vector high = Way::load(oh_add_bytes((const oh_vector *)from, second));
+        Way::store(oh_add_bytes((oh_vector *)to, at), low);
         if (second != at)
-            Way::store(oh_shifted((oh_vector *)to, second), high);
+            Way::store(oh_add_bytes((oh_vector *)to, second), high);
     }
 #pragma unroll 1
     for (uint32_t i = crew.rank; i < bytes - body; i += crew.size) {
@@ -247,7 +247,7 @@ OH_OUT_OF_LINE bool oh_get_part(oh_link link, oh_part part, char *dst, const cha
 OH_INLINE bool oh_net_get(const oh_link &link, const oh_group &group, void *dst, const void *src, size_t bytes,
                           bool blocking)
 {
-    return oh_get_part(link, oh_part(oh_fillers_of(group, dst), blocking), (char *)dst, (const char *)src, bytes);
+    return oh_get_part(link, oh_part(oh_writers_of(group, dst), blocking), (char *)dst, (const char *)src, bytes);
 }
 
 #endif

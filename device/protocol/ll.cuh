@@ -86,7 +86,7 @@ struct oh_mailbox {
         const bool was_busy = oh_fetch_swap(&state()->is_busy, 1u);
         const onehop_status_t failure = oh_status(dev);
         if (kRecords) {
-            const oh_journal_place place(dev);
+            const oh_journal_slot place(dev);
             if (!failure)
                 place.fill(dev, OH_SERIES_COLLECTIVE, number, signature);
         }
@@ -100,7 +100,7 @@ struct oh_mailbox {
         status = oh_check_layout(dev);
         if (!status && dev.internal.n_domains > 1 && !oh_has_network(dev))
             status = oh_refuse_peer(dev, first_far_pe());
-        if (!status && oh_lacks_checks(dev))
+        if (!status && oh_checksums_compiled_away(dev))
             status = oh_refuse(dev, ONEHOP_ERR_UNSUPPORTED, OH_CHECKSUMS_COMPILED_AWAY, 0);
         if (status)
             return agree();
@@ -220,14 +220,14 @@ struct oh_mailbox {
     /* Every unit of data passes each of these once, and between them is all that option checksums covers. */
     OH_INLINE uint64_t count_sent(int pe, uint32_t half, uint32_t unit, uint64_t value) const
     {
-        if (oh_checks(dev))
+        if (oh_has_checksums(dev))
             oh_atomic_add(&checksums(pe)->sent, checksum_of(half, unit, value));
         return value;
     }
 
     OH_INLINE uint64_t count_received(int pe, uint32_t half, uint32_t unit, uint64_t value) const
     {
-        if (oh_checks(dev))
+        if (oh_has_checksums(dev))
             oh_atomic_add(&checksums(pe)->received, checksum_of(half, unit, value));
         return value;
     }
@@ -243,7 +243,7 @@ struct oh_mailbox {
         oh_vector64 *remote;
         if (status)
             return;
-        if (!is_bare && oh_find_on_peer(dev, (oh_vector64 *)slot(dev.pe, half) + (unit + 1), pe, &remote))
+        if (!is_bare && oh_find_peer_address(dev, (oh_vector64 *)slot(dev.pe, half) + (unit + 1), pe, &remote))
             oh_store_relaxed(remote, {{tag() | (uint32_t)value, tag() | value >> 32}});
         else if (oh_spans_domains(dev) && unit != kHeader)
             bare(pe, half, true)[unit] = value;

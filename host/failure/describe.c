@@ -130,7 +130,7 @@ oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team
                                      .peer = member,
                                      .expected = {"an MoE dispatch"},
                                      .seen = {"an MoE dispatch after other refusals"}};
-    case OH_CORRUPTED_ON_THE_WAY:
+    case OH_CORRUPTED_IN_TRANSIT:
         return (oh_incident_facts_t){"corrupt data", member, false, oh_name_call(incident->expected), {""}};
     case OH_RESULTS_DIFFER:
         return (oh_incident_facts_t){"other result", member, false, oh_name_call(incident->expected), {""}};
@@ -216,7 +216,7 @@ static onehop_status_t describe_refusals(const oh_failure_record_t *record, int 
 /* Whether calls that fill the GPU may be what keeps a kernel's peer. */
 static bool may_await_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
 {
-    if (cause != OH_WAITED_IN_COLLECTIVE && cause != OH_WAITED_IN_BARRIER && cause != OH_WAITED_IN_NORM &&
+    if (cause != OH_WAITED_IN_COLLECTIVE && cause != OH_WAITED_IN_BARRIER && cause != OH_WAITED_IN_RMSNORM &&
         cause != OH_WAITED_IN_MOE)
         return false;
     return world->crowd.is_crowded ||
@@ -238,7 +238,7 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
                         "not fit the GPU together; enqueue them in one order on every PE, and launch graphs on the "
                         "streams that captured them, or use fewer streams; if they are so already, check that every "
                         "member has made the call",
-                        incident->cause == OH_WAITED_IN_NORM ? "A block" : peer.text, me, timeout.text);
+                        incident->cause == OH_WAITED_IN_RMSNORM ? "A block" : peer.text, me, timeout.text);
     switch (incident->cause) {
     case OH_WAITED_FOR_WORD:
         return OH_ERROR(status,
@@ -261,7 +261,7 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
             "%s did not send its part of %s%s within %s, as seen by PE %d; every member must make the same calls; %s",
             peer.text, oh_name_call(incident->expected).text, name_channel(world, record).text, timeout.text, me,
             timeout_remedy(world));
-    case OH_WAITED_IN_NORM:
+    case OH_WAITED_IN_RMSNORM:
         return OH_ERROR(
             status,
             "part of an AllReduce with RMSNorm on PE %d did not run within %s; another kernel may be filling the GPU",
@@ -271,7 +271,7 @@ static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record
             status, "%s is in %s, but PE %d is in %s%s; every member must make the same calls, with equal arguments",
             peer.text, oh_name_call(incident->seen).text, me, oh_name_call(incident->expected).text,
             name_channel(world, record).text);
-    case OH_CORRUPTED_ON_THE_WAY:
+    case OH_CORRUPTED_IN_TRANSIT:
         return OH_ERROR(status,
                         "%s sent data that reached PE %d changed, in %s%s; test the link between the two and both "
                         "GPUs' memory, and look for a stray write to the heap",

@@ -15,7 +15,7 @@
 
 static uint32_t steps_in(uint64_t time)
 {
-    return (uint32_t)OH_MIN(time >> OH_LOG2_NS_A_STEP, UINT32_MAX);
+    return (uint32_t)OH_MIN(time >> OH_LOG2_NS_PER_TICK, UINT32_MAX);
 }
 
 static uint32_t steps_to_warning(const oh_world_t *world)
@@ -25,18 +25,18 @@ static uint32_t steps_to_warning(const oh_world_t *world)
 
 static uint32_t read_clock(void)
 {
-    uint32_t clock = (uint32_t)(oh_awake_time() >> OH_LOG2_NS_A_STEP);
+    uint32_t clock = (uint32_t)(oh_awake_time() >> OH_LOG2_NS_PER_TICK);
     return clock ? clock : 1;
 }
 
 void oh_long_waits_keep_time(oh_world_t *world)
 {
-    oh_wait_board_t *board = world->monitor.board;
+    oh_long_wait_table_t *wait_table = world->monitor.wait_table;
     uint32_t report_after = steps_to_warning(world);
     if (oh_control_count_reached(world->control, OH_STAGE_IDLE))
         report_after = OH_MIN(report_after, steps_in(OH_SECOND));
-    __atomic_store_n(&board->report_after, report_after, __ATOMIC_RELAXED);
-    __atomic_store_n(&board->clock, oh_is_exiting() ? 0 : read_clock(), __ATOMIC_RELAXED);
+    __atomic_store_n(&wait_table->report_after, report_after, __ATOMIC_RELAXED);
+    __atomic_store_n(&wait_table->clock, oh_is_exiting() ? 0 : read_clock(), __ATOMIC_RELAXED);
 }
 
 /* False if no kernel has filled the slot since the last look. */
@@ -113,7 +113,7 @@ static void judge_slot(oh_world_t *world, int slot)
     oh_long_waits_t *waits = &world->monitor.long_waits;
     oh_failure_record_t report;
     uint32_t since;
-    if (!take_report(&world->monitor.board->long_waits[slot], &report, &since))
+    if (!take_report(&world->monitor.wait_table->long_waits[slot], &report, &since))
         return;
     int peer = oh_peer_in(world, &report);
     uint32_t age = read_clock() - since;
@@ -138,7 +138,7 @@ static void judge_drain(oh_world_t *world)
     oh_long_waits_t *waits = &world->monitor.long_waits;
     uint64_t since = world->monitor.draining_since;
     if (!since || !world->options.warn_after || waits->is_ready || waits->gathered_by ||
-        (waits->warned_at && (int32_t)((uint32_t)(since >> OH_LOG2_NS_A_STEP) - waits->warned_at) <= 0) ||
+        (waits->warned_at && (int32_t)((uint32_t)(since >> OH_LOG2_NS_PER_TICK) - waits->warned_at) <= 0) ||
         !oh_expired(oh_later(since + 2 * GATHERING, world->options.warn_after)))
         return;
     gather(world, OH_PEER_SLOTS, OH_NO_PE, &(oh_incident_t){0});

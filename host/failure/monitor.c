@@ -43,7 +43,7 @@ static void end_ticks(void)
     /* A later exit handler may wait for a kernel, whose deadline must then do without the host's clock. */
     pthread_mutex_lock(&open_monitors_lock);
     for (oh_monitor_t *monitor = open_monitors; monitor; monitor = monitor->next_open)
-        __atomic_store_n(&monitor->board->clock, 0, __ATOMIC_RELAXED);
+        __atomic_store_n(&monitor->wait_table->clock, 0, __ATOMIC_RELAXED);
     pthread_mutex_unlock(&open_monitors_lock);
 }
 
@@ -96,10 +96,10 @@ void oh_monitor_copy_records(const oh_monitor_t *monitor, oh_failure_record_t co
     }
 }
 
-oh_wait_account_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe)
+oh_wait_stats_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe)
 {
-    return (oh_wait_account_t){__atomic_load_n(&monitor->waits[world_pe].total_ns, __ATOMIC_RELAXED),
-                               __atomic_load_n(&monitor->waits[world_pe].longest_ns, __ATOMIC_RELAXED)};
+    return (oh_wait_stats_t){__atomic_load_n(&monitor->waits[world_pe].total_ns, __ATOMIC_RELAXED),
+                             __atomic_load_n(&monitor->waits[world_pe].longest_ns, __ATOMIC_RELAXED)};
 }
 
 /* The abort word in host memory ends every long wait. But a kernel that never has to wait looks only at device memory,
@@ -168,19 +168,19 @@ _Static_assert(sizeof(oh_health_t) <= HEAD_BYTES && OH_N_RECORDS * sizeof(oh_fai
 
 uint64_t oh_monitor_heap_bytes(const oh_world_t *world)
 {
-    return oh_round_up(HEAD_BYTES + (uint64_t)world->mesh.n_pes * sizeof(oh_wait_account_t), OH_BLOCK_ALIGNMENT);
+    return oh_round_up(HEAD_BYTES + (uint64_t)world->mesh.n_pes * sizeof(oh_wait_stats_t), OH_BLOCK_ALIGNMENT);
 }
 
 onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health)
 {
     oh_failure_record_t *record;
-    size_t bytes = oh_monitor_heap_bytes(world) + sizeof(oh_wait_board_t) + sizeof(oh_journal_t);
+    size_t bytes = oh_monitor_heap_bytes(world) + sizeof(oh_long_wait_table_t) + sizeof(oh_journal_t);
     OH_TRY(oh_runtime_status(cudaHostAlloc((void **)&record, bytes, cudaHostAllocMapped | cudaHostAllocPortable),
                              "allocate the failure record"));
     memset(record, 0, bytes);
-    world->monitor.board = (oh_wait_board_t *)((char *)record + HEAD_BYTES);
-    world->monitor.journal = (oh_journal_t *)(world->monitor.board + 1);
-    world->monitor.waits = (oh_wait_account_t *)(world->monitor.journal + 1);
+    world->monitor.wait_table = (oh_long_wait_table_t *)((char *)record + HEAD_BYTES);
+    world->monitor.journal = (oh_journal_t *)(world->monitor.wait_table + 1);
+    world->monitor.waits = (oh_wait_stats_t *)(world->monitor.journal + 1);
     oh_long_waits_keep_time(world);
     world->monitor.record = record;
     enlist(&world->monitor);
@@ -189,10 +189,11 @@ onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health)
     oh_health_t healthy = {0};
     OH_TRY(oh_runtime_status(cudaHostGetDevicePointer((void **)&healthy.record, record, 0), "map the failure record"));
     healthy.interrupted.record = healthy.record + OH_INTERRUPTED_WAIT;
-    healthy.board = world->monitor.board_for_gpu = (oh_wait_board_t *)((char *)healthy.record + HEAD_BYTES);
-    healthy.journal = (oh_journal_t *)(healthy.board + 1);
-    healthy.host_waits = (oh_wait_account_t *)(healthy.journal + 1);
-    healthy.waits = (oh_wait_account_t *)((char *)health + HEAD_BYTES);
+    healthy.wait_table = world->monitor.wait_table_for_gpu =
+        (oh_long_wait_table_t *)((char *)healthy.record + HEAD_BYTES);
+    healthy.journal = (oh_journal_t *)(healthy.wait_table + 1);
+    healthy.host_waits = (oh_wait_stats_t *)(healthy.journal + 1);
+    healthy.waits = (oh_wait_stats_t *)((char *)health + HEAD_BYTES);
     OH_TRY(oh_runtime_status(cudaMemsetAsync(health, 0, oh_monitor_heap_bytes(world), world->gpu.stream),
                              "write to the heap"));
     OH_TRY(

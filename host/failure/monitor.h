@@ -32,7 +32,7 @@ onehop_status_t oh_monitor_conclude(oh_world_t *world, onehop_status_t status);
 
 /* What kernels have published so far; the rest is zero. */
 void oh_monitor_copy_records(const oh_monitor_t *monitor, oh_failure_record_t copies[OH_N_RECORDS]);
-oh_wait_account_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe);
+oh_wait_stats_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe);
 
 /* ---- In words ---- */
 

@@ -171,7 +171,7 @@ static void write_ring(json_t *json, const oh_world_t *world, const char *key, c
         else
             json_string(json, "team", NULL);
         write_channel(json, world, entry->channel);
-        json_integer(json, "number", (long long)entry->number);
+        json_integer(json, "number", (long long)entry->call_seq);
         json_string(json, "kind", oh_entry_kind(entry));
         json_integer(json, "bytes", (long long)OH_SIGNED_BYTES(entry->signature));
         write_call(json, entry);

@@ -18,7 +18,7 @@ typedef struct {
     oh_host_call_t calls[OH_HOST_CALLS]; /* newest first */
     int n_calls;
     uint64_t n_calls_ever, taken_at;
-    oh_wait_account_t waits[]; /* by world PE */
+    oh_wait_stats_t waits[]; /* by world PE */
 } oh_record_t;
 
 /* Replaces `path` at once, so that a reader never sees half a file. */

@@ -68,7 +68,7 @@ static bool read_entry(const oh_journal_entry_t *slot, oh_journal_entry_t *entry
     for (size_t i = 0; i < OH_COUNT_OF(words); i++)
         words[i] = __atomic_load_n((const uint64_t *)slot + i, __ATOMIC_RELAXED);
     memcpy(entry, words, sizeof *entry);
-    return entry->position && entry->seal == OH_JOURNAL_SEAL(words[0], words[1], words[2], words[3]);
+    return entry->position && entry->checksum == OH_JOURNAL_CHECKSUM(words[0], words[1], words[2], words[3]);
 }
 
 /* Entries carry no time, since a GPU's clock is not the host's. So this notes when each ring was seen to grow. */
@@ -181,7 +181,7 @@ static oh_phrase_t name_last_operation(const oh_record_t *record)
     if (ring->count && (is_in_collective || !call || record->taken_at - call->time > ring->quiet_ns ||
                         (!call->number && call->peer < 0)))
         snprintf(name.text, sizeof name.text, "last in %s %" PRIu64, oh_entry_kind(ring->entries),
-                 ring->entries[0].number);
+                 ring->entries[0].call_seq);
     else if (call)
         snprintf(name.text, sizeof name.text, "last in %s", call->name);
     return name;

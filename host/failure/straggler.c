@@ -38,7 +38,7 @@ onehop_status_t onehop_wait_times(const onehop_team_t *team, uint64_t *nanosecon
 static void take_waits(onehop_team_t *team, uint64_t *waits)
 {
     for (int pe = 0; pe < team->party.n_pes; pe++) {
-        oh_wait_account_t account = oh_monitor_waits(&team->world->monitor, team->party.world_pes[pe]);
+        oh_wait_stats_t account = oh_monitor_waits(&team->world->monitor, team->party.world_pes[pe]);
         uint64_t steady = account.total_ns - OH_MIN(account.total_ns, account.longest_ns);
         waits[pe] = steady - OH_MIN(steady, team->waits_counted[pe]);
         team->waits_counted[pe] += waits[pe];

@@ -153,8 +153,9 @@ static onehop_status_t fill_heap(const builder_t *builder)
                     .chunk_bytes = OH_STAGED_BYTES + CHUNK_SLACK},
         .results = {.chunks = builder->results, .key = network->results.local_key, .chunk_bytes = RESULT_CHUNK_BYTES}};
     /* A trial has no record for an interrupted wait, so that claim starts out taken. */
-    oh_health_t healthy = {
-        .record = builder->record, .interrupted = {ONEHOP_ERR_NETWORK, NULL}, .board = world->monitor.board_for_gpu};
+    oh_health_t healthy = {.record = builder->record,
+                           .interrupted = {ONEHOP_ERR_NETWORK, NULL},
+                           .wait_table = world->monitor.wait_table_for_gpu};
     *builder->record = (oh_failure_record_t){0};
     OH_TRY(oh_runtime_status(cudaMemsetAsync(builder->in_heap, 0, layout->staging, world->gpu.stream),
                              "clear the network's tables"));

@@ -11,26 +11,26 @@
 
 typedef struct {
     int32_t pe, n_pes;
-} claim_t;
+} join_request_t;
 
 /* Enters the claim of the parent's PE `from` in `members`, if it has come. */
-static onehop_status_t hear_claim(const oh_party_t *parent, uint64_t tag, int from, int *members, int n_pes,
-                                  int *n_heard)
+static onehop_status_t receive_request(const oh_party_t *parent, uint64_t tag, int from, int *members, int n_pes,
+                                       int *n_received)
 {
     oh_message_t *message = oh_control_receive(parent->control, parent->world_pes[from], tag, 0);
     if (!message)
         return oh_control_failure(parent->control);
-    claim_t claim = {0};
-    memcpy(&claim, message->data, OH_MIN(sizeof claim, message->frame.bytes));
+    join_request_t request = {0};
+    memcpy(&request, message->data, OH_MIN(sizeof request, message->frame.bytes));
     oh_message_free(message);
-    if (claim.n_pes != n_pes || claim.pe < 0 || claim.pe >= n_pes || members[claim.pe] >= 0)
+    if (request.n_pes != n_pes || request.pe < 0 || request.pe >= n_pes || members[request.pe] >= 0)
         return OH_ERROR_OF(
             parent->world_pes[from], ONEHOP_ERR_MISMATCH,
             "PE %d joined a team as member %d of %d, which does not fit the others; all must pass the same "
             "size, each a number of its own, and an id that has not been used",
-            parent->world_pes[from], claim.pe, claim.n_pes);
-    members[claim.pe] = from;
-    ++*n_heard;
+            parent->world_pes[from], request.pe, request.n_pes);
+    members[request.pe] = from;
+    ++*n_received;
     return ONEHOP_OK;
 }
 
@@ -43,17 +43,17 @@ static onehop_status_t require_enough_pes(const oh_party_t *parent, int n_pes)
     return ONEHOP_OK;
 }
 
-static onehop_status_t find_members(const oh_party_t *parent, uint64_t id, claim_t mine, int *members)
+static onehop_status_t find_members(const oh_party_t *parent, uint64_t id, join_request_t mine, int *members)
 {
     uint64_t tag = oh_hash(~parent->tag, &id, sizeof id), deadline = oh_deadline_in(parent->timeout);
     uint64_t warning_time = oh_warning_time();
     memset(members, -1, (size_t)mine.n_pes * sizeof *members);
     for (int to = 0; to < parent->n_pes; to++)
         OH_TRY(oh_control_send(parent->control, parent->world_pes[to], tag, &mine, sizeof mine, -1));
-    for (int n_heard = 0;; oh_sleep(OH_MILLISECOND)) {
+    for (int n_received = 0;; oh_sleep(OH_MILLISECOND)) {
         for (int from = 0; from < parent->n_pes; from++)
-            OH_TRY(hear_claim(parent, tag, from, members, mine.n_pes, &n_heard));
-        if (n_heard == mine.n_pes)
+            OH_TRY(receive_request(parent, tag, from, members, mine.n_pes, &n_received));
+        if (n_received == mine.n_pes)
             return ONEHOP_OK;
         OH_TRY(require_enough_pes(parent, mine.n_pes));
         if (oh_warning_is_due(&warning_time))
@@ -61,7 +61,8 @@ static onehop_status_t find_members(const oh_party_t *parent, uint64_t id, claim
         if (oh_expired(deadline))
             return OH_ERROR(ONEHOP_ERR_TIMEOUT,
                             "only %d of %d PEs joined a team within %s, as seen by PE %d; all must pass the same id",
-                            n_heard, mine.n_pes, oh_format_time(parent->timeout).text, parent->world_pes[parent->pe]);
+                            n_received, mine.n_pes, oh_format_time(parent->timeout).text,
+                            parent->world_pes[parent->pe]);
     }
 }
 
@@ -78,7 +79,7 @@ onehop_status_t onehop_team_join(onehop_team_t *parent, uint64_t id, int pe, int
     int *members = malloc((size_t)n_pes * sizeof *members);
     if (!members)
         return OH_NO_HOST_MEMORY();
-    onehop_status_t status = find_members(&parent->party, id, (claim_t){pe, n_pes}, members);
+    onehop_status_t status = find_members(&parent->party, id, (join_request_t){pe, n_pes}, members);
     /* Nobody knows who else is waiting, so only the world's failure can tell them. */
     status = status == ONEHOP_OK ? onehop_team_create(parent, members, n_pes, team)
                                  : oh_monitor_conclude(parent->world, oh_control_fail(parent->party.control, status));

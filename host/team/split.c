@@ -33,7 +33,7 @@ onehop_dev_t onehop_dev(const onehop_team_t *team)
     return team ? team->dev : (onehop_dev_t){.pe = -1, .n_pes = -1};
 }
 
-static int place_in(const int *list, int length, int wanted)
+static int index_of(const int *list, int length, int wanted)
 {
     for (int i = 0; i < length; i++)
         if (list[i] == wanted)
@@ -45,17 +45,17 @@ int onehop_team_translate_pe(const onehop_team_t *from, int pe, const onehop_tea
 {
     if (!from || !to || from->world != to->world || pe < 0 || pe >= from->party.n_pes)
         return -1;
-    return place_in(to->party.world_pes, to->party.n_pes, from->party.world_pes[pe]);
+    return index_of(to->party.world_pes, to->party.n_pes, from->party.world_pes[pe]);
 }
 
 typedef struct {
     int32_t color, key, parent_pe, world_pe;
     uint64_t nonce; /* the first member's becomes the team's tag */
-} wish_t;
+} split_request_t;
 
-static int compare_wishes(const void *first, const void *second)
+static int compare_requests(const void *first, const void *second)
 {
-    const wish_t *a = first, *b = second;
+    const split_request_t *a = first, *b = second;
     return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->parent_pe - b->parent_pe;
 }
 
@@ -64,28 +64,28 @@ static onehop_status_t form_team(oh_world_t *world, const oh_party_t *party, oh_
                                  int color, int key, onehop_team_t **team)
 {
     oh_monitor_collect(world);
-    wish_t mine = {color, key, party->pe, world->mesh.pe, 0}, *wishes;
+    split_request_t mine = {color, key, party->pe, world->mesh.pe, 0}, *requests;
     int *members = malloc((size_t)party->n_pes * sizeof *members), n_members = 0;
     if (status == ONEHOP_OK)
         status = !team      ? OH_ERROR(ONEHOP_ERR_INVALID, "the place for the new team is NULL")
                  : !members ? OH_NO_HOST_MEMORY()
                             : oh_random(&mine.nonce, sizeof mine.nonce);
-    status = oh_party_collect(party, call, status, (void **)&wishes, &mine, sizeof mine);
+    status = oh_party_collect(party, call, status, (void **)&requests, &mine, sizeof mine);
     if (status == ONEHOP_OK && team && members && color != ONEHOP_NO_TEAM) {
         for (int i = 0; i < party->n_pes; i++)
-            if (wishes[i].color == color)
-                wishes[n_members++] = wishes[i];
-        qsort(wishes, (size_t)n_members, sizeof *wishes, compare_wishes);
+            if (requests[i].color == color)
+                requests[n_members++] = requests[i];
+        qsort(requests, (size_t)n_members, sizeof *requests, compare_requests);
         for (int i = 0; i < n_members; i++)
-            members[i] = wishes[i].world_pe;
-        status = oh_team_new(world, call, wishes[0].nonce, members, n_members,
-                             place_in(members, n_members, world->mesh.pe), team);
+            members[i] = requests[i].world_pe;
+        status = oh_team_new(world, call, requests[0].nonce, members, n_members,
+                             index_of(members, n_members, world->mesh.pe), team);
         members = NULL;
     } else if (status == ONEHOP_OK && team) {
         *team = NULL;
     }
     free(members);
-    free(wishes);
+    free(requests);
     return oh_monitor_conclude(world, status);
 }
 
@@ -116,10 +116,10 @@ onehop_status_t onehop_team_split_node(onehop_team_t *parent, onehop_team_t **te
 onehop_status_t onehop_team_split_rail(onehop_team_t *parent, onehop_team_t **team)
 {
     OH_REQUIRE_GPU(parent);
-    int node = node_of(parent, parent->party.pe), place_on_node = 0;
+    int node = node_of(parent, parent->party.pe), index_on_node = 0;
     for (int pe = 0; pe < parent->party.pe; pe++)
-        place_on_node += node_of(parent, pe) == node;
-    return onehop_team_split(parent, place_on_node, node, team);
+        index_on_node += node_of(parent, pe) == node;
+    return onehop_team_split(parent, index_on_node, node, team);
 }
 
 static onehop_status_t check_list(const onehop_team_t *parent, const int *pes, int n_pes)
@@ -128,12 +128,12 @@ static onehop_status_t check_list(const onehop_team_t *parent, const int *pes, i
         return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_team_create: n_pes is %d; it must be from 1 to the parent's %d",
                         n_pes, parent->party.n_pes);
     for (int i = 0; i < n_pes; i++)
-        if (pes[i] < 0 || pes[i] >= parent->party.n_pes || place_in(pes, i, pes[i]) >= 0)
+        if (pes[i] < 0 || pes[i] >= parent->party.n_pes || index_of(pes, i, pes[i]) >= 0)
             return OH_ERROR(
                 ONEHOP_ERR_INVALID,
                 "onehop_team_create: entry %d of the list is PE %d; each must be from 0 to %d, and stand once", i,
                 pes[i], parent->party.n_pes - 1);
-    if (place_in(pes, n_pes, parent->party.pe) < 0)
+    if (index_of(pes, n_pes, parent->party.pe) < 0)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "onehop_team_create: the caller, PE %d, is not in the list; only the members call",
                         parent->party.pe);
@@ -150,7 +150,7 @@ static onehop_status_t create_from_list(const onehop_team_t *parent, const int *
     for (int pe = 0, n_found = 0; pe < parent->party.n_pes; pe++) {
         if (pe == parent->party.pe)
             party.pe = n_found;
-        if (place_in(pes, n_pes, pe) >= 0)
+        if (index_of(pes, n_pes, pe) >= 0)
             members[n_found++] = parent->party.world_pes[pe];
     }
     size_t list_bytes = (size_t)n_pes * sizeof *pes;
@@ -168,7 +168,7 @@ static onehop_status_t create_from_list(const onehop_team_t *parent, const int *
     free(orders);
     if (status != ONEHOP_OK)
         return oh_monitor_conclude(parent->world, status);
-    return form_team(parent->world, &party, OH_CALL_TEAM_CREATE, ONEHOP_OK, 0, place_in(pes, n_pes, parent->party.pe),
+    return form_team(parent->world, &party, OH_CALL_TEAM_CREATE, ONEHOP_OK, 0, index_of(pes, n_pes, parent->party.pe),
                      team);
 }
 

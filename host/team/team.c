@@ -32,7 +32,7 @@ static void find_near_run(const onehop_team_t *team, struct onehop_dev_internal 
         last++;
     handle->near_origin = OH_NEAR_ORIGIN(first);
     handle->near_count = (uint32_t)(last - first + 1);
-    handle->near_step = (int32_t)(stride / (int64_t)OH_HEAP_SPACING);
+    handle->near_stride = (int32_t)(stride / (int64_t)OH_HEAP_SPACING);
 }
 
 void oh_team_make_handle(onehop_team_t *team, char *scratch)
@@ -84,21 +84,21 @@ void oh_team_adopt_network(onehop_team_t *team)
 onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int *world_pes, int n_pes, int pe,
                             onehop_team_t **made)
 {
-    onehop_team_t draft = {.world = world,
-                           .party = {world->control, tag, world->options.timeout, pe, n_pes, world_pes}};
+    onehop_team_t new_team = {.world = world,
+                              .party = {world->control, tag, world->options.timeout, pe, n_pes, world_pes}};
     onehop_team_t *team = malloc(sizeof *team);
-    oh_block_request_t request = {call, oh_scratch_bytes(&draft), OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH,
+    oh_block_request_t request = {call, oh_scratch_bytes(&new_team), OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH,
                                   oh_scratch_fill};
     char *scratch;
-    onehop_status_t status = team ? oh_crowd_add(&world->crowd, &world->gpu, &draft.tenant) : OH_NO_HOST_MEMORY();
-    status = oh_block_allocate(&draft, status, request, &scratch);
+    onehop_status_t status = team ? oh_crowd_add(&world->crowd, &world->gpu, &new_team.tenant) : OH_NO_HOST_MEMORY();
+    status = oh_block_allocate(&new_team, status, request, &scratch);
     if (status != ONEHOP_OK || !team) {
-        oh_crowd_remove(draft.tenant);
+        oh_crowd_remove(new_team.tenant);
         free(team);
         free(world_pes);
         return status;
     }
-    *team = draft;
+    *team = new_team;
     oh_team_make_handle(team, scratch);
     oh_team_adopt_network(team);
     pthread_mutex_lock(&world->lock);

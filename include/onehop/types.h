@@ -94,11 +94,11 @@ struct onehop_dev_internal {
     struct oh_health *health;
     uint32_t layout;
     uint32_t team_id;
-    /* The heaps of `near_count` consecutive PEs, this one among them, lie `near_step` times OH_HEAP_SPACING apart.
+    /* The heaps of `near_count` consecutive PEs, this one among them, lie `near_stride` times OH_HEAP_SPACING apart.
      * `near_origin` is OH_NEAR_ORIGIN of the first. */
     uint32_t near_origin, near_count;
     uint32_t annex_upper; /* the upper half of the annex's first address, whose lower half is 0; all ones for none */
-    int32_t near_step;
+    int32_t near_stride;
     const int64_t *peer_offsets; /* the distance to each PE's heap; NULL where the near run serves all */
     struct oh_barrier_slot *barrier_slots;
     char *heap;

@@ -138,11 +138,12 @@ static void zero_is_no_deadline(test_t *t)
     CHECK_PROBE(t, probe, "no deadline");
 }
 
-__global__ void wait_by_another_clock(probe_t probe, oh_health_t *health, oh_wait_board_t *board, uint64_t *signal)
+__global__ void wait_by_another_clock(probe_t probe, oh_health_t *health, oh_long_wait_table_t *wait_table,
+                                      uint64_t *signal)
 {
     onehop_dev_t dev = onehop_with_timeout(probe.dev, SHORT_NS);
     health->record = dev.internal.health->record;
-    health->board = board;
+    health->wait_table = wait_table;
     dev.internal.health = health;
     EXPECT_OK(onehop_wait(dev, ONEHOP_THREAD, signal, ONEHOP_EQ, 1));
 }
@@ -151,14 +152,14 @@ __global__ void wait_by_another_clock(probe_t probe, oh_health_t *health, oh_wai
 static void no_deadline_passes_without_the_host(test_t *t)
 {
     uint64_t *signal = symmetric_array<uint64_t>(t, 1);
-    oh_wait_board_t stopped = {1, UINT32_MAX, {}, {}},
-                    *board = (oh_wait_board_t *)test_device_memory(t, sizeof stopped);
+    oh_long_wait_table_t stopped = {1, UINT32_MAX, {}, {}},
+                         *wait_table = (oh_long_wait_table_t *)test_device_memory(t, sizeof stopped);
     oh_health_t *health = (oh_health_t *)test_device_memory(t, sizeof *health);
-    test_upload(t, board, &stopped, sizeof stopped);
+    test_upload(t, wait_table, &stopped, sizeof stopped);
     probe_t probe = make_probe(t, THREADS);
     test_barrier(t);
     if (t->pe == 0)
-        wait_by_another_clock<<<1, 1, 0, t->stream>>>(probe, health, board, signal);
+        wait_by_another_clock<<<1, 1, 0, t->stream>>>(probe, health, wait_table, signal);
     if (t->pe == 1) {
         test_sleep_ms(400);
         CHECK_OK(onehop_signal_on_stream(t->world, signal, ONEHOP_SET, 1, 0, t->stream));

@@ -39,7 +39,7 @@ __global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, co
         oh_vector part[MAX_PES];
 #pragma unroll
         for (int pe = 0; pe < MAX_PES; pe++) /* the benchmark's team is the world, so its heaps are evenly spaced */
-            part[pe] = pe < dev.n_pes ? oh_load_relaxed(oh_on_near_peer(dev, in + i, pe))
+            part[pe] = pe < dev.n_pes ? oh_load_relaxed(oh_near_peer_address(dev, in + i, pe))
                                       : oh_vector{{zeros, zeros, zeros, zeros}};
         oh_running_sum<Format> sum;
         sum.add(part, true);

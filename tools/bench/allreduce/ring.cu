@@ -70,7 +70,8 @@ template <class Format>
 OH_INLINE bool go_round(const onehop_dev_t &dev, const ring_t &ring, size_t unit, uint32_t epoch)
 {
     const int steps = ring_steps(dev.n_pes);
-    const int64_t to_next = (dev.pe + 1 < dev.n_pes ? 1 : -dev.pe) * dev.internal.near_step * (int64_t)OH_HEAP_SPACING;
+    const int64_t to_next =
+        (dev.pe + 1 < dev.n_pes ? 1 : -dev.pe) * dev.internal.near_stride * (int64_t)OH_HEAP_SPACING;
     line_t *line = ring.lines + unit / WARP_THREADS * WARP_THREADS * steps + unit % WARP_THREADS;
     int chunk = dev.pe;
 #pragma unroll 1
@@ -86,7 +87,7 @@ OH_INLINE bool go_round(const onehop_dev_t &dev, const ring_t &ring, size_t unit
             line += WARP_THREADS;
         }
         if (step < steps)
-            send(oh_shifted(line, to_next), data, epoch);
+            send(oh_add_bytes(line, to_next), data, epoch);
         if (step >= dev.n_pes - 1 && at < ring.units)
             ring.out[at] = data;
     }
