@@ -35,17 +35,17 @@ template <int MIN_PES, int MAX_PES, bool HAS_MULTICAST = false> struct oh_team_s
 typedef oh_team_size<1, 0> oh_any_size;
 typedef oh_team_size<1, 0, true> oh_any_size_multicast;
 
-struct oh_sum_plan {
+struct oh_lamport_plan {
     const char *in;
-    uint32_t *generations;
+    uint32_t *parities;
     char *slots;
     uint64_t signature;
     uint32_t bytes;
-    uint32_t lanes;      /* that have work */
+    uint32_t n_warps;    /* that have work */
     uint32_t pass_bytes; /* of the message that they take together */
     uint32_t passes;     /* of a step */
-    uint32_t lane_bytes; /* of a lane's slots in one generation */
-    bool releases_early;
+    uint32_t warp_bytes; /* of a lane's slots in one generation */
+    bool pdl_trigger;
     bool continues_call; /* so the flight recorder has it already */
     union {
         /* The slots on each PE, from the next one round, so that all do not start on one link. */
@@ -55,17 +55,17 @@ struct oh_sum_plan {
 };
 
 /* Where a thread's vector lies in the message. */
-struct oh_place_in_message {
+struct oh_message_position {
     uint32_t at;
     bool exists; /* not so past the end of a token */
 };
 
 OH_INLINE uint32_t oh_warp_in_grid()
 {
-    return (blockIdx.x * blockDim.x + threadIdx.x) / OH_LANE_THREADS;
+    return (blockIdx.x * blockDim.x + threadIdx.x) / OH_WARP_THREADS;
 }
 
-OH_INLINE oh_vector *oh_slot_on(const onehop_dev_t &dev, const oh_sum_plan &plan, int pe, uint32_t slot)
+OH_INLINE oh_vector *oh_slot_on(const onehop_dev_t &dev, const oh_lamport_plan &plan, int pe, uint32_t slot)
 {
     int64_t offset = 0;
     oh_peer_offset(dev, pe, &offset);
@@ -73,7 +73,7 @@ OH_INLINE oh_vector *oh_slot_on(const onehop_dev_t &dev, const oh_sum_plan &plan
 }
 
 template <class Size>
-OH_INLINE void oh_store_to_all(const onehop_dev_t &dev, const oh_sum_plan &plan, uint32_t slot, oh_vector vector)
+OH_INLINE void oh_store_to_all(const onehop_dev_t &dev, const oh_lamport_plan &plan, uint32_t slot, oh_vector vector)
 {
     if constexpr (Size::MULTICASTS) {
         oh_multimem_store((oh_vector *)(plan.multicast_slots + slot), vector);
@@ -91,7 +91,7 @@ OH_INLINE void oh_store_to_all(const onehop_dev_t &dev, const oh_sum_plan &plan,
 
 /* Waits for one vector from each PE, and gives their sum. */
 template <class Format, class Size>
-OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_sum_plan &plan, const oh_vector *slots,
+OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_lamport_plan &plan, const oh_vector *slots,
                                        oh_vector *result)
 {
     oh_running_sum<Format> sum;
@@ -101,7 +101,7 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_sum_pla
         auto poll = [&] {
 #pragma unroll
             for (int i = 0; i < Size::BATCH; i++) /* adding -0 changes no bit */
-                part[i] = Size::has(first + i, dev.n_pes) ? oh_load_relaxed(slots + (first + i) * OH_LANE_THREADS)
+                part[i] = Size::has(first + i, dev.n_pes) ? oh_load_relaxed(slots + (first + i) * OH_WARP_THREADS)
                                                           : oh_filled_with(Format::NEGATIVE_ZEROS);
             bool incomplete = false;
 #pragma unroll
@@ -113,7 +113,7 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_sum_pla
         auto describe = [&] {
             int missing = first;
 #pragma unroll 1
-            while (missing + 1 < dev.n_pes && !oh_is_incomplete(oh_load_relaxed(slots + missing * OH_LANE_THREADS)))
+            while (missing + 1 < dev.n_pes && !oh_is_incomplete(oh_load_relaxed(slots + missing * OH_WARP_THREADS)))
                 missing++;
             return oh_incident_t{OH_WAITED_IN_COLLECTIVE, missing, 0, plan.signature, 0};
         };
@@ -127,52 +127,52 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_sum_pla
 
 /* The end of this kernel, or the fence after a step, shows the arming to each peer, which reuses the slot only after
  * our next send. */
-template <class Size> OH_INLINE void oh_arm_all(const onehop_dev_t &dev, oh_vector *slots)
+template <class Size> OH_INLINE void oh_reset_slots(const onehop_dev_t &dev, oh_vector *slots)
 {
 #pragma unroll
     for (int pe = 0; pe < (Size::IS_ANY ? dev.n_pes : Size::BATCH); pe++)
         if (Size::has(pe, dev.n_pes))
-            oh_store_relaxed(slots + pe * OH_LANE_THREADS, oh_filled_with(OH_SENTINEL));
+            oh_store_relaxed(slots + pe * OH_WARP_THREADS, oh_filled_with(OH_SENTINEL));
 }
 
 /* An owner may itself be waiting for the PE that is missing. So this gives the lane that compares the calls, which
  * waits for all, a head start at naming it. */
 template <class Owner>
-OH_INLINE onehop_status_t oh_await_row(onehop_dev_t dev, const oh_sum_plan &plan, const oh_vector *slot, Owner owner,
-                                       oh_vector *result)
+OH_INLINE onehop_status_t oh_await_result(onehop_dev_t dev, const oh_lamport_plan &plan, const oh_vector *slot,
+                                          Owner owner, oh_vector *result)
 {
-    oh_vector row;
+    oh_vector vector;
     dev.internal.timeout_ns += dev.internal.timeout_ns / 4;
     onehop_status_t failure = oh_wait_until(
-        dev, ONEHOP_OK, [&] { return !oh_is_incomplete(row = oh_load_relaxed(slot)); },
+        dev, ONEHOP_OK, [&] { return !oh_is_incomplete(vector = oh_load_relaxed(slot)); },
         [&] {
             return oh_incident_t{OH_WAITED_IN_COLLECTIVE, owner(), 0, plan.signature, 0};
         });
     if (!failure)
-        *result = row;
+        *result = vector;
     return failure;
 }
 
 /* An empty step of the first mailbox, beside the lanes that move the data. The kernel cannot end before it. */
-OH_INLINE void oh_compare_calls(const onehop_dev_t &dev, const oh_sum_plan &plan)
+OH_INLINE void oh_check_signatures(const onehop_dev_t &dev, const oh_lamport_plan &plan)
 {
-    oh_mailbox box = {dev, {ONEHOP_WARP, threadIdx.x % OH_LANE_THREADS, OH_LANE_THREADS}, plan.signature};
+    oh_ll_buffer ll = {dev, {ONEHOP_WARP, threadIdx.x % OH_WARP_THREADS, OH_WARP_THREADS}, plan.signature};
     oh_peers all = {nullptr, (uint32_t)dev.n_pes};
-    box.has_waited = plan.continues_call;
-    box.open_on_stream();
-    box.greet(all, 0);
-    box.await(all, 0);
-    box.end_step();
-    box.close_on_stream();
+    ll.has_waited = plan.continues_call;
+    ll.open_on_stream();
+    ll.send_header(all, 0);
+    ll.await_headers(all, 0);
+    ll.end_step();
+    ll.close_on_stream();
 }
 
 /* What a lane must know before it sends. Both loads start here, so that the caller can overlap more with them. */
-struct oh_lane_start {
-    uint32_t generation;
+struct oh_warp_start {
+    uint32_t parity;
     uint64_t failed;
 
-    OH_INLINE oh_lane_start(const onehop_dev_t &dev, const oh_sum_plan &plan, uint32_t lane, uint32_t thread)
-        : generation(thread == 0 ? oh_load_relaxed(plan.generations + lane) : 0),
+    OH_INLINE oh_warp_start(const onehop_dev_t &dev, const oh_lamport_plan &plan, uint32_t warp, uint32_t lane)
+        : parity(lane == 0 ? oh_load_relaxed(plan.parities + warp) : 0),
           failed(oh_load_relaxed(&dev.internal.health->failed))
     {
     }
@@ -180,54 +180,54 @@ struct oh_lane_start {
     /* Only the thread that will store the generation has loaded it, or a slow thread could read the next one. */
     OH_INLINE bool is_odd() const
     {
-        return __shfl_sync(~0u, generation, 0);
+        return __shfl_sync(~0u, parity, 0);
     }
 };
 
 /* Begins a kernel of lanes, and says whether this warp is one. The first that is not compares the calls. */
-OH_INLINE bool oh_begin_as_lane(const onehop_dev_t &dev, const oh_sum_plan &plan, uint32_t lane)
+OH_INLINE bool oh_begin_data_warp(const onehop_dev_t &dev, const oh_lamport_plan &plan, uint32_t warp)
 {
-    oh_begin_kernel(plan.releases_early);
-    if (lane < plan.lanes)
+    oh_begin_kernel(plan.pdl_trigger);
+    if (warp < plan.n_warps)
         return true;
-    if (lane == plan.lanes)
-        oh_compare_calls(dev, plan);
+    if (warp == plan.n_warps)
+        oh_check_signatures(dev, plan);
     return false;
 }
 
 /* A thread's part of one step. `Finish` says where its vectors lie, and what becomes of their sums. */
-template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish> struct oh_sum_step {
+template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilogue> struct oh_lamport_step {
     const onehop_dev_t &dev;
-    const oh_sum_plan &plan;
-    const Finish &finish;
-    oh_place_in_message place; /* of the step's first pass */
-    uint32_t first_slot;       /* of the step's generation */
+    const oh_lamport_plan &plan;
+    const Epilogue &epilogue;
+    oh_message_position position; /* of the step's first pass */
+    uint32_t first_slot;          /* of the step's generation */
     onehop_status_t failure;
 
     OH_INLINE uint32_t at(uint32_t pass) const
     {
-        return place.at + pass * plan.pass_bytes;
+        return position.at + pass * plan.pass_bytes;
     }
 
-    OH_INLINE bool lane_has(uint32_t pass) const
+    OH_INLINE bool warp_has(uint32_t pass) const
     {
         return pass < plan.passes && at(pass) - oh_lane() * OH_VECTOR_BYTES < plan.bytes;
     }
 
-    OH_INLINE bool thread_has(uint32_t pass) const
+    OH_INLINE bool lane_has(uint32_t pass) const
     {
-        return pass < plan.passes && place.exists && at(pass) < plan.bytes;
+        return pass < plan.passes && position.exists && at(pass) < plan.bytes;
     }
 
     OH_INLINE oh_vector load(uint32_t pass) const
     {
-        return thread_has(pass) ? Buffer::load(plan.in + at(pass), plan.bytes - at(pass)) : oh_vector{};
+        return lane_has(pass) ? Buffer::load(plan.in + at(pass), plan.bytes - at(pass)) : oh_vector{};
     }
 
     /* In two-shot, the slots for each PE's part follow those for the sums. */
-    OH_INLINE uint32_t parts_slot(uint32_t round) const
+    OH_INLINE uint32_t input_slot(uint32_t round) const
     {
-        return first_slot + ((IS_TWO_SHOT ? plan.passes : 0) + round * dev.n_pes) * OH_ROW_BYTES;
+        return first_slot + ((IS_TWO_SHOT ? plan.passes : 0) + round * dev.n_pes) * OH_CHUNK_BYTES;
     }
 
     /* The owner moves on with each pass, so that every lane has as much to add. */
@@ -239,106 +239,106 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish
     /* A PE that has failed waits for nobody, so nothing would stop its data from overwriting an unread call. */
     OH_INLINE void send(oh_vector own) const
     {
-        uint32_t slot = parts_slot(0) + dev.pe * OH_ROW_BYTES, first = IS_TWO_SHOT ? first_owner() : 0, owner = first;
+        uint32_t slot = input_slot(0) + dev.pe * OH_CHUNK_BYTES, first = IS_TWO_SHOT ? first_owner() : 0, owner = first;
 #pragma unroll 1
-        for (uint32_t pass = 0; thread_has(pass) && !failure; own = load(++pass)) {
+        for (uint32_t pass = 0; lane_has(pass) && !failure; own = load(++pass)) {
             if constexpr (IS_TWO_SHOT) {
                 oh_store_relaxed(oh_slot_on(dev, plan, owner, slot), oh_without_sentinel(own));
                 owner = owner + 1 < dev.n_pes ? owner + 1 : 0;
             } else {
                 oh_store_to_all<Size>(dev, plan, slot, oh_without_sentinel(own));
             }
-            slot += owner == first ? dev.n_pes * OH_ROW_BYTES : 0;
+            slot += owner == first ? dev.n_pes * OH_CHUNK_BYTES : 0;
         }
     }
 
-    OH_INLINE void serve_own_rows()
+    OH_INLINE void reduce_own_chunks()
     {
         uint32_t first = first_owner(), pass = dev.pe - first + (dev.pe < first ? dev.n_pes : 0);
 #pragma unroll 1
-        for (oh_vector sum, *parts = (oh_vector *)(plan.slots + parts_slot(0)); thread_has(pass) && !failure;
-             pass += dev.n_pes, parts += dev.n_pes * OH_LANE_THREADS) {
+        for (oh_vector sum, *parts = (oh_vector *)(plan.slots + input_slot(0)); lane_has(pass) && !failure;
+             pass += dev.n_pes, parts += dev.n_pes * OH_WARP_THREADS) {
             if ((failure = oh_await_sum<Format, Size>(dev, plan, parts, &sum)))
                 return;
-            oh_store_to_all<Size>(dev, plan, first_slot + pass * OH_ROW_BYTES, oh_without_sentinel(sum));
-            oh_arm_all<Size>(dev, parts);
+            oh_store_to_all<Size>(dev, plan, first_slot + pass * OH_CHUNK_BYTES, oh_without_sentinel(sum));
+            oh_reset_slots<Size>(dev, parts);
         }
     }
 
-    OH_INLINE void collect()
+    OH_INLINE void receive()
     {
 #pragma unroll 1
-        for (uint32_t pass = 0; lane_has(pass); pass++) {
-            auto early = finish.template prefetch<IS_TWO_SHOT>(at(pass), thread_has(pass));
-            oh_vector sum = oh_filled_with(OH_OTHER_NAN);
-            if (thread_has(pass) && !failure) {
+        for (uint32_t pass = 0; warp_has(pass); pass++) {
+            auto prefetched = epilogue.template prefetch<IS_TWO_SHOT>(at(pass), lane_has(pass));
+            oh_vector sum = oh_filled_with(OH_SUBSTITUTE_NAN);
+            if (lane_has(pass) && !failure) {
                 oh_vector *slots =
-                    (oh_vector *)(plan.slots + (IS_TWO_SHOT ? first_slot + pass * OH_ROW_BYTES : parts_slot(pass)));
+                    (oh_vector *)(plan.slots + (IS_TWO_SHOT ? first_slot + pass * OH_CHUNK_BYTES : input_slot(pass)));
                 if constexpr (IS_TWO_SHOT) {
                     auto owner = [&] { return (int)((first_owner() + pass) % dev.n_pes); };
-                    if (!(failure = oh_await_row(dev, plan, slots, owner, &sum)))
+                    if (!(failure = oh_await_result(dev, plan, slots, owner, &sum)))
                         oh_store_relaxed(slots, oh_filled_with(OH_SENTINEL));
                 } else if (!(failure = oh_await_sum<Format, Size>(dev, plan, slots, &sum))) {
-                    oh_arm_all<Size>(dev, slots);
+                    oh_reset_slots<Size>(dev, slots);
                 }
             }
-            failure = finish.template complete<Buffer>(dev, plan, at(pass), thread_has(pass), early, sum, failure);
+            failure = epilogue.template complete<Buffer>(dev, plan, at(pass), lane_has(pass), prefetched, sum, failure);
         }
     }
 };
 
 /* A lane owns the same slots whatever the message, and keeps its own generation. */
-template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Finish>
-__global__ void __launch_bounds__(OH_MAX_SUM_THREADS, 4)
-    oh_sum_kernel(const onehop_dev_t dev, const oh_sum_plan plan, const Finish finish)
+template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilogue>
+__global__ void __launch_bounds__(OH_MAX_LAMPORT_THREADS, 4)
+    oh_lamport_kernel(const onehop_dev_t dev, const oh_lamport_plan plan, const Epilogue epilogue)
 {
-    __shared__ uint32_t next_generation[OH_MAX_SUM_THREADS / OH_LANE_THREADS]; /* here to spare registers */
-    const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
-    oh_sum_step<Format, Buffer, Size, IS_TWO_SHOT, Finish> step = {dev, plan,     finish, finish.place(lane, thread),
-                                                                   0,   ONEHOP_OK};
-    if (!oh_begin_as_lane(dev, plan, lane))
+    __shared__ uint32_t next_parity[OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS]; /* here to spare registers */
+    const uint32_t warp = oh_warp_in_grid(), lane = oh_lane();
+    oh_lamport_step<Format, Buffer, Size, IS_TWO_SHOT, Epilogue> step = {
+        dev, plan, epilogue, epilogue.position(warp, lane), 0, ONEHOP_OK};
+    if (!oh_begin_data_warp(dev, plan, warp))
         return;
-    oh_vector own = Finish::LOADS_INPUT_FIRST ? step.load(0) : oh_vector{};
-    const oh_lane_start start(dev, plan, lane, thread);
-    own = Finish::LOADS_INPUT_FIRST ? own : step.load(0);
+    oh_vector own = Epilogue::LOADS_INPUT_FIRST ? step.load(0) : oh_vector{};
+    const oh_warp_start start(dev, plan, warp, lane);
+    own = Epilogue::LOADS_INPUT_FIRST ? own : step.load(0);
     bool is_odd = start.is_odd();
     step.failure = oh_status_in(start.failed);
-    step.first_slot = (2 * lane + is_odd) * plan.lane_bytes + thread * OH_VECTOR_BYTES;
-    if (thread == 0)
-        next_generation[threadIdx.x / OH_LANE_THREADS] = !is_odd;
+    step.first_slot = (2 * warp + is_odd) * plan.warp_bytes + lane * OH_VECTOR_BYTES;
+    if (lane == 0)
+        next_parity[threadIdx.x / OH_WARP_THREADS] = !is_odd;
 
 #pragma unroll 1
     for (;;) {
         step.send(own);
         if constexpr (IS_TWO_SHOT)
-            step.serve_own_rows();
-        step.collect();
+            step.reduce_own_chunks();
+        step.receive();
         is_odd = !is_odd;
-        step.first_slot += is_odd ? plan.lane_bytes : -plan.lane_bytes;
-        step.place.at += plan.passes * plan.pass_bytes;
-        if (!(Size::IS_ANY && Finish::STREAMS && step.lane_has(0)))
+        step.first_slot += is_odd ? plan.warp_bytes : -plan.warp_bytes;
+        step.position.at += plan.passes * plan.pass_bytes;
+        if (!(Size::IS_ANY && Epilogue::STREAMS && step.warp_has(0)))
             break;
         own = step.load(0);
         if (oh_lane() == 0)
-            next_generation[threadIdx.x / OH_LANE_THREADS] ^= 1;
+            next_parity[threadIdx.x / OH_WARP_THREADS] ^= 1;
         oh_fence_acq_rel_sys(); /* shows this step's arming to a peer that has seen any of our next step's data */
         __syncwarp();
     }
     if (oh_lane() == 0)
-        oh_store_relaxed(plan.generations + oh_warp_in_grid(), next_generation[threadIdx.x / OH_LANE_THREADS]);
+        oh_store_relaxed(plan.parities + oh_warp_in_grid(), next_parity[threadIdx.x / OH_WARP_THREADS]);
 }
 
 /* ---- The host's side ---- */
 
-inline oh_sum_plan oh_plan_sum(oh_launch_t launch, const onehop_dev_t &dev, const oh_sum_scratch_t &scratch,
-                               oh_algorithm_t algorithm)
+inline oh_lamport_plan oh_plan_lamport(oh_launch_t launch, const onehop_dev_t &dev, const oh_lamport_scratch_t &scratch,
+                                       oh_algorithm_t algorithm)
 {
-    oh_sum_plan plan = {};
-    plan.generations = scratch.generations;
+    oh_lamport_plan plan = {};
+    plan.parities = scratch.parities;
     plan.slots = scratch.slots;
-    plan.lane_bytes = scratch.rows * OH_ROW_BYTES;
-    plan.passes = oh_passes_a_step(&scratch, dev.n_pes, algorithm);
-    plan.releases_early = launch.releases_early;
+    plan.warp_bytes = scratch.n_chunks * OH_CHUNK_BYTES;
+    plan.passes = oh_passes_per_step(&scratch, dev.n_pes, algorithm);
+    plan.pdl_trigger = launch.pdl_trigger;
     for (int i = 0; i < dev.n_pes && dev.n_pes <= OH_MAX_UNROLLED_PES; i++)
         plan.targets[i] = scratch.slots + scratch.peer_offsets[(dev.pe + 1 + i) % dev.n_pes];
     if (scratch.multicast_slots)
@@ -347,27 +347,28 @@ inline oh_sum_plan oh_plan_sum(oh_launch_t launch, const onehop_dev_t &dev, cons
 }
 
 /* The warps spread over the SMs, each of which moves only a part of what the link does. */
-template <class Kernel, class Finish>
-cudaError_t oh_launch_sum(oh_launch_t launch, Kernel kernel, const onehop_dev_t &dev, const oh_sum_scratch_t &scratch,
-                          const oh_sum_plan &plan, const Finish &finish)
+template <class Kernel, class Epilogue>
+cudaError_t oh_launch_planned(oh_launch_t launch, Kernel kernel, const onehop_dev_t &dev,
+                              const oh_lamport_scratch_t &scratch, const oh_lamport_plan &plan,
+                              const Epilogue &epilogue)
 {
-    unsigned warps = plan.lanes + 1, block = 1;
-    while (block * scratch.sm_count < warps && block < OH_MAX_SUM_THREADS / OH_LANE_THREADS)
+    unsigned warps = plan.n_warps + 1, block = 1;
+    while (block * scratch.sm_count < warps && block < OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS)
         block *= 2;
-    return oh_launch(launch, kernel, (warps + block - 1) / block, block * OH_LANE_THREADS, dev, plan, finish);
+    return oh_launch(launch, kernel, (warps + block - 1) / block, block * OH_WARP_THREADS, dev, plan, epilogue);
 }
 
-inline cudaError_t oh_preload_sum_kernel(const void *kernel, oh_kernel_limits_t *limits)
+inline cudaError_t oh_preload_lamport_kernel(const void *kernel, oh_kernel_limits_t *limits)
 {
     cudaFuncAttributes attributes;
     if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
         return error;
-    limits->can_launch_early = attributes.ptxVersion >= 90; /* older code lacks the wait, even on a newer GPU */
-    for (int threads : {(int)OH_LANE_THREADS, (int)OH_MAX_SUM_THREADS}) {
+    limits->supports_pdl = attributes.ptxVersion >= 90; /* older code lacks the wait, even on a newer GPU */
+    for (int threads : {(int)OH_WARP_THREADS, (int)OH_MAX_LAMPORT_THREADS}) {
         int blocks;
         if (cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, 0))
             return error;
-        limits->sum_threads_an_sm = min(limits->sum_threads_an_sm, blocks * threads);
+        limits->lamport_threads_per_sm = min(limits->lamport_threads_per_sm, blocks * threads);
     }
     return cudaSuccess;
 }

@@ -14,11 +14,11 @@ constexpr size_t MAX_KERNEL_BYTES = 1 << 30;
 /* The loads that a thread has in flight. */
 constexpr uint32_t BATCH = 4;
 
-template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_step {
+template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_step {
     const onehop_dev_t &dev;
-    const oh_sum_plan &plan;
-    uint32_t first_at;   /* of this thread's vector in the step's first pass */
-    uint32_t generation; /* where it starts in the slots */
+    const oh_lamport_plan &plan;
+    uint32_t first_at;    /* of this thread's vector in the step's first pass */
+    uint32_t half_offset; /* where it starts in the slots */
     onehop_status_t failure;
 
     OH_INLINE uint32_t at(uint32_t pass) const
@@ -31,14 +31,14 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
         return pass < plan.passes && at(pass) < plan.bytes;
     }
 
-    OH_INLINE oh_vector *sum_in(char *slots, uint32_t pass) const
+    OH_INLINE oh_vector *result_slot(char *slots, uint32_t pass) const
     {
-        return (oh_vector *)(slots + generation + (1 + pass) * OH_ROW_BYTES) + oh_lane();
+        return (oh_vector *)(slots + half_offset + (1 + pass) * OH_CHUNK_BYTES) + oh_lane();
     }
 
-    OH_INLINE oh_vector *copy_in(char *slots, uint32_t pass) const
+    OH_INLINE oh_vector *input_slot(char *slots, uint32_t pass) const
     {
-        return sum_in(slots, plan.passes + pass);
+        return result_slot(slots, plan.passes + pass);
     }
 
     OH_INLINE uint32_t owner_of(uint32_t pass) const
@@ -54,7 +54,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
             failure = (onehop_status_t)__shfl_sync(~0u, (int)failure, __ffs(failed) - 1);
     }
 
-    OH_INLINE void offer_copies() const
+    OH_INLINE void stage_input() const
     {
 #pragma unroll 1
         for (uint32_t first = 0; has(first); first += BATCH) {
@@ -66,22 +66,22 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
 #pragma unroll
             for (uint32_t i = 0; i < BATCH; i++)
                 if (has(first + i))
-                    oh_store_relaxed(copy_in(plan.slots, first + i), own[i]);
+                    oh_store_relaxed(input_slot(plan.slots, first + i), own[i]);
         }
         __syncwarp();
         if (oh_lane() == 0) {
             oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent.
                                      */
             oh_fence_acq_rel_sys(); /* shows the copies, and the last step's arming, to each PE that sees the word */
-            oh_multimem_store((uint32_t *)(plan.multicast_slots + generation) + dev.pe, 0);
+            oh_multimem_store((uint32_t *)(plan.multicast_slots + half_offset) + dev.pe, 0);
         }
     }
 
-    OH_INLINE void await_copies()
+    OH_INLINE void await_ready_flags()
     {
 #pragma unroll 1
-        for (int pe = (int)oh_lane(); pe < dev.n_pes && !failure; pe += OH_LANE_THREADS) {
-            uint32_t *word = (uint32_t *)(plan.slots + generation) + pe;
+        for (int pe = (int)oh_lane(); pe < dev.n_pes && !failure; pe += OH_WARP_THREADS) {
+            uint32_t *word = (uint32_t *)(plan.slots + half_offset) + pe;
             failure = oh_wait_until(
                 dev, ONEHOP_OK, [&] { return oh_load_acquire(word) != OH_SENTINEL; },
                 [&] {
@@ -94,7 +94,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
         oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent. */
     }
 
-    OH_INLINE void serve_own_rows() const
+    OH_INLINE void reduce_own_chunks() const
     {
         const uint32_t n_pes = dev.n_pes;
 #pragma unroll 1
@@ -102,24 +102,24 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
             oh_vector sum[BATCH];
 #pragma unroll
             for (uint32_t i = 0, pass = first; i < BATCH; i++, pass += n_pes)
-                sum[i] = has(pass) ? load_sum(copy_in(plan.multicast_slots, pass)) : oh_vector{};
+                sum[i] = has(pass) ? load_sum(input_slot(plan.multicast_slots, pass)) : oh_vector{};
 #pragma unroll
             for (uint32_t i = 0, pass = first; i < BATCH; i++, pass += n_pes)
                 if (has(pass))
-                    oh_multimem_store(sum_in(plan.multicast_slots, pass), oh_without_sentinel(sum[i]));
+                    oh_multimem_store(result_slot(plan.multicast_slots, pass), oh_without_sentinel(sum[i]));
         }
     }
 
     /* A sum that has come shows that the switch has read this PE's copy. */
-    OH_INLINE void collect(char *out)
+    OH_INLINE void receive(char *out)
     {
 #pragma unroll 1
         for (uint32_t pass = 0; has(pass); pass++) {
-            oh_vector sum = oh_filled_with(OH_OTHER_NAN), *slot = sum_in(plan.slots, pass);
-            if (!failure && !(failure = oh_await_row(
+            oh_vector sum = oh_filled_with(OH_SUBSTITUTE_NAN), *slot = result_slot(plan.slots, pass);
+            if (!failure && !(failure = oh_await_result(
                                   dev, plan, slot, [&] { return (int)owner_of(pass); }, &sum))) {
                 oh_store_relaxed(slot, oh_filled_with(OH_SENTINEL));
-                oh_store_relaxed(copy_in(plan.slots, pass), oh_filled_with(OH_SENTINEL));
+                oh_store_relaxed(input_slot(plan.slots, pass), oh_filled_with(OH_SENTINEL));
             }
             Buffer::store(out + at(pass), plan.bytes - at(pass), sum);
         }
@@ -128,42 +128,42 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct switch_
 };
 
 template <oh_vector (*load_sum)(const oh_vector *), class Buffer>
-__global__ void __launch_bounds__(OH_MAX_SUM_THREADS, 4)
-    sum_in_switch(const onehop_dev_t dev, const oh_sum_plan plan, char *const out)
+__global__ void __launch_bounds__(OH_MAX_LAMPORT_THREADS, 4)
+    nvls_kernel(const onehop_dev_t dev, const oh_lamport_plan plan, char *const out)
 {
-    const uint32_t lane = oh_warp_in_grid(), thread = oh_lane();
-    if (!oh_begin_as_lane(dev, plan, lane))
+    const uint32_t warp = oh_warp_in_grid(), lane = oh_lane();
+    if (!oh_begin_data_warp(dev, plan, warp))
         return;
-    const oh_lane_start start(dev, plan, lane, thread);
-    switch_step<load_sum, Buffer> step = {dev, plan, 0, 0, oh_status_in(start.failed)};
+    const oh_warp_start start(dev, plan, warp, lane);
+    nvls_step<load_sum, Buffer> step = {dev, plan, 0, 0, oh_status_in(start.failed)};
     step.share_failure();
     bool is_odd = start.is_odd();
 #pragma unroll 1
-    for (uint32_t at = lane * OH_ROW_BYTES; at < plan.bytes; at += plan.passes * plan.pass_bytes, is_odd = !is_odd) {
-        step.first_at = at + thread * OH_VECTOR_BYTES;
-        step.generation = (2 * lane + is_odd) * plan.lane_bytes;
+    for (uint32_t at = warp * OH_CHUNK_BYTES; at < plan.bytes; at += plan.passes * plan.pass_bytes, is_odd = !is_odd) {
+        step.first_at = at + lane * OH_VECTOR_BYTES;
+        step.half_offset = (2 * warp + is_odd) * plan.warp_bytes;
         if (!step.failure) {
-            step.offer_copies();
-            step.await_copies();
+            step.stage_input();
+            step.await_ready_flags();
         }
         if (!step.failure)
-            step.serve_own_rows();
-        step.collect(out);
+            step.reduce_own_chunks();
+        step.receive(out);
     }
-    if (thread == 0)
-        oh_store_relaxed(plan.generations + lane, (uint32_t)is_odd);
+    if (lane == 0)
+        oh_store_relaxed(plan.parities + warp, (uint32_t)is_odd);
 }
 
 template <class Buffer> auto kernel_for(onehop_dtype_t dtype)
 {
-    return dtype == ONEHOP_FP32   ? sum_in_switch<oh_multimem_ld_reduce_fp32, Buffer>
-           : dtype == ONEHOP_BF16 ? sum_in_switch<oh_multimem_ld_reduce_bf16, Buffer>
-                                  : sum_in_switch<oh_multimem_ld_reduce_fp16, Buffer>;
+    return dtype == ONEHOP_FP32   ? nvls_kernel<oh_multimem_ld_reduce_fp32, Buffer>
+           : dtype == ONEHOP_BF16 ? nvls_kernel<oh_multimem_ld_reduce_bf16, Buffer>
+                                  : nvls_kernel<oh_multimem_ld_reduce_fp16, Buffer>;
 }
 
 auto kernel_for(onehop_dtype_t dtype, bool has_whole_vectors)
 {
-    return has_whole_vectors ? kernel_for<oh_vector_buffer>(dtype) : kernel_for<oh_ragged_buffer>(dtype);
+    return has_whole_vectors ? kernel_for<oh_aligned_buffer>(dtype) : kernel_for<oh_unaligned_buffer>(dtype);
 }
 
 __global__ void multicast_store(uint32_t *word, uint32_t value)
@@ -178,31 +178,32 @@ cudaError_t oh_preload_multicast(oh_kernel_limits_t *limits)
 {
     for (onehop_dtype_t dtype : {ONEHOP_BF16, ONEHOP_FP16, ONEHOP_FP32})
         for (bool has_whole_vectors : {false, true})
-            if (cudaError_t error = oh_preload_sum_kernel((const void *)kernel_for(dtype, has_whole_vectors), limits))
+            if (cudaError_t error =
+                    oh_preload_lamport_kernel((const void *)kernel_for(dtype, has_whole_vectors), limits))
                 return error;
-    for (auto preload : {oh_preload_multicast_sums, oh_preload_multicast_rmsnorm})
+    for (auto preload : {oh_preload_multicast_lamport, oh_preload_multicast_rmsnorm})
         if (cudaError_t error = preload(limits))
             return error;
     cudaFuncAttributes attributes;
     return cudaFuncGetAttributes(&attributes, multicast_store);
 }
 
-cudaError_t oh_launch_switch_sums(oh_launch_t launch, const onehop_dev_t *dev, const oh_sum_scratch_t *scratch,
-                                  uint64_t signature, void *out, const void *in)
+cudaError_t oh_launch_nvls(oh_launch_t launch, const onehop_dev_t *dev, const oh_lamport_scratch_t *scratch,
+                           uint64_t signature, void *out, const void *in)
 {
-    oh_sum_plan plan = oh_plan_sum(launch, *dev, *scratch, OH_IN_SWITCH);
+    oh_lamport_plan plan = oh_plan_lamport(launch, *dev, *scratch, OH_NVLS);
     plan.signature = signature;
-    plan.passes = (scratch->rows - 1) / 2;
-    size_t bytes = OH_SIGNED_BYTES(signature), at = 0;
+    plan.passes = (scratch->n_chunks - 1) / 2;
+    size_t bytes = OH_SIG_BYTES(signature), at = 0;
     do {
         plan.in = (const char *)in + at;
         plan.continues_call = at != 0;
         plan.bytes = min(bytes - at, MAX_KERNEL_BYTES);
-        plan.lanes = min(oh_rows_in(plan.bytes), scratch->lanes);
-        plan.pass_bytes = plan.lanes * OH_ROW_BYTES;
-        auto kernel = kernel_for((onehop_dtype_t)OH_SIGNED_DTYPE(signature),
+        plan.n_warps = min(oh_chunks_in(plan.bytes), scratch->n_warps);
+        plan.pass_bytes = plan.n_warps * OH_CHUNK_BYTES;
+        auto kernel = kernel_for((onehop_dtype_t)OH_SIG_DTYPE(signature),
                                  ((uintptr_t)in | (uintptr_t)out | plan.bytes) % OH_VECTOR_BYTES == 0);
-        if (cudaError_t error = oh_launch_sum(launch, kernel, *dev, *scratch, plan, (char *)out + at))
+        if (cudaError_t error = oh_launch_planned(launch, kernel, *dev, *scratch, plan, (char *)out + at))
             return error;
     } while ((at += plan.bytes) < bytes);
     return cudaSuccess;

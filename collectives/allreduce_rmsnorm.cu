@@ -8,18 +8,18 @@ namespace
 {
 
 /* A pass takes whole tokens, so a lane has the same row of each of its own. */
-template <class Format> struct normalise {
+template <class Format> struct rmsnorm_epilogue {
     static constexpr bool STREAMS = false;
     static constexpr bool LOADS_INPUT_FIRST = true; /* 0.5 us faster in the model where the last pass is short */
     oh_norm_t norm;
-    uint64_t *moments; /* by row, at first armed */
+    uint64_t *stats;   /* by row, at first armed */
     uint32_t *readers; /* by token, at first 0 */
-    uint32_t token_rows;
+    uint32_t token_chunks;
 
-    OH_INLINE oh_place_in_message place(uint32_t lane, uint32_t thread) const
+    OH_INLINE oh_message_position position(uint32_t warp, uint32_t lane) const
     {
-        uint32_t token = lane / token_rows, within = (lane - token * token_rows) * OH_ROW_BYTES;
-        within += thread * OH_VECTOR_BYTES;
+        uint32_t token = warp / token_chunks, within = (warp - token * token_chunks) * OH_CHUNK_BYTES;
+        within += lane * OH_VECTOR_BYTES;
         return {token * norm.token_bytes + within, within < norm.token_bytes};
     }
 
@@ -30,26 +30,26 @@ template <class Format> struct normalise {
         if constexpr (HAS_REGISTERS) {
             return [inputs] { return inputs; };
         } else {
-            __shared__ oh_norm_inputs parked[OH_MAX_SUM_THREADS];
-            parked[threadIdx.x] = inputs;
-            return [] { return parked[threadIdx.x]; };
+            __shared__ oh_norm_inputs stashed[OH_MAX_LAMPORT_THREADS];
+            stashed[threadIdx.x] = inputs;
+            return [] { return stashed[threadIdx.x]; };
         }
     }
 
     /* Gives each thread the moments of every 32nd row. No peak has its top bit set, so they never look armed. */
-    OH_INLINE onehop_status_t trade(const onehop_dev_t &dev, uint32_t token, uint32_t row, onehop_status_t failure,
-                                    oh_moments *own) const
+    OH_INLINE onehop_status_t exchange_stats(const onehop_dev_t &dev, uint32_t token, uint32_t chunk,
+                                             onehop_status_t failure, oh_norm_stats *own) const
     {
-        uint32_t thread = threadIdx.x % OH_LANE_THREADS;
-        uint64_t *rows = moments + token * token_rows;
-        if (thread == 0)
-            oh_store_relaxed(rows + row, oh_pair_of(__float_as_uint(own->squares), own->peak));
-        oh_moments all = {};
+        uint32_t lane = threadIdx.x % OH_WARP_THREADS;
+        uint64_t *chunks = stats + token * token_chunks;
+        if (lane == 0)
+            oh_store_relaxed(chunks + chunk, oh_pair_of(__float_as_uint(own->sum_squares), own->amax));
+        oh_norm_stats all = {};
 #pragma unroll 1
-        for (uint32_t i = thread; i < token_rows; i += OH_LANE_THREADS) {
+        for (uint32_t i = lane; i < token_chunks; i += OH_WARP_THREADS) {
             uint64_t word;
             failure = oh_wait_until(
-                dev, failure, [&] { return (word = oh_load_relaxed(rows + i)) != ~0ull; },
+                dev, failure, [&] { return (word = oh_load_relaxed(chunks + i)) != ~0ull; },
                 [&] {
                     return oh_incident_t{OH_WAITED_IN_RMSNORM, 0, 0, 0, 0};
                 });
@@ -60,44 +60,44 @@ template <class Format> struct normalise {
     }
 
     /* The last lane to have read a token's moments arms them; the kernel's end shows that to the next. */
-    OH_INLINE void arm_if_last(uint32_t token, uint32_t earlier_readers) const
+    OH_INLINE void reset_if_last(uint32_t token, uint32_t earlier_readers) const
     {
-        if (__shfl_sync(~0u, earlier_readers, 0) != token_rows - 1)
+        if (__shfl_sync(~0u, earlier_readers, 0) != token_chunks - 1)
             return;
 #pragma unroll 1
-        for (uint32_t i = threadIdx.x % OH_LANE_THREADS; i < token_rows; i += OH_LANE_THREADS)
-            oh_store_relaxed(moments + token * token_rows + i, ~(uint64_t)0);
+        for (uint32_t i = threadIdx.x % OH_WARP_THREADS; i < token_chunks; i += OH_WARP_THREADS)
+            oh_store_relaxed(stats + token * token_chunks + i, ~(uint64_t)0);
         oh_store_relaxed(readers + token, 0u);
     }
 
     template <class, class Inputs>
-    OH_INLINE onehop_status_t complete(onehop_dev_t dev, const oh_sum_plan &, uint32_t at, bool exists,
+    OH_INLINE onehop_status_t complete(onehop_dev_t dev, const oh_lamport_plan &, uint32_t at, bool exists,
                                        Inputs prefetched, oh_vector sum, onehop_status_t failure) const
     {
         oh_norm_inputs inputs = prefetched();
-        bool leads = threadIdx.x % OH_LANE_THREADS == 0;
-        uint32_t row_at = at - threadIdx.x % OH_LANE_THREADS * OH_VECTOR_BYTES;
-        uint32_t token = row_at / norm.token_bytes, row = (row_at - token * norm.token_bytes) / OH_ROW_BYTES;
+        bool is_lane_0 = threadIdx.x % OH_WARP_THREADS == 0;
+        uint32_t chunk_at = at - threadIdx.x % OH_WARP_THREADS * OH_VECTOR_BYTES;
+        uint32_t token = chunk_at / norm.token_bytes, chunk = (chunk_at - token * norm.token_bytes) / OH_CHUNK_BYTES;
         oh_normed_vector<Format> vector(exists ? sum : oh_vector{}, inputs.residual, inputs.weight);
-        oh_moments all = vector.moments.over_warp();
+        oh_norm_stats all = vector.stats.over_warp();
         if (exists && norm.residual_out)
             oh_store_global((oh_vector *)(norm.residual_out + at), vector.hidden);
         dev.internal.timeout_ns *= 2; /* a lane that waits for a peer knows better whom to blame */
-        failure = trade(dev, token, row, failure, &all);
+        failure = exchange_stats(dev, token, chunk, failure, &all);
         __syncwarp(); /* the whole lane has read; the count's round trip then overlaps the rest */
-        uint32_t earlier_readers = leads ? oh_fetch_add(readers + token, 1u) : 0;
+        uint32_t earlier_readers = is_lane_0 ? oh_fetch_add(readers + token, 1u) : 0;
         all = all.over_warp();
         if (exists)
-            vector.store(norm, at, all, inputs.scale, leads && row == 0 ? norm.token_scales + token : nullptr);
-        arm_if_last(token, earlier_readers);
+            vector.store(norm, at, all, inputs.scale, is_lane_0 && chunk == 0 ? norm.token_scales + token : nullptr);
+        reset_if_last(token, earlier_readers);
         return failure;
     }
 };
 
 template <class Format, class Size> auto kernel_for(bool is_two_shot)
 {
-    return is_two_shot ? oh_sum_kernel<Format, oh_vector_buffer, Size, true, normalise<Format>>
-                       : oh_sum_kernel<Format, oh_vector_buffer, Size, false, normalise<Format>>;
+    return is_two_shot ? oh_lamport_kernel<Format, oh_aligned_buffer, Size, true, rmsnorm_epilogue<Format>>
+                       : oh_lamport_kernel<Format, oh_aligned_buffer, Size, false, rmsnorm_epilogue<Format>>;
 }
 
 /* The kernel for any team takes four PEs at a time, which suits the smallest too. */
@@ -111,24 +111,24 @@ template <class Format> auto kernel_for(int n_pes, bool is_two_shot, bool multic
 
 /* A kernel for each run of tokens that fits a step. */
 template <class Format>
-cudaError_t launch_runs(oh_launch_t launch, const onehop_dev_t &dev, const oh_sum_scratch_t &scratch,
+cudaError_t launch_runs(oh_launch_t launch, const onehop_dev_t &dev, const oh_lamport_scratch_t &scratch,
                         oh_algorithm_t algorithm, uint64_t signature, const char *in, const oh_norm_t &norm)
 {
-    oh_sum_plan plan = oh_plan_sum(launch, dev, scratch, algorithm);
+    oh_lamport_plan plan = oh_plan_lamport(launch, dev, scratch, algorithm);
     plan.signature = signature;
     auto kernel = kernel_for<Format>(dev.n_pes, algorithm != OH_ONE_SHOT, scratch.multicast_slots);
-    uint32_t token_rows = oh_rows_in(norm.token_bytes);
-    size_t tokens = OH_SIGNED_BYTES(signature) / norm.token_bytes, first = 0;
+    uint32_t token_chunks = oh_chunks_in(norm.token_bytes);
+    size_t tokens = OH_SIG_BYTES(signature) / norm.token_bytes, first = 0;
     do {
-        uint32_t run = min(tokens - first, (size_t)(scratch.lanes / token_rows * min(plan.passes, OH_NORM_PASSES)));
-        uint32_t tokens_a_pass = min(run, scratch.lanes / token_rows);
+        uint32_t run = min(tokens - first, (size_t)(scratch.n_warps / token_chunks * min(plan.passes, OH_NORM_PASSES)));
+        uint32_t tokens_per_pass = min(run, scratch.n_warps / token_chunks);
         plan.in = in + first * norm.token_bytes;
         plan.continues_call = first != 0;
         plan.bytes = run * norm.token_bytes;
-        plan.lanes = tokens_a_pass * token_rows;
-        plan.pass_bytes = tokens_a_pass * norm.token_bytes;
-        normalise<Format> finish = {oh_norm_from(&norm, first), scratch.moments, scratch.readers, token_rows};
-        if (cudaError_t error = oh_launch_sum(launch, kernel, dev, scratch, plan, finish))
+        plan.n_warps = tokens_per_pass * token_chunks;
+        plan.pass_bytes = tokens_per_pass * norm.token_bytes;
+        rmsnorm_epilogue<Format> epilogue = {oh_norm_from(&norm, first), scratch.stats, scratch.readers, token_chunks};
+        if (cudaError_t error = oh_launch_planned(launch, kernel, dev, scratch, plan, epilogue))
             return error;
         first += run;
     } while (first < tokens);
@@ -143,7 +143,7 @@ cudaError_t oh_preload_rmsnorm(int n_pes, oh_kernel_limits_t *limits)
         for (bool is_two_shot : {false, true})
             for (const void *kernel : {(const void *)kernel_for<oh_bf16>(size, is_two_shot),
                                        (const void *)kernel_for<oh_fp16>(size, is_two_shot)})
-                if (cudaError_t error = oh_preload_sum_kernel(kernel, limits))
+                if (cudaError_t error = oh_preload_lamport_kernel(kernel, limits))
                     return error;
     return cudaSuccess;
 }
@@ -153,14 +153,14 @@ cudaError_t oh_preload_multicast_rmsnorm(oh_kernel_limits_t *limits)
     for (bool is_two_shot : {false, true})
         for (const void *kernel : {(const void *)kernel_for<oh_bf16>(2, is_two_shot, true),
                                    (const void *)kernel_for<oh_fp16>(2, is_two_shot, true)})
-            if (cudaError_t error = oh_preload_sum_kernel(kernel, limits))
+            if (cudaError_t error = oh_preload_lamport_kernel(kernel, limits))
                 return error;
     return cudaSuccess;
 }
 
-cudaError_t oh_launch_rmsnorm(oh_launch_t launch, const onehop_dev_t *dev, const oh_sum_scratch_t *scratch,
+cudaError_t oh_launch_rmsnorm(oh_launch_t launch, const onehop_dev_t *dev, const oh_lamport_scratch_t *scratch,
                               oh_algorithm_t algorithm, uint64_t signature, const void *in, const oh_norm_t *norm)
 {
-    auto launcher = OH_SIGNED_DTYPE(signature) == ONEHOP_BF16 ? launch_runs<oh_bf16> : launch_runs<oh_fp16>;
+    auto launcher = OH_SIG_DTYPE(signature) == ONEHOP_BF16 ? launch_runs<oh_bf16> : launch_runs<oh_fp16>;
     return launcher(launch, *dev, *scratch, algorithm, signature, (const char *)in, *norm);
 }

@@ -8,17 +8,17 @@ namespace
 
 constexpr size_t THREADS = 256, MAX_BLOCKS = 32;
 
-template <class Piece> __device__ void move_pieces(const onehop_dev_t &dev, const oh_elements_t &move)
+template <class Word> __device__ void move_words(const onehop_dev_t &dev, const oh_elements_t &move)
 {
-    size_t pieces = move.element_bytes / sizeof(Piece);
+    size_t words = move.element_bytes / sizeof(Word);
 #pragma unroll 1
-    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < move.count * pieces; i += gridDim.x * blockDim.x) {
-        Piece *dst = (Piece *)(move.dst + i / pieces * move.dst_pitch) + i % pieces;
-        const Piece *src = (const Piece *)(move.src + i / pieces * move.src_pitch) + i % pieces;
+    for (size_t i = blockIdx.x * blockDim.x + threadIdx.x; i < move.count * words; i += gridDim.x * blockDim.x) {
+        Word *dst = (Word *)(move.dst + i / words * move.dst_pitch) + i % words;
+        const Word *src = (const Word *)(move.src + i / words * move.src_pitch) + i % words;
         if (move.is_get)
             *dst = onehop_load(dev, src, move.pe);
         else
-            onehop_store(dev, dst, move.src ? *src : (Piece)move.value, move.pe);
+            onehop_store(dev, dst, move.src ? *src : (Word)move.value, move.pe);
     }
 }
 
@@ -27,13 +27,13 @@ __global__ void move_elements(onehop_dev_t dev, const oh_elements_t move)
     oh_begin_kernel(true);
     uint64_t misalignment = (uint64_t)move.dst | (uint64_t)move.src | move.element_bytes;
     if (misalignment % 8 == 0)
-        move_pieces<uint64_t>(dev, move);
+        move_words<uint64_t>(dev, move);
     else if (misalignment % 4 == 0)
-        move_pieces<uint32_t>(dev, move);
+        move_words<uint32_t>(dev, move);
     else if (misalignment % 2 == 0)
-        move_pieces<unsigned short>(dev, move);
+        move_words<unsigned short>(dev, move);
     else
-        move_pieces<unsigned char>(dev, move);
+        move_words<unsigned char>(dev, move);
 }
 
 template <class Word, class Float> __device__ Word apply_to(const onehop_dev_t &dev, const oh_atomic_call_t &call)

@@ -4,7 +4,7 @@
 #include "base/gpu/ptx.cuh"
 
 struct oh_bf16 {
-    enum : uint32_t { A_WORD = 2, NEGATIVE_ZEROS = 0x80008000 };
+    enum : uint32_t { PER_WORD = 2, NEGATIVE_ZEROS = 0x80008000 };
     static OH_INLINE float element(uint32_t word, int i)
     {
         return __uint_as_float(i ? word & 0xffff0000u : word << 16);
@@ -16,7 +16,7 @@ struct oh_bf16 {
 };
 
 struct oh_fp16 {
-    enum : uint32_t { A_WORD = 2, NEGATIVE_ZEROS = 0x80008000 };
+    enum : uint32_t { PER_WORD = 2, NEGATIVE_ZEROS = 0x80008000 };
     static OH_INLINE float element(uint32_t word, int i)
     {
         return oh_float_from_fp16((unsigned short)(word >> 16 * i));
@@ -28,7 +28,7 @@ struct oh_fp16 {
 };
 
 struct oh_fp32 {
-    enum : uint32_t { A_WORD = 1, NEGATIVE_ZEROS = 0x80000000 };
+    enum : uint32_t { PER_WORD = 1, NEGATIVE_ZEROS = 0x80000000 };
     static OH_INLINE float element(uint32_t word, int)
     {
         return __uint_as_float(word);
@@ -41,7 +41,7 @@ struct oh_fp32 {
 
 /* It starts from -0, so that a sum of -0 stays -0. */
 template <class Format> struct oh_running_sum {
-    float sum[4 * Format::A_WORD];
+    float sum[4 * Format::PER_WORD];
 
     OH_INLINE oh_running_sum()
     {
@@ -54,10 +54,10 @@ template <class Format> struct oh_running_sum {
     template <int COUNT> OH_INLINE void add(const oh_vector (&terms)[COUNT], bool are_first)
     {
 #pragma unroll
-        for (uint32_t i = 0; i < 4 * Format::A_WORD; i++)
+        for (uint32_t i = 0; i < 4 * Format::PER_WORD; i++)
 #pragma unroll
             for (int term = 0; term < COUNT; term++) {
-                float element = Format::element(terms[term].word[i / Format::A_WORD], i % Format::A_WORD);
+                float element = Format::element(terms[term].word[i / Format::PER_WORD], i % Format::PER_WORD);
                 sum[i] = are_first && term == 0 ? element : __fadd_rn(sum[i], element);
             }
     }
@@ -67,13 +67,13 @@ template <class Format> struct oh_running_sum {
         oh_vector vector;
 #pragma unroll
         for (int w = 0; w < 4; w++)
-            vector.word[w] = Format::round(sum + w * Format::A_WORD);
+            vector.word[w] = Format::round(sum + w * Format::PER_WORD);
         return vector;
     }
 };
 
 /* A caller's buffer that is aligned to vectors and holds whole ones. */
-struct oh_vector_buffer {
+struct oh_aligned_buffer {
     static OH_INLINE oh_vector load(const char *address, uint32_t)
     {
         return oh_load_global((const oh_vector *)address);
@@ -85,7 +85,7 @@ struct oh_vector_buffer {
 };
 
 /* Any other. Where a vector is misaligned or short it goes in 16-bit pieces, and reads as zero past the end. */
-struct oh_ragged_buffer {
+struct oh_unaligned_buffer {
     static OH_INLINE bool is_whole_vector(const char *address, uint32_t bytes_left)
     {
         return bytes_left >= sizeof(oh_vector) && (uint64_t)address % sizeof(oh_vector) == 0;
@@ -94,7 +94,7 @@ struct oh_ragged_buffer {
     static OH_INLINE oh_vector load(const char *address, uint32_t bytes_left)
     {
         if (is_whole_vector(address, bytes_left))
-            return oh_vector_buffer::load(address, bytes_left);
+            return oh_aligned_buffer::load(address, bytes_left);
         unsigned short half[8];
 #pragma unroll
         for (uint32_t i = 0; i < 8; i++)
@@ -107,7 +107,7 @@ struct oh_ragged_buffer {
     static OH_INLINE void store(char *address, uint32_t bytes_left, oh_vector vector)
     {
         if (is_whole_vector(address, bytes_left))
-            return oh_vector_buffer::store(address, bytes_left, vector);
+            return oh_aligned_buffer::store(address, bytes_left, vector);
 #pragma unroll
         for (uint32_t i = 0; i < 8; i++)
             if (2 * i < bytes_left)

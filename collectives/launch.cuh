@@ -7,10 +7,10 @@
 /* In this order at most two of our kernels are resident on a stream, which the grid limits allow for. A kernel that
  * waits for peers admits its successor only on request: a large one would hold SMs that another stream's kernel needs
  * before those peers can answer. */
-OH_INLINE void oh_begin_kernel(bool admit_next)
+OH_INLINE void oh_begin_kernel(bool pdl_trigger)
 {
     oh_pdl_wait();
-    if (admit_next)
+    if (pdl_trigger)
         oh_pdl_launch_dependents();
 }
 
@@ -18,10 +18,10 @@ template <class... Parameters, class... Arguments>
 static cudaError_t oh_launch(oh_launch_t launch, void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
                              const Arguments &...arguments)
 {
-    cudaLaunchAttribute early = {};
-    early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    early.val.programmaticStreamSerializationAllowed = 1;
-    cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), 0, launch.stream, &early, launch.early ? 1u : 0u};
+    cudaLaunchAttribute pdl = {};
+    pdl.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    pdl.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {dim3(blocks), dim3(threads), 0, launch.stream, &pdl, launch.use_pdl ? 1u : 0u};
     return cudaLaunchKernelEx(&config, kernel, arguments...);
 }
 

@@ -9,26 +9,26 @@
 namespace
 {
 
-constexpr uint32_t THREADS = 256, WARPS = THREADS / OH_LANE_THREADS;
+constexpr uint32_t THREADS = 256, WARPS = THREADS / OH_WARP_THREADS;
 
 /* `sums` is the block's own, and gets the residual added. */
-template <class Format> __device__ void normalise_token(const oh_norm_t &norm, char *sums, size_t token)
+template <class Format> __device__ void normalise_token(const oh_norm_t &norm, char *norm_input, size_t token)
 {
-    __shared__ oh_moments by_row[OH_LANE_THREADS];
-    const uint32_t thread = threadIdx.x % OH_LANE_THREADS, rows = oh_rows_in(norm.token_bytes);
-    if (threadIdx.x < OH_LANE_THREADS)
-        by_row[threadIdx.x] = {};
+    __shared__ oh_norm_stats by_chunk[OH_WARP_THREADS];
+    const uint32_t lane = threadIdx.x % OH_WARP_THREADS, chunks = oh_chunks_in(norm.token_bytes);
+    if (threadIdx.x < OH_WARP_THREADS)
+        by_chunk[threadIdx.x] = {};
     oh_norm_t with_residual = norm;
 #pragma unroll 1
     for (bool stores = false;; stores = true) {
         __syncthreads();
-        oh_moments all = stores ? by_row[thread].over_warp() : oh_moments{};
+        oh_norm_stats all = stores ? by_chunk[lane].over_warp() : oh_norm_stats{};
 #pragma unroll 1
-        for (uint32_t row = threadIdx.x / OH_LANE_THREADS; row < rows; row += WARPS) {
-            uint32_t within = row * OH_ROW_BYTES + thread * OH_VECTOR_BYTES;
+        for (uint32_t chunk = threadIdx.x / OH_WARP_THREADS; chunk < chunks; chunk += WARPS) {
+            uint32_t within = chunk * OH_CHUNK_BYTES + lane * OH_VECTOR_BYTES;
             size_t at = token * norm.token_bytes + within;
             bool exists = within < norm.token_bytes;
-            oh_vector *own = (oh_vector *)(sums + within);
+            oh_vector *own = (oh_vector *)(norm_input + within);
             oh_norm_inputs inputs = oh_norm_inputs::load<Format>(with_residual, at, within, exists);
             oh_normed_vector<Format> vector(exists ? oh_load_global(own) : oh_vector{}, inputs.residual, inputs.weight);
             if (stores) {
@@ -36,9 +36,9 @@ template <class Format> __device__ void normalise_token(const oh_norm_t &norm, c
                     vector.store(norm, at, all, inputs.scale, within == 0 ? norm.token_scales + token : nullptr);
                 continue;
             }
-            oh_moments of_row = vector.moments.over_warp();
-            if (thread == 0)
-                by_row[row % OH_LANE_THREADS].add(of_row);
+            oh_norm_stats of_chunk = vector.stats.over_warp();
+            if (lane == 0)
+                by_chunk[chunk % OH_WARP_THREADS].add(of_chunk);
             if (exists)
                 oh_store_global(own, vector.hidden);
             if (exists && norm.residual_out)
@@ -52,49 +52,49 @@ template <class Format> __device__ void normalise_token(const oh_norm_t &norm, c
 }
 
 struct plan_t {
-    oh_exchange call;
+    oh_ll_call call;
     uint64_t slice_bytes; /* that a block takes at a time */
     oh_algorithm_t algorithm;
-    bool releases_early;
+    bool pdl_trigger;
     oh_norm_t norm; /* if it has an output, a slice is whole tokens, whose sums go to `sums` */
-    char *sums;
+    char *norm_input;
 };
 
 /* The code of options stragglers and checksums would cost every call registers, so it has a kernel of its own. */
 template <bool DIAGNOSES>
-__global__ void __launch_bounds__(THREADS, OH_GENERAL_BLOCKS_AN_SM) collective(onehop_dev_t dev, const plan_t plan)
+__global__ void __launch_bounds__(THREADS, OH_LL_BLOCKS_PER_SM) ll_kernel(onehop_dev_t dev, const plan_t plan)
 {
     dev.internal.diagnostics = DIAGNOSES ? dev.internal.diagnostics : 0;
-    oh_begin_kernel(plan.releases_early);
+    oh_begin_kernel(plan.pdl_trigger);
     dev.internal.channel += blockIdx.x;
-    oh_mailbox box = {dev, oh_group_of(ONEHOP_BLOCK), plan.call.signature};
-    box.open_on_stream();
+    oh_ll_buffer ll = {dev, oh_group_of(ONEHOP_BLOCK), plan.call.signature};
+    ll.open_on_stream();
     uint64_t at = blockIdx.x * plan.slice_bytes;
 #pragma unroll 1
     do {
-        char *sums = plan.sums + blockIdx.x * plan.slice_bytes;
-        oh_exchange slice = {plan.call.signature, plan.norm.out ? sums : plan.call.out + at, plan.call.in + at,
-                             min(plan.slice_bytes, plan.call.bytes - at)};
-        oh_run_steps(box, slice, plan.algorithm);
+        char *norm_input = plan.norm_input + blockIdx.x * plan.slice_bytes;
+        oh_ll_call slice = {plan.call.signature, plan.norm.out ? norm_input : plan.call.out + at, plan.call.in + at,
+                            min(plan.slice_bytes, plan.call.bytes - at)};
+        oh_run_steps(ll, slice, plan.algorithm);
 #pragma unroll 1
         for (uint32_t done = 0; plan.norm.out && done < slice.bytes; done += plan.norm.token_bytes) {
             onehop_dtype_t dtype = slice.reduction().dtype;
             size_t token = (at + done) / plan.norm.token_bytes;
             if (dtype == ONEHOP_BF16)
-                normalise_token<oh_bf16>(plan.norm, sums + done, token);
+                normalise_token<oh_bf16>(plan.norm, norm_input + done, token);
             else if (dtype == ONEHOP_FP16)
-                normalise_token<oh_fp16>(plan.norm, sums + done, token);
+                normalise_token<oh_fp16>(plan.norm, norm_input + done, token);
             else
-                normalise_token<oh_fp32>(plan.norm, sums + done, token);
+                normalise_token<oh_fp32>(plan.norm, norm_input + done, token);
         }
     } while ((at += gridDim.x * plan.slice_bytes) < plan.call.bytes);
-    box.close_on_stream();
+    ll.close_on_stream();
 }
 
 __global__ void refusal(const onehop_dev_t dev)
 {
     oh_begin_kernel(true);
-    oh_mailbox{dev, oh_group_of(ONEHOP_THREAD), 0}.note_refusal();
+    oh_ll_buffer{dev, oh_group_of(ONEHOP_THREAD), 0}.note_refusal();
 }
 
 uint64_t divide_up(uint64_t a, uint64_t b)
@@ -104,10 +104,10 @@ uint64_t divide_up(uint64_t a, uint64_t b)
 
 } // namespace
 
-cudaError_t oh_preload_general(void)
+cudaError_t oh_preload_ll(void)
 {
     cudaFuncAttributes attributes;
-    for (const void *kernel : {(const void *)collective<false>, (const void *)collective<true>, (const void *)refusal})
+    for (const void *kernel : {(const void *)ll_kernel<false>, (const void *)ll_kernel<true>, (const void *)refusal})
         if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
             return error;
     return cudaSuccess;
@@ -119,40 +119,41 @@ cudaError_t oh_launch_refusal(oh_launch_t launch, const onehop_dev_t *dev)
 }
 
 /* A thread takes 8 bytes at a time, so a slice shorter than this would leave some idle. */
-static uint64_t slice_bytes_of(const oh_mail_scratch_t *scratch, uint64_t bytes)
+static uint64_t slice_bytes_of(const oh_ll_scratch_t *scratch, uint64_t bytes)
 {
-    return max(divide_up(divide_up(bytes, scratch->count), OH_VECTOR_BYTES) * OH_VECTOR_BYTES, (uint64_t)THREADS * 8);
+    return max(divide_up(divide_up(bytes, scratch->n_buffers), OH_VECTOR_BYTES) * OH_VECTOR_BYTES,
+               (uint64_t)THREADS * 8);
 }
 
-uint32_t oh_general_blocks(const oh_mail_scratch_t *scratch, uint64_t bytes)
+uint32_t oh_ll_blocks(const oh_ll_scratch_t *scratch, uint64_t bytes)
 {
     return max(divide_up(bytes, slice_bytes_of(scratch, bytes)), (uint64_t)1);
 }
 
-oh_algorithm_t oh_choose_general(const onehop_dev_t *dev, const oh_mail_scratch_t *scratch, uint64_t bytes)
+oh_algorithm_t oh_choose_stream_ll_algorithm(const onehop_dev_t *dev, const oh_ll_scratch_t *scratch, uint64_t bytes)
 {
     uint64_t slice = min(slice_bytes_of(scratch, bytes), max(bytes, (uint64_t)1));
-    return oh_choose_mailbox_algorithm(dev, slice, divide_up(bytes, slice));
+    return oh_choose_ll_algorithm(dev, slice, divide_up(bytes, slice));
 }
 
-cudaError_t oh_launch_general(oh_launch_t launch, const onehop_dev_t *dev, const oh_mail_scratch_t *scratch,
-                              uint64_t signature, void *out, const void *in, const oh_norm_t *norm)
+cudaError_t oh_launch_ll(oh_launch_t launch, const onehop_dev_t *dev, const oh_ll_scratch_t *scratch,
+                         uint64_t signature, void *out, const void *in, const oh_norm_t *norm)
 {
-    uint64_t bytes = OH_SIGNED_BYTES(signature), max_blocks = scratch->count;
-    bool is_allreduce = norm || OH_SIGNED_KIND(signature) == OH_ALLREDUCE;
+    uint64_t bytes = OH_SIG_BYTES(signature), max_blocks = scratch->n_buffers;
+    bool is_allreduce = norm || OH_SIG_KIND(signature) == OH_ALLREDUCE;
     plan_t plan = {{signature, (char *)out, (const char *)in, bytes},
                    slice_bytes_of(scratch, bytes),
-                   is_allreduce ? oh_choose_general(dev, scratch, bytes) : OH_ONE_SHOT,
-                   launch.releases_early,
+                   is_allreduce ? oh_choose_stream_ll_algorithm(dev, scratch, bytes) : OH_ONE_SHOT,
+                   launch.pdl_trigger,
                    {},
-                   scratch->sums};
+                   scratch->norm_input};
     if (norm) {
-        uint64_t room = scratch->sums_bytes / norm->token_bytes;
+        uint64_t room = scratch->norm_input_bytes / norm->token_bytes;
         max_blocks = min(max_blocks, room);
         plan.norm = *norm;
         plan.slice_bytes = min(divide_up(plan.slice_bytes, norm->token_bytes), room / max_blocks) * norm->token_bytes;
     }
     unsigned blocks = min(max(divide_up(bytes, plan.slice_bytes), (uint64_t)1), max_blocks);
-    auto kernel = dev->internal.diagnostics ? collective<true> : collective<false>;
+    auto kernel = dev->internal.diagnostics ? ll_kernel<true> : ll_kernel<false>;
     return oh_launch(launch, kernel, blocks, THREADS, *dev, plan);
 }

@@ -18,17 +18,17 @@ template <bool NETWORK> constexpr int THREADS = threads_for(NETWORK);
 
 template <bool NETWORK>
 __global__ void __launch_bounds__(THREADS<NETWORK>, 2)
-    moe_dispatch(const onehop_moe_dev_t moe, const onehop_moe_dispatch_t args, bool releases_early)
+    moe_dispatch(const onehop_moe_dev_t moe, const onehop_moe_dispatch_t args, bool pdl_trigger)
 {
-    oh_begin_kernel(releases_early);
+    oh_begin_kernel(pdl_trigger);
     oh_moe_dispatch<NETWORK>(moe, args, args.phase);
 }
 
 template <bool NETWORK>
 __global__ void __launch_bounds__(THREADS<NETWORK>, 2)
-    moe_combine(const onehop_moe_dev_t moe, const onehop_moe_combine_t args, bool releases_early)
+    moe_combine(const onehop_moe_dev_t moe, const onehop_moe_combine_t args, bool pdl_trigger)
 {
-    oh_begin_kernel(releases_early);
+    oh_begin_kernel(pdl_trigger);
     oh_moe_combine<NETWORK>(moe, args, args.phase);
 }
 
@@ -84,7 +84,7 @@ cudaError_t oh_launch_dispatch(oh_launch_t launch, int blocks, const onehop_moe_
 {
     bool has_network = moe->internal.routes;
     return oh_launch(launch, dispatch_kernel(has_network), blocks, threads_for(has_network), *moe, *args,
-                     launch.releases_early);
+                     launch.pdl_trigger);
 }
 
 cudaError_t oh_launch_combine(oh_launch_t launch, int blocks, const onehop_moe_dev_t *moe,
@@ -92,5 +92,5 @@ cudaError_t oh_launch_combine(oh_launch_t launch, int blocks, const onehop_moe_d
 {
     bool has_network = moe->internal.routes;
     return oh_launch(launch, combine_kernel(has_network), blocks, threads_for(has_network), *moe, *args,
-                     launch.releases_early);
+                     launch.pdl_trigger);
 }

@@ -7,32 +7,32 @@
 #include "device/collective/reduce.cuh"
 
 /* The sum of the squares, and the bits of the largest magnitude after weighting, which order as the floats do. */
-struct oh_moments {
-    float squares;
-    uint32_t peak;
+struct oh_norm_stats {
+    float sum_squares;
+    uint32_t amax;
 
-    OH_INLINE void add(const oh_moments &other)
+    OH_INLINE void add(const oh_norm_stats &other)
     {
-        squares = __fadd_rn(squares, other.squares);
-        peak = max(peak, other.peak);
+        sum_squares = __fadd_rn(sum_squares, other.sum_squares);
+        amax = max(amax, other.amax);
     }
 
-    OH_INLINE oh_moments over_warp() const
+    OH_INLINE oh_norm_stats over_warp() const
     {
-        oh_moments all = {squares, __reduce_max_sync(~0u, peak)};
+        oh_norm_stats all = {sum_squares, __reduce_max_sync(~0u, amax)};
 #pragma unroll
         for (int distance = 16; distance; distance /= 2)
-            all.squares = __fadd_rn(all.squares, __shfl_xor_sync(~0u, all.squares, distance));
+            all.sum_squares = __fadd_rn(all.sum_squares, __shfl_xor_sync(~0u, all.sum_squares, distance));
         return all;
     }
 };
 
 /* A thread's vector, on its way from a sum to the output. */
 template <class Format> struct oh_normed_vector {
-    static constexpr int COUNT = 4 * Format::A_WORD;
+    static constexpr int COUNT = 4 * Format::PER_WORD;
     oh_vector hidden; /* the sum and the residual */
     float weighted[COUNT];
-    oh_moments moments = {};
+    oh_norm_stats stats = {};
 
     OH_INLINE oh_normed_vector(const oh_vector &sum, const oh_vector &residual, const oh_vector &weight)
     {
@@ -41,36 +41,36 @@ template <class Format> struct oh_normed_vector {
         hidden = both.rounded();
 #pragma unroll
         for (int i = 0; i < COUNT; i++) {
-            float value = Format::element(hidden.word[i / Format::A_WORD], i % Format::A_WORD);
-            weighted[i] = __fmul_rn(value, Format::element(weight.word[i / Format::A_WORD], i % Format::A_WORD));
-            moments.squares = __fmaf_rn(value, value, moments.squares);
-            moments.peak = max(moments.peak, __float_as_uint(fabsf(weighted[i])));
+            float value = Format::element(hidden.word[i / Format::PER_WORD], i % Format::PER_WORD);
+            weighted[i] = __fmul_rn(value, Format::element(weight.word[i / Format::PER_WORD], i % Format::PER_WORD));
+            stats.sum_squares = __fmaf_rn(value, value, stats.sum_squares);
+            stats.amax = max(stats.amax, __float_as_uint(fabsf(weighted[i])));
         }
     }
 
     /* `at` is the vector's offset in the input, and `scale` what `*norm.scale` holds, or 1. */
-    OH_INLINE void store(const oh_norm_t &norm, size_t at, const oh_moments &token, float scale,
+    OH_INLINE void store(const oh_norm_t &norm, size_t at, const oh_norm_stats &token, float scale,
                          float *token_scale) const
     {
-        const float largest_fp8 = 448, min_scale = 0x1p-100f;
-        float factor = rsqrtf(__fmaf_rn(token.squares, norm.inverse_hidden, norm.epsilon));
+        const float max_fp8 = 448, min_scale = 0x1p-100f;
+        float factor = rsqrtf(__fmaf_rn(token.sum_squares, norm.inverse_hidden, norm.epsilon));
         if (norm.token_scales) {
-            scale = __uint_as_float(token.peak) * factor * (1 / largest_fp8);
-            scale = token.peak == 0 ? 1 : scale < min_scale ? min_scale : scale;
+            scale = __uint_as_float(token.amax) * factor * (1 / max_fp8);
+            scale = token.amax == 0 ? 1 : scale < min_scale ? min_scale : scale;
             if (token_scale)
                 *token_scale = scale;
         }
-        if (norm.gives_fp8)
+        if (norm.is_fp8_output)
             factor = __fdividef(factor, scale);
         float result[COUNT];
 #pragma unroll
         for (int i = 0; i < COUNT; i++)
             result[i] = __fmul_rn(weighted[i], factor);
-        if (!norm.gives_fp8) {
+        if (!norm.is_fp8_output) {
             oh_vector rounded;
 #pragma unroll
             for (int w = 0; w < 4; w++)
-                rounded.word[w] = Format::round(result + w * Format::A_WORD);
+                rounded.word[w] = Format::round(result + w * Format::PER_WORD);
             return oh_store_global((oh_vector *)(norm.out + at), rounded);
         }
         oh_bits<COUNT> bytes = 0;

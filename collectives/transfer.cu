@@ -46,9 +46,9 @@ __global__ void quiet(onehop_dev_t dev)
     oh_fence_sc_sys(); /* shows earlier kernels' puts to every peer before the stream goes on */
 }
 
-__global__ void barrier(onehop_dev_t dev, bool releases_early)
+__global__ void barrier(onehop_dev_t dev, bool pdl_trigger)
 {
-    oh_begin_kernel(releases_early);
+    oh_begin_kernel(pdl_trigger);
     oh_arrive_and_wait(dev, oh_quiet_and_enter(dev, ONEHOP_WARP, true));
 }
 
@@ -112,7 +112,7 @@ cudaError_t oh_launch_quiet(oh_launch_t launch, const onehop_dev_t *dev)
 
 cudaError_t oh_launch_barrier(oh_launch_t launch, const onehop_dev_t *dev)
 {
-    return oh_launch(launch, barrier, 1, 32, *dev, launch.releases_early);
+    return oh_launch(launch, barrier, 1, 32, *dev, launch.pdl_trigger);
 }
 
 cudaError_t oh_launch_stamp(oh_launch_t launch, const onehop_dev_t *dev, uint64_t *words, uint64_t stamp)

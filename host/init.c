@@ -107,14 +107,15 @@ static void size_collectives(oh_world_t *world)
 {
     const int kernels_resident = 2; /* the running one, and the next if launched early */
     int max_sms = MIN_AUTO_CHANNELS;
-    world->sum_lanes = OH_MAX_SUM_LANES;
-    world->stream_mailboxes = OH_MAX_STREAM_MAILBOXES;
+    world->max_lamport_warps = OH_MAX_LAMPORT_WARPS;
+    world->max_stream_ll_buffers = OH_MAX_STREAM_LL_BUFFERS;
     for (int pe = 0; pe < world->mesh.n_pes; pe++) {
         /* One more lane compares the calls, and may take a block of its own. An SM holds two of the other kernel. */
-        int sharers = count_sharers(world, pe), threads = world->gpus[pe].sum_threads / sharers / kernels_resident;
-        int lanes = (threads / OH_MAX_SUM_THREADS - 1) * OH_MAX_SUM_THREADS / OH_LANE_THREADS;
-        world->sum_lanes = OH_MIN(world->sum_lanes, OH_MAX(lanes, 1));
-        world->stream_mailboxes = OH_MIN(world->stream_mailboxes, OH_MAX(world->gpus[pe].sm_count / sharers, 1));
+        int sharers = count_sharers(world, pe), threads = world->gpus[pe].lamport_threads / sharers / kernels_resident;
+        int warps = (threads / OH_MAX_LAMPORT_THREADS - 1) * OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS;
+        world->max_lamport_warps = OH_MIN(world->max_lamport_warps, OH_MAX(warps, 1));
+        world->max_stream_ll_buffers =
+            OH_MIN(world->max_stream_ll_buffers, OH_MAX(world->gpus[pe].sm_count / sharers, 1));
         max_sms = OH_MAX(max_sms, world->gpus[pe].sm_count);
     }
     world->n_channels = world->options.channels ? (int)world->options.channels : max_sms;
@@ -142,7 +143,7 @@ static void warn_of_idle_gpus(const oh_world_t *world)
 
 static onehop_status_t set_up_own_range(oh_world_t *world, oh_health_t *health, char *scratch)
 {
-    OH_TRY(oh_crowd_add(&world->crowd, &world->gpu, &world->team.tenant));
+    OH_TRY(oh_admission_add(&world->admission, &world->gpu, &world->team.admission_client));
     OH_TRY(oh_runtime_status(oh_scratch_fill(&world->team, scratch), "clear the world's scratch"));
     OH_TRY(oh_monitor_open(world, health)); /* it waits for the stream */
     oh_team_make_handle(&world->team, scratch);
@@ -204,8 +205,7 @@ static onehop_status_t build_on_gpu(oh_world_t *world)
                             sizeof world->gpu.facts));
     size_collectives(world);
     warn_of_idle_gpus(world);
-    if (world->mesh.pe == 0 && world->options.allreduce == OH_IN_SWITCH &&
-        world->options.multicast != OH_MULTICAST_REDUCE)
+    if (world->mesh.pe == 0 && world->options.allreduce == OH_NVLS && world->options.multicast != OH_MULTICAST_REDUCE)
         oh_warn("option allreduce is in-switch, which has no effect unless ONEHOP_MULTICAST is reduce");
     return set_up_heap(world);
 }
@@ -217,7 +217,7 @@ static void release_gpu_state(oh_world_t *world)
     oh_monitor_close(&world->monitor);
     /* A step that failed may have left work queued, which would fault in an unmapped heap and so spoil the context. */
     oh_runtime_succeeds(cudaStreamSynchronize(world->gpu.stream));
-    oh_crowd_close(&world->crowd);
+    oh_admission_close(&world->admission);
     oh_unregister_all(world);
     oh_network_close(&world->network);
     oh_multicast_retire(&world->team);
@@ -242,7 +242,7 @@ static onehop_status_t destroy_world(oh_world_t *world, onehop_status_t status)
     pthread_mutex_destroy(&world->monitor.lock);
     pthread_mutex_destroy(&world->recorder.lock);
     pthread_mutex_destroy(&world->recorder.writing);
-    pthread_mutex_destroy(&world->crowd.lock);
+    pthread_mutex_destroy(&world->admission.lock);
     pthread_mutex_destroy(&world->lock);
     free(world->team.party.world_pes);
     free(world->team.waits_counted);
@@ -282,7 +282,7 @@ static onehop_status_t open_world(int node, const onehop_config_t *given, bool t
     world->team.world = world;
     world->fork_depth = oh_fork_depth();
     pthread_mutex_init(&world->lock, NULL);
-    pthread_mutex_init(&world->crowd.lock, NULL);
+    pthread_mutex_init(&world->admission.lock, NULL);
     pthread_mutex_init(&world->monitor.lock, NULL);
     pthread_mutex_init(&world->recorder.lock, NULL);
     pthread_mutex_init(&world->recorder.writing, NULL);

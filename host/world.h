@@ -26,12 +26,12 @@ struct onehop_team {
     oh_party_t party;
     onehop_dev_t dev;
     char *scratch;
-    oh_sum_scratch_t sums;
+    oh_lamport_scratch_t lamport;
     oh_multicast_t *multicast; /* NULL without */
-    oh_mail_scratch_t mail;
-    char *stream_mailboxes;
+    oh_ll_scratch_t ll;
+    char *stream_ll_buffers;
     uint32_t stream_slot_bytes;
-    oh_tenant_t *tenant;
+    oh_admission_client_t *admission_client;
     struct onehop_moe *moes; /* a list, guarded by the world's lock */
     uint32_t n_moes_made;
     int unmapped_pe; /* the first member outside this PE's NVLink domain, or -1 */
@@ -155,13 +155,13 @@ struct oh_world {
     oh_gpu_facts_t *gpus; /* by PE */
     oh_placement_t placement;
     int n_channels;
-    int sum_lanes, stream_mailboxes; /* the most that can be resident on every GPU */
-    int n_sharers;                   /* PEs on this PE's GPU, itself included */
+    int max_lamport_warps, max_stream_ll_buffers; /* the most that can be resident on every GPU */
+    int n_sharers;                                /* PEs on this PE's GPU, itself included */
     oh_heap_t heap;
     oh_network_t network;
     oh_monitor_t monitor;
     oh_recorder_t recorder;
-    oh_crowd_t crowd;
+    oh_admission_t admission;
     atomic_bool lacks_multicast; /* some team of this PE has warned of that */
 
     pthread_mutex_t lock; /* guards the list of teams, the ledger and the registrations; never held while waiting */

@@ -22,8 +22,8 @@ template <> struct oh_dtype_of<double> { static constexpr onehop_dtype_t kValue 
 /* clang-format on */
 
 /* A bad argument fails the world here, so the call sends nothing. */
-OH_INLINE oh_exchange oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, void *out, const void *in, size_t count,
-                                 uint32_t element_bytes, uint32_t dtype = 0, onehop_op_t op = ONEHOP_SUM, int root = 0)
+OH_INLINE oh_ll_call oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, void *out, const void *in, size_t count,
+                                uint32_t element_bytes, uint32_t dtype = 0, onehop_op_t op = ONEHOP_SUM, int root = 0)
 {
     bool is_too_long = count > OH_MAX_COLLECTIVE_BYTES / element_bytes;
     if ((kind == OH_ALLREDUCE || kind == OH_REDUCE_SCATTER) && !OH_IS_REDUCTION(dtype, op))
@@ -34,31 +34,31 @@ OH_INLINE oh_exchange oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, 
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 0, 0, OH_MAX_COLLECTIVE_BYTES / element_bytes, count});
     /* The mask lets the compiler read the other fields of the signature, and drop the code for other types. */
     uint64_t bytes = (is_too_long ? 0 : count * element_bytes) & OH_MAX_COLLECTIVE_BYTES;
-    return {OH_SIGNATURE(bytes, kind, OH_DTYPE_TO_SIGN(dtype, op) & 15, op & 3, root), (char *)out, (const char *)in,
+    return {OH_SIGNATURE(bytes, kind, OH_DTYPE_FOR_SIG(dtype, op) & 15, op & 3, root), (char *)out, (const char *)in,
             bytes};
 }
 
 template <class T>
-OH_INLINE oh_exchange oh_reduction_of(const onehop_dev_t &dev, oh_collective_t kind, T *out, const T *in, size_t count,
-                                      onehop_op_t op)
+OH_INLINE oh_ll_call oh_reduction_of(const onehop_dev_t &dev, oh_collective_t kind, T *out, const T *in, size_t count,
+                                     onehop_op_t op)
 {
     return oh_call_of(dev, kind, (void *)out, in, count, sizeof(T), oh_dtype_of<T>::kValue, op);
 }
 
-OH_INLINE onehop_status_t oh_run(const onehop_dev_t &dev, onehop_scope_t scope, const oh_exchange &call,
-                                 oh_algorithm_t algorithm = OH_ONE_SHOT)
+OH_INLINE onehop_status_t oh_run_collective(const onehop_dev_t &dev, onehop_scope_t scope, const oh_ll_call &call,
+                                            oh_algorithm_t algorithm = OH_ONE_SHOT)
 {
-    oh_mailbox box = {dev, oh_group_enter(scope), call.signature};
-    box.open();
-    oh_run_steps(box, call, algorithm);
-    return box.close();
+    oh_ll_buffer ll = {dev, oh_group_enter(scope), call.signature};
+    ll.open();
+    oh_run_steps(ll, call, algorithm);
+    return ll.close();
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_allreduce(onehop_dev_t dev, onehop_scope_t scope, void *out, const void *in,
                                                size_t count, onehop_dtype_t dtype, onehop_op_t op)
 {
-    oh_exchange call = oh_call_of(dev, OH_ALLREDUCE, out, in, count, OH_DTYPE_BYTES(dtype), dtype, op);
-    return oh_run(dev, scope, call, oh_choose_mailbox_algorithm(&dev, call.bytes, 1));
+    oh_ll_call call = oh_call_of(dev, OH_ALLREDUCE, out, in, count, OH_DTYPE_BYTES(dtype), dtype, op);
+    return oh_run_collective(dev, scope, call, oh_choose_ll_algorithm(&dev, call.bytes, 1));
 }
 
 template <class T>
@@ -72,16 +72,16 @@ template <class T> ONEHOP_DEVICE size_t onehop_allreduce_capacity(onehop_dev_t d
 {
     if (oh_check_layout(dev))
         return 0;
-    return (OH_SLOT_PAYLOAD(dev.internal.slot_bytes) - (oh_has_checksums(dev) ? sizeof(uint64_t) : 0)) / sizeof(T);
+    return (OH_LL_SLOT_PAYLOAD(dev.internal.slot_bytes) - (oh_has_checksums(dev) ? sizeof(uint64_t) : 0)) / sizeof(T);
 }
 
 template <class T>
-OH_INLINE oh_exchange oh_half_of(const onehop_dev_t &dev, T *out, const T *in, size_t count, onehop_op_t op)
+OH_INLINE oh_ll_call oh_split_call_of(const onehop_dev_t &dev, T *out, const T *in, size_t count, onehop_op_t op)
 {
     size_t capacity = onehop_allreduce_capacity<T>(dev);
     if (count > capacity)
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 1, 0, capacity, count});
-    oh_exchange call = oh_reduction_of(dev, OH_ALLREDUCE, out, in, count, op);
+    oh_ll_call call = oh_reduction_of(dev, OH_ALLREDUCE, out, in, count, op);
     call.signature |= OH_SIGNATURE(0, 0, 0, 0, 1); /* the whole call may take another algorithm */
     return call;
 }
@@ -90,61 +90,62 @@ template <class T>
 ONEHOP_DEVICE onehop_status_t onehop_allreduce_send(onehop_dev_t dev, onehop_scope_t scope, const T *in, size_t count,
                                                     onehop_op_t op)
 {
-    oh_exchange call = oh_half_of<T>(dev, nullptr, in, count, op);
-    oh_mailbox box = {dev, oh_group_enter(scope), call.signature};
-    if (box.open())
-        oh_run_stage(box, call, oh_one_shot_stage(dev, call, OH_SEND, oh_units_in(call.bytes)), 0, call.bytes,
+    oh_ll_call call = oh_split_call_of<T>(dev, nullptr, in, count, op);
+    oh_ll_buffer ll = {dev, oh_group_enter(scope), call.signature};
+    if (ll.open())
+        oh_run_stage(ll, call, oh_one_shot_stage(dev, call, OH_LL_SEND, oh_units_in(call.bytes)), 0, call.bytes,
                      oh_has_checksums(dev));
-    box.agree();
-    return box.status;
+    ll.share_status();
+    return ll.status;
 }
 
 template <class T>
 ONEHOP_DEVICE onehop_status_t onehop_allreduce_receive(onehop_dev_t dev, onehop_scope_t scope, T *out, size_t count,
                                                        onehop_op_t op)
 {
-    oh_exchange call = oh_half_of<T>(dev, out, nullptr, count, op);
-    oh_mailbox box = {dev, oh_group_enter(scope), call.signature};
-    if (box.open(true)) {
-        oh_run_stage(box, call, oh_one_shot_stage(dev, call, OH_COLLECT, oh_units_in(call.bytes)), 0, call.bytes);
+    oh_ll_call call = oh_split_call_of<T>(dev, out, nullptr, count, op);
+    oh_ll_buffer ll = {dev, oh_group_enter(scope), call.signature};
+    if (ll.open(true)) {
+        oh_run_stage(ll, call, oh_one_shot_stage(dev, call, OH_LL_RECEIVE, oh_units_in(call.bytes)), 0, call.bytes);
         if (oh_has_checksums(dev)) /* an audit would wait for the peers' receive, which may itself wait for this one */
-            oh_compare_checksums(box, oh_units_in(call.bytes));
-        box.end_step();
+            oh_compare_checksums(ll, oh_units_in(call.bytes));
+        ll.end_step();
     }
-    if (box.status)
-        oh_spoil_output(dev, box.group, call);
-    return box.close();
+    if (ll.status)
+        oh_poison_output(dev, ll.group, call);
+    return ll.close();
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_reduce_scatter(onehop_dev_t dev, onehop_scope_t scope, void *out, const void *in,
                                                     size_t count, onehop_dtype_t dtype, onehop_op_t op)
 {
-    return oh_run(dev, scope, oh_call_of(dev, OH_REDUCE_SCATTER, out, in, count, OH_DTYPE_BYTES(dtype), dtype, op));
+    return oh_run_collective(dev, scope,
+                             oh_call_of(dev, OH_REDUCE_SCATTER, out, in, count, OH_DTYPE_BYTES(dtype), dtype, op));
 }
 
 template <class T>
 ONEHOP_DEVICE onehop_status_t onehop_reduce_scatter(onehop_dev_t dev, onehop_scope_t scope, T *out, const T *in,
                                                     size_t count, onehop_op_t op)
 {
-    return oh_run(dev, scope, oh_reduction_of(dev, OH_REDUCE_SCATTER, out, in, count, op));
+    return oh_run_collective(dev, scope, oh_reduction_of(dev, OH_REDUCE_SCATTER, out, in, count, op));
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_allgather(onehop_dev_t dev, onehop_scope_t scope, void *out, const void *in,
                                                size_t bytes)
 {
-    return oh_run(dev, scope, oh_call_of(dev, OH_ALLGATHER, out, in, bytes, 1));
+    return oh_run_collective(dev, scope, oh_call_of(dev, OH_ALLGATHER, out, in, bytes, 1));
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_alltoall(onehop_dev_t dev, onehop_scope_t scope, void *out, const void *in,
                                               size_t bytes)
 {
-    return oh_run(dev, scope, oh_call_of(dev, OH_ALLTOALL, out, in, bytes, 1));
+    return oh_run_collective(dev, scope, oh_call_of(dev, OH_ALLTOALL, out, in, bytes, 1));
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_broadcast(onehop_dev_t dev, onehop_scope_t scope, void *out, const void *in,
                                                size_t bytes, int root)
 {
-    return oh_run(dev, scope, oh_call_of(dev, OH_BROADCAST, out, in, bytes, 1, 0, ONEHOP_SUM, root));
+    return oh_run_collective(dev, scope, oh_call_of(dev, OH_BROADCAST, out, in, bytes, 1, 0, ONEHOP_SUM, root));
 }
 
 #endif

@@ -4,7 +4,7 @@
 #include "../layout.h"
 
 /* Every byte of a slot has this value while nothing has arrived in it. */
-enum { OH_ARMED_BYTE = 0xff };
+enum { OH_SENTINEL_BYTE = 0xff };
 
 /* The places of the option `allreduce`. */
 typedef enum {
@@ -13,7 +13,7 @@ typedef enum {
     OH_TWO_SHOT,
     OH_STREAMED,
     OH_SPLIT_RAILS,
-    OH_IN_SWITCH, /* never in a handle */
+    OH_NVLS, /* never in a handle */
 } oh_algorithm_t;
 
 typedef enum {
@@ -28,19 +28,19 @@ typedef enum {
 
 /* What all PEs must agree on in a call. `detail` is a root or a hidden size, of which 15 bits count. */
 #define OH_MAX_COLLECTIVE_BYTES (((uint64_t)1 << 40) - 1)
-#define OH_MAX_SIGNED_DETAIL 0x7fffU
+#define OH_MAX_SIG_DETAIL 0x7fffU
 #define OH_SIGNATURE(bytes, kind, dtype, op, detail)                                                                   \
     ((uint64_t)(bytes) | (uint64_t)(kind) << 40 | (uint64_t)(dtype) << 43 | (uint64_t)(op) << 47 |                     \
      (uint64_t)(detail) << 49)
-#define OH_SIGNED_BYTES(signature) (OH_MAX_COLLECTIVE_BYTES & (signature))
-#define OH_SIGNED_KIND(signature) ((uint32_t)((signature) >> 40) & 7)
-#define OH_SIGNED_DTYPE(signature) ((uint32_t)((signature) >> 43) & 15)
-#define OH_SIGNED_OP(signature) ((uint32_t)((signature) >> 47) & 3)
-#define OH_SIGNED_DETAIL(signature) ((uint32_t)((signature) >> 49))
+#define OH_SIG_BYTES(signature) (OH_MAX_COLLECTIVE_BYTES & (signature))
+#define OH_SIG_KIND(signature) ((uint32_t)((signature) >> 40) & 7)
+#define OH_SIG_DTYPE(signature) ((uint32_t)((signature) >> 43) & 15)
+#define OH_SIG_OP(signature) ((uint32_t)((signature) >> 47) & 3)
+#define OH_SIG_DETAIL(signature) ((uint32_t)((signature) >> 49))
 
 /* A bitwise reduction is the same in every type, so a signature holds this one, and the low bits of the operation. */
 enum { OH_DTYPE_BITS = 14 };
-#define OH_DTYPE_TO_SIGN(dtype, op) ((op) >= ONEHOP_AND ? (uint32_t)OH_DTYPE_BITS : (uint32_t)(dtype))
+#define OH_DTYPE_FOR_SIG(dtype, op) ((op) >= ONEHOP_AND ? (uint32_t)OH_DTYPE_BITS : (uint32_t)(dtype))
 
 #define OH_IS_INTEGER(dtype) ((dtype) >= ONEHOP_I32 && (dtype) <= ONEHOP_U16)
 #define OH_IS_SIGNED(dtype)                                                                                            \
@@ -64,23 +64,23 @@ typedef struct {
     /* In the first stream-ordered mailbox: */
     uint32_t n_refused; /* calls that the host has refused since the last one */
     uint64_t notice;    /* of any PE's last refusal: its epoch, above that 16 bits of `n_refused`, and then the PE */
-} oh_mailbox_state_t;
+} oh_ll_state_t;
 
 typedef struct {
     uint64_t arrived; /* added to by that PE's NIC */
-    uint64_t taken;
-    uint64_t tickets[2]; /* by generation: of a message to that PE that our NIC may still be reading, or 0 */
-} oh_mail_count_t;
+    uint64_t consumed;
+    uint64_t wqe_ends[2]; /* by generation: of a message to that PE that our NIC may still be reading, or 0 */
+} oh_ll_counters_t;
 
-enum { OH_MAILBOX_STATE_BYTES = 128, OH_MAIL_HEADER_BYTES = 16, OH_MIN_SLOT_BYTES = 128 };
+enum { OH_LL_STATE_BYTES = 128, OH_LL_HEADER_BYTES = 16, OH_MIN_LL_SLOT_BYTES = 128 };
 
-#define OH_MAILBOX_SLOTS_AT(n_pes, n_domains)                                                                          \
-    (OH_MAILBOX_STATE_BYTES + ((n_domains) > 1 ? ((uint32_t)(n_pes) + 3) / 4 * 128 : 0))
-#define OH_MAILBOX_BYTES(n_pes, n_domains, slot_bytes)                                                                 \
-    (OH_MAILBOX_SLOTS_AT(n_pes, n_domains) + (uint64_t)((n_domains) > 1 ? 4 : 2) * (uint32_t)(n_pes) * (slot_bytes))
+#define OH_LL_SLOTS_OFFSET(n_pes, n_domains)                                                                           \
+    (OH_LL_STATE_BYTES + ((n_domains) > 1 ? ((uint32_t)(n_pes) + 3) / 4 * 128 : 0))
+#define OH_LL_BUFFER_BYTES(n_pes, n_domains, slot_bytes)                                                               \
+    (OH_LL_SLOTS_OFFSET(n_pes, n_domains) + (uint64_t)((n_domains) > 1 ? 4 : 2) * (uint32_t)(n_pes) * (slot_bytes))
 
 /* Over NVLink, half of a slot is tags. */
-#define OH_SLOT_PAYLOAD(slot_bytes) (((slot_bytes)-OH_MAIL_HEADER_BYTES) / 2)
+#define OH_LL_SLOT_PAYLOAD(slot_bytes) (((slot_bytes)-OH_LL_HEADER_BYTES) / 2)
 
 /* With OH_CHECKS_DATA, the barrier slots are followed by one of these for each mailbox and PE. */
 typedef struct {
@@ -91,7 +91,7 @@ typedef struct {
  * the order of their first members. The first `n_owners` members of each own a shard of a sum. */
 typedef struct {
     int32_t first, size; /* of this PE's domain, in `members` */
-    int32_t place;       /* of this PE in its domain */
+    int32_t local_index; /* of this PE in its domain */
     int32_t domain;
     int32_t n_owners, unused[3];
     /* int32_t members[n_pes]: domain by domain, with OH_STARTS_DOMAIN on the first of each but the first
@@ -106,19 +106,19 @@ enum { OH_STARTS_DOMAIN = 1 << 30 };
 #define OH_HOST_DEVICE static inline
 #endif
 
-/* The AllReduce through mailboxes that the time model favours. `bytes` go through one of `n_mailboxes`. */
-OH_HOST_DEVICE oh_algorithm_t oh_choose_mailbox_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_mailboxes)
+/* The AllReduce through mailboxes that the time model favours. `bytes` go through one of `n_ll_buffers`. */
+OH_HOST_DEVICE oh_algorithm_t oh_choose_ll_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_ll_buffers)
 {
     /* What a link moves in the time of a second crossing, and a NIC in that of two NVLink crossings or of its own. */
     const uint64_t link_bytes = 512 << 10, nic_bytes = 64 << 10, nic_crossing_bytes = 256 << 10;
-    uint64_t n_pes = (uint64_t)dev->n_pes, n_domains = dev->internal.n_domains, total = bytes * n_mailboxes;
+    uint64_t n_pes = (uint64_t)dev->n_pes, n_domains = dev->internal.n_domains, total = bytes * n_ll_buffers;
     if (dev->internal.algorithm != OH_ALGORITHM_AUTO)
         return dev->internal.algorithm == OH_STREAMED ? OH_TWO_SHOT : (oh_algorithm_t)dev->internal.algorithm;
     if (n_domains == 1)
-        return n_pes <= 2 || (bytes <= OH_SLOT_PAYLOAD(dev->internal.slot_bytes) && 2 * n_pes * total <= link_bytes)
+        return n_pes <= 2 || (bytes <= OH_LL_SLOT_PAYLOAD(dev->internal.slot_bytes) && 2 * n_pes * total <= link_bytes)
                    ? OH_ONE_SHOT
                    : OH_TWO_SHOT;
-    if (bytes <= OH_SLOT_PAYLOAD(dev->internal.slot_bytes) && n_pes * total <= nic_bytes)
+    if (bytes <= OH_LL_SLOT_PAYLOAD(dev->internal.slot_bytes) && n_pes * total <= nic_bytes)
         return OH_ONE_SHOT;
     /* Splitting spares each NIC about n_domains - 2 shards. */
     return n_domains > 2 && (n_domains - 2) * n_domains * total > nic_crossing_bytes * n_pes ? OH_SPLIT_RAILS

@@ -4,7 +4,7 @@
 #include "../protocol/ll.cuh"
 
 /* A group's share of a call: `bytes` at `in` and `out`, and in a buffer with a part for each PE, as many in each. */
-struct oh_exchange {
+struct oh_ll_call {
     uint64_t signature;
     char *out;
     const char *in;
@@ -12,12 +12,12 @@ struct oh_exchange {
 
     OH_INLINE oh_collective_t kind() const
     {
-        return (oh_collective_t)OH_SIGNED_KIND(signature);
+        return (oh_collective_t)OH_SIG_KIND(signature);
     }
 
     OH_INLINE oh_reduction reduction() const
     {
-        return {(onehop_dtype_t)OH_SIGNED_DTYPE(signature), (onehop_op_t)OH_SIGNED_OP(signature)};
+        return {(onehop_dtype_t)OH_SIG_DTYPE(signature), (onehop_op_t)OH_SIG_OP(signature)};
     }
 
     OH_INLINE bool reduces() const
@@ -27,7 +27,7 @@ struct oh_exchange {
 
     OH_INLINE uint32_t root() const
     {
-        return kind() == OH_BROADCAST ? OH_SIGNED_DETAIL(signature) : 0;
+        return kind() == OH_BROADCAST ? OH_SIG_DETAIL(signature) : 0;
     }
 
     OH_INLINE bool scatters() const
@@ -42,7 +42,7 @@ struct oh_exchange {
 
     OH_INLINE uint64_t part_at(int pe) const
     {
-        return pe * OH_SIGNED_BYTES(signature);
+        return pe * OH_SIG_BYTES(signature);
     }
 };
 
@@ -53,21 +53,30 @@ struct oh_exchange {
  *
  * A stage awaits some PEs, makes units of what they sent, and sends those on. All run through one copy of that code. */
 
-enum oh_stage_name : uint32_t { OH_SEND, OH_COLLECT, OH_SCATTER, OH_SERVE, OH_PIECE, OH_ANNOUNCE, OH_GATHER, OH_DONE };
-
-/* The other end of a stage. */
-struct oh_side {
-    oh_peers peers; /* none for the caller's buffer */
-    uint32_t half;
-    bool is_parted; /* each unit concerns one peer, or one PE's part of the buffer, not all */
-    bool is_rail;   /* untagged, and this PE's message to itself stays where it was written */
+enum oh_ll_stage_name : uint32_t {
+    OH_LL_SEND,
+    OH_LL_RECEIVE,
+    OH_LL_SCATTER,
+    OH_LL_REDUCE_SHARD,
+    OH_LL_REDUCE_SUBSHARD,
+    OH_LL_BROADCAST,
+    OH_LL_GATHER,
+    OH_LL_DONE
 };
 
-struct oh_stage {
-    oh_side from, to;
+/* The other end of a stage. */
+struct oh_ll_side {
+    oh_peers peers; /* none for the caller's buffer */
+    uint32_t half;
+    bool is_partitioned; /* each unit concerns one peer, or one PE's part of the buffer, not all */
+    bool is_rail;        /* untagged, and this PE's message to itself stays where it was written */
+};
+
+struct oh_ll_stage {
+    oh_ll_side from, to;
     uint32_t units, part_units;
-    uint32_t relays; /* the waits in a row that may hold up the senders */
-    oh_stage_name next;
+    uint32_t wait_depth; /* the waits in a row that may hold up the senders */
+    oh_ll_stage_name next;
 };
 
 #endif

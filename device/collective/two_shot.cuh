@@ -3,23 +3,23 @@
 #define ONEHOP_DEVICE_COLLECTIVE_TWO_SHOT_CUH
 #include "stage.cuh"
 
-OH_INLINE uint32_t oh_share_of(uint32_t units, uint32_t sharers)
+OH_INLINE uint32_t oh_shard_units(uint32_t units, uint32_t n_shards)
 {
-    return (units + sharers - 1) / sharers;
+    return (units + n_shards - 1) / n_shards;
 }
 
 /* Of `units` in shares of `share`, those in share `place`. */
-OH_INLINE uint32_t oh_units_of_share(uint32_t units, uint32_t share, uint32_t place)
+OH_INLINE uint32_t oh_units_in_shard(uint32_t units, uint32_t shard, uint32_t index)
 {
-    return min(share, units - min(units, place * share));
+    return min(shard, units - min(units, index * shard));
 }
 
 struct oh_shards {
     oh_peers members, owners, rail;
-    uint32_t place, domain;
+    uint32_t local_index, domain;
 
     OH_INLINE explicit oh_shards(const onehop_dev_t &dev)
-        : members(oh_all_members(dev)), owners(members), rail{nullptr, 1}, place(dev.pe), domain(0)
+        : members(oh_all_members(dev)), owners(members), rail{nullptr, 1}, local_index(dev.pe), domain(0)
     {
         if (!oh_spans_domains(dev))
             return;
@@ -27,42 +27,50 @@ struct oh_shards {
         rail = {members.list + dev.n_pes, dev.internal.n_domains};
         members = {members.list + __ldg(&domains->first), (uint32_t)__ldg(&domains->size)};
         owners = {members.list, (uint32_t)__ldg(&domains->n_owners)};
-        place = __ldg(&domains->place);
+        local_index = __ldg(&domains->local_index);
         domain = __ldg(&domains->domain);
     }
 
     /* The most that a step takes. A half slot holds a shard with its tags, or its partial results without. */
-    OH_INLINE uint32_t step_bytes(const onehop_dev_t &dev, const oh_reduction &how) const
+    OH_INLINE uint32_t step_bytes(const onehop_dev_t &dev, const oh_reduction &reduction) const
     {
-        uint32_t words = (dev.internal.slot_bytes / 2 - OH_MAIL_HEADER_BYTES) / 8;
-        return owners.count * 8 * (words >> (rail.count > 1 && how.width() == 4 ? 2 : 1));
+        uint32_t words = (dev.internal.slot_bytes / 2 - OH_LL_HEADER_BYTES) / 8;
+        return owners.count * 8 * (words >> (rail.count > 1 && reduction.width() == 4 ? 2 : 1));
     }
 };
 
-OH_INLINE oh_stage oh_shard_stage(const onehop_dev_t &dev, oh_stage_name name, uint32_t units, bool splits)
+OH_INLINE oh_ll_stage oh_two_shot_stage(const onehop_dev_t &dev, oh_ll_stage_name name, uint32_t units,
+                                        bool splits_rails)
 {
     const oh_shards shards(dev);
     const bool has_rail = shards.rail.count > 1;
-    const uint32_t shard = oh_share_of(units, shards.owners.count), own = oh_units_of_share(units, shard, shards.place);
-    if (name == OH_SCATTER)
-        return {
-            {}, {shards.owners, 0, true}, units, shard, 0, shards.place < shards.owners.count ? OH_SERVE : OH_GATHER};
-    if (name == OH_GATHER)
-        return {{shards.owners, 1, true}, {}, units, shard, has_rail ? 2u : 1u, OH_DONE};
-    const oh_side to_members = {shards.members, 1};
+    const uint32_t shard = oh_shard_units(units, shards.owners.count),
+                   own = oh_units_in_shard(units, shard, shards.local_index);
+    if (name == OH_LL_SCATTER)
+        return {{},    {shards.owners, 0, true},
+                units, shard,
+                0,     shards.local_index < shards.owners.count ? OH_LL_REDUCE_SHARD : OH_LL_GATHER};
+    if (name == OH_LL_GATHER)
+        return {{shards.owners, 1, true}, {}, units, shard, has_rail ? 2u : 1u, OH_LL_DONE};
+    const oh_ll_side to_members = {shards.members, 1};
     if (!has_rail)
-        return {{shards.members}, to_members, own, own, 0, OH_GATHER};
-    const uint32_t piece = splits ? max(1u, oh_share_of(own, shards.rail.count)) : own;
-    if (name == OH_SERVE)
-        return {{shards.members}, {shards.rail, 0, splits, true}, own, piece, 0, splits ? OH_PIECE : OH_ANNOUNCE};
-    if (name == OH_ANNOUNCE)
-        return {{shards.rail, splits, splits, true}, to_members, own, piece, 1, OH_GATHER};
+        return {{shards.members}, to_members, own, own, 0, OH_LL_GATHER};
+    const uint32_t subshard = splits_rails ? max(1u, oh_shard_units(own, shards.rail.count)) : own;
+    if (name == OH_LL_REDUCE_SHARD)
+        return {{shards.members},
+                {shards.rail, 0, splits_rails, true},
+                own,
+                subshard,
+                0,
+                splits_rails ? OH_LL_REDUCE_SUBSHARD : OH_LL_BROADCAST};
+    if (name == OH_LL_BROADCAST)
+        return {{shards.rail, splits_rails, splits_rails, true}, to_members, own, subshard, 1, OH_LL_GATHER};
     return {{shards.rail, 0, false, true},
             {shards.rail, 1, false, true},
-            oh_units_of_share(own, piece, shards.domain),
-            piece,
+            oh_units_in_shard(own, subshard, shards.domain),
+            subshard,
             1,
-            OH_ANNOUNCE};
+            OH_LL_BROADCAST};
 }
 
 #endif

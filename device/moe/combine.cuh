@@ -332,7 +332,7 @@ OH_INLINE bool oh_sum_token(const oh_moe_call &call, const onehop_moe_combine_t 
 #pragma unroll 1
     for (uint32_t piece = first; piece < end; piece++) {
         oh_return_place place(moe, piece);
-        oh_vector sum = oh_filled_with(OH_OTHER_NAN);
+        oh_vector sum = oh_filled_with(OH_SUBSTITUTE_NAN);
         is_well = is_well && rows.add(place, &sum);
         if (place.has_data)
             oh_store_global((oh_vector *)((char *)args.out + (uint64_t)token * moe.back_bytes + place.data_at), sum);

@@ -5,8 +5,8 @@
 #include "../collective/layout.h"
 
 /* Both are NaN in every element of every format, so sending one for the other changes no sum. */
-constexpr uint32_t OH_SENTINEL = OH_ARMED_BYTE * 0x01010101u;
-constexpr uint32_t OH_OTHER_NAN = 0x7fffffffu;
+constexpr uint32_t OH_SENTINEL = OH_SENTINEL_BYTE * 0x01010101u;
+constexpr uint32_t OH_SUBSTITUTE_NAN = 0x7fffffffu;
 
 OH_INLINE oh_vector oh_filled_with(uint32_t word)
 {
@@ -17,7 +17,7 @@ OH_INLINE oh_vector oh_without_sentinel(oh_vector vector)
 {
 #pragma unroll
     for (uint32_t &word : vector.word)
-        word = word == OH_SENTINEL ? OH_OTHER_NAN : word;
+        word = word == OH_SENTINEL ? OH_SUBSTITUTE_NAN : word;
     return vector;
 }
 

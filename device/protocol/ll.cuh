@@ -46,7 +46,7 @@ OH_INLINE oh_peers oh_all_members(const onehop_dev_t &dev)
     return {oh_spans_domains(dev) ? (const int32_t *)oh_domains_of(dev) - 2 * dev.n_pes : nullptr, (uint32_t)dev.n_pes};
 }
 
-struct oh_mailbox {
+struct oh_ll_buffer {
     const onehop_dev_t &dev;
     const oh_group group;
     const uint64_t signature;
@@ -57,38 +57,38 @@ struct oh_mailbox {
     bool is_on_stream = false;
     bool has_waited = false; /* in this call, also in an earlier kernel */
 
-    OH_INLINE oh_mailbox_state_t *state() const
+    OH_INLINE oh_ll_state_t *state() const
     {
-        return (oh_mailbox_state_t *)memory;
+        return (oh_ll_state_t *)memory;
     }
 
-    OH_INLINE bool agree()
+    OH_INLINE bool share_status()
     {
         return (status = oh_group_leave(dev, group, status)) == ONEHOP_OK;
     }
 
     /* A call is recorded and timed once: in its first mailbox, and up to its first wait. */
-    OH_INLINE bool speaks_for_call() const
+    OH_INLINE bool should_record() const
     {
         return !has_waited && dev.internal.channel <= dev.internal.n_channels;
     }
 
     OH_INLINE void find_memory()
     {
-        memory = dev.internal.mailboxes +
-                 dev.internal.channel * OH_MAILBOX_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
+        memory = dev.internal.ll_buffers +
+                 dev.internal.channel * OH_LL_BUFFER_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
     }
 
     /* By one thread. No branch may lie between its accesses, or ptxas makes a round trip of each. */
-    template <bool kRecords> OH_INLINE onehop_status_t take(bool should_be_busy) const
+    template <bool kRecords> OH_INLINE onehop_status_t claim(bool should_be_busy) const
     {
-        const uint64_t number = kRecords ? oh_fetch_add(&state()->calls, (uint64_t)1) + 1 : 0;
+        const uint64_t call_seq = kRecords ? oh_fetch_add(&state()->calls, (uint64_t)1) + 1 : 0;
         const bool was_busy = oh_fetch_swap(&state()->is_busy, 1u);
         const onehop_status_t failure = oh_status(dev);
         if (kRecords) {
             const oh_journal_slot place(dev);
             if (!failure)
-                place.fill(dev, OH_SERIES_COLLECTIVE, number, signature);
+                place.fill(dev, OH_SERIES_COLLECTIVE, call_seq, signature);
         }
         return failure || was_busy == should_be_busy ? failure
                                                      : oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
@@ -99,21 +99,21 @@ struct oh_mailbox {
     {
         status = oh_check_layout(dev);
         if (!status && dev.internal.n_domains > 1 && !oh_has_network(dev))
-            status = oh_refuse_peer(dev, first_far_pe());
+            status = oh_refuse_peer(dev, first_network_pe());
         if (!status && oh_checksums_compiled_away(dev))
             status = oh_refuse(dev, ONEHOP_ERR_UNSUPPORTED, OH_CHECKSUMS_COMPILED_AWAY, 0);
         if (status)
-            return agree();
+            return share_status();
         find_memory();
         epoch = oh_load_relaxed(&state()->epoch);
         if (group.rank == 0)
-            status = !resumes && speaks_for_call() ? take<true>(false) : take<false>(resumes);
-        return agree();
+            status = !resumes && should_record() ? claim<true>(false) : claim<false>(resumes);
+        return share_status();
     }
 
     static OH_INLINE uint64_t after_refusals(uint32_t count, uint64_t hash)
     {
-        return OH_SIGNATURE(hash & OH_MAX_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0, min(count, OH_MAX_SIGNED_DETAIL));
+        return OH_SIGNATURE(hash & OH_MAX_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0, min(count, OH_MAX_SIG_DETAIL));
     }
 
     /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
@@ -133,7 +133,7 @@ struct oh_mailbox {
     OH_INLINE void note_refusal()
     {
         find_memory();
-        const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MAX_SIGNED_DETAIL);
+        const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MAX_SIG_DETAIL);
         const uint64_t notice = oh_pair_of(oh_load_relaxed(&state()->epoch), dev.pe << 16 | count);
         int64_t offset;
 #pragma unroll 1
@@ -143,13 +143,12 @@ struct oh_mailbox {
     }
 
     /* Whether some PE has had more calls refused before this one. */
-    OH_INLINE bool is_ahead(uint64_t notice) const
+    OH_INLINE bool has_more_refusals(uint64_t notice) const
     {
-        return (uint32_t)notice == epoch &&
-               (notice >> 32 & 0xffff) > (header == signature ? 0 : OH_SIGNED_DETAIL(header));
+        return (uint32_t)notice == epoch && (notice >> 32 & 0xffff) > (header == signature ? 0 : OH_SIG_DETAIL(header));
     }
 
-    OH_INLINE int first_far_pe() const
+    OH_INLINE int first_network_pe() const
     {
         int pe = 0;
         for (int64_t offset; pe + 1 < dev.n_pes && oh_peer_offset(dev, pe, &offset);)
@@ -175,7 +174,7 @@ struct oh_mailbox {
         close();
     }
 
-    OH_INLINE uint64_t tag() const
+    OH_INLINE uint64_t flag() const
     {
         return (uint64_t)(epoch | 0x80000000) << 32;
     }
@@ -183,25 +182,25 @@ struct oh_mailbox {
     OH_INLINE char *slot(int pe, uint32_t half, bool outgoing = false) const
     {
         uint32_t bytes = dev.internal.slot_bytes, index = (2 * outgoing + epoch % 2) * dev.n_pes + pe;
-        return memory + OH_MAILBOX_SLOTS_AT(dev.n_pes, oh_spans_domains(dev) ? 2 : 1) + (uint64_t)index * bytes +
+        return memory + OH_LL_SLOTS_OFFSET(dev.n_pes, oh_spans_domains(dev) ? 2 : 1) + (uint64_t)index * bytes +
                half * (bytes / 2);
     }
 
-    OH_INLINE oh_mail_count_t *count_of(int pe) const
+    OH_INLINE oh_ll_counters_t *counters_of(int pe) const
     {
-        return (oh_mail_count_t *)(memory + OH_MAILBOX_STATE_BYTES) + pe;
+        return (oh_ll_counters_t *)(memory + OH_LL_STATE_BYTES) + pe;
     }
 
-    OH_INLINE bool is_far(int pe) const
+    OH_INLINE bool uses_network(int pe) const
     {
         int64_t offset;
         return oh_spans_domains(dev) && !oh_peer_offset(dev, pe, &offset);
     }
 
     /* The untagged units of a message that crosses the network. */
-    OH_INLINE uint64_t *bare(int pe, uint32_t half, bool outgoing) const
+    OH_INLINE uint64_t *unflagged(int pe, uint32_t half, bool outgoing) const
     {
-        return (uint64_t *)(slot(pe, half, outgoing) + OH_MAIL_HEADER_BYTES);
+        return (uint64_t *)(slot(pe, half, outgoing) + OH_LL_HEADER_BYTES);
     }
 
     enum : uint32_t { kHeader = ~0u }; /* the unit before the first */
@@ -214,86 +213,87 @@ struct oh_mailbox {
 
     OH_INLINE uint64_t checksum_of(uint32_t half, uint32_t unit, uint64_t value) const
     {
-        return oh_checksum(tag() | 2 * unit | half, value);
+        return oh_checksum(flag() | 2 * unit | half, value);
     }
 
     /* Every unit of data passes each of these once, and between them is all that option checksums covers. */
-    OH_INLINE uint64_t count_sent(int pe, uint32_t half, uint32_t unit, uint64_t value) const
+    OH_INLINE uint64_t checksum_sent(int pe, uint32_t half, uint32_t unit, uint64_t value) const
     {
         if (oh_has_checksums(dev))
             oh_atomic_add(&checksums(pe)->sent, checksum_of(half, unit, value));
         return value;
     }
 
-    OH_INLINE uint64_t count_received(int pe, uint32_t half, uint32_t unit, uint64_t value) const
+    OH_INLINE uint64_t checksum_received(int pe, uint32_t half, uint32_t unit, uint64_t value) const
     {
         if (oh_has_checksums(dev))
             oh_atomic_add(&checksums(pe)->received, checksum_of(half, unit, value));
         return value;
     }
 
-    OH_INLINE void send(int pe, uint32_t half, uint32_t unit, uint64_t value, bool is_bare = false) const
+    OH_INLINE void send(int pe, uint32_t half, uint32_t unit, uint64_t value, bool is_unflagged = false) const
     {
-        send_uncounted(pe, half, unit, value, is_bare);
-        count_sent(pe, half, unit, value);
+        send_no_checksum(pe, half, unit, value, is_unflagged);
+        checksum_sent(pe, half, unit, value);
     }
 
-    OH_INLINE void send_uncounted(int pe, uint32_t half, uint32_t unit, uint64_t value, bool is_bare = false) const
+    OH_INLINE void send_no_checksum(int pe, uint32_t half, uint32_t unit, uint64_t value,
+                                    bool is_unflagged = false) const
     {
         oh_vector64 *remote;
         if (status)
             return;
-        if (!is_bare && oh_find_peer_address(dev, (oh_vector64 *)slot(dev.pe, half) + (unit + 1), pe, &remote))
-            oh_store_relaxed(remote, {{tag() | (uint32_t)value, tag() | value >> 32}});
+        if (!is_unflagged && oh_find_peer_address(dev, (oh_vector64 *)slot(dev.pe, half) + (unit + 1), pe, &remote))
+            oh_store_relaxed(remote, {{flag() | (uint32_t)value, flag() | value >> 32}});
         else if (oh_spans_domains(dev) && unit != kHeader)
-            bare(pe, half, true)[unit] = value;
+            unflagged(pe, half, true)[unit] = value;
     }
 
     /* Starts the messages to `peers`. */
-    OH_INLINE void greet(const oh_peers &peers, uint32_t half) const
+    OH_INLINE void send_header(const oh_peers &peers, uint32_t half) const
     {
 #pragma unroll 1
         for (uint32_t i = group.rank; i < peers.count; i += group.size)
-            send_uncounted(peers.pe(i), half, kHeader, header);
+            send_no_checksum(peers.pe(i), half, kHeader, header);
     }
 
     /* Ends them, which sends those that cross the network. */
-    OH_INLINE void post(const oh_peers &peers, uint32_t half, uint32_t units)
+    OH_INLINE void post_writes(const oh_peers &peers, uint32_t half, uint32_t units)
     {
-        if (!oh_spans_domains(dev) || !agree())
+        if (!oh_spans_domains(dev) || !share_status())
             return;
 #pragma unroll 1
         for (uint32_t i = group.rank; i < peers.count && !status; i += group.size) {
             int pe = peers.pe(i);
-            if (!is_far(pe))
+            if (!uses_network(pe))
                 continue;
             oh_link link = oh_link_to(dev, pe);
             char *message = slot(pe, half, true);
             *(uint64_t *)message = header;
-            uint64_t ticket =
+            uint64_t wqe_end =
                 oh_post_write(link, slot(dev.pe, half), {(uint64_t)message, link.queue->endpoint->heap.key},
-                              OH_MAIL_HEADER_BYTES + 8 * units, {&count_of(dev.pe)->arrived, 1, ONEHOP_ADD});
-            count_of(pe)->tickets[epoch % 2] = ticket;
-            status = ticket ? ONEHOP_OK : oh_status(dev);
+                              OH_LL_HEADER_BYTES + 8 * units, {&counters_of(dev.pe)->arrived, 1, ONEHOP_ADD});
+            counters_of(pe)->wqe_ends[epoch % 2] = wqe_end;
+            status = wqe_end ? ONEHOP_OK : oh_status(dev);
         }
     }
 
     /* Frees the outgoing slots of the step before for the next one. Every step calls it, while its own messages are
      * on their way. */
-    OH_INLINE void reclaim()
+    OH_INLINE void reclaim_send_slots()
     {
 #pragma unroll 1
         for (int pe = group.rank; oh_spans_domains(dev) && pe < dev.n_pes && !status; pe += group.size) {
-            uint64_t *ticket = &count_of(pe)->tickets[~epoch % 2];
-            if (*ticket && !oh_await_completion(oh_link_to(dev, pe), *ticket))
+            uint64_t *wqe_end = &counters_of(pe)->wqe_ends[~epoch % 2];
+            if (*wqe_end && !oh_await_completion(oh_link_to(dev, pe), *wqe_end))
                 status = oh_status(dev);
-            *ticket = 0;
+            *wqe_end = 0;
         }
     }
 
-    OH_INLINE bool is_tagged(const oh_vector64 &packets) const
+    OH_INLINE bool has_flag(const oh_vector64 &packets) const
     {
-        return ((packets.word[0] ^ tag()) | (packets.word[1] ^ tag())) >> 32 == 0;
+        return ((packets.word[0] ^ flag()) | (packets.word[1] ^ flag())) >> 32 == 0;
     }
 
     static OH_INLINE uint64_t unit_in(const oh_vector64 &packets)
@@ -301,69 +301,69 @@ struct oh_mailbox {
         return packets.word[1] << 32 | (uint32_t)packets.word[0];
     }
 
-    OH_INLINE oh_incident_t absence_of(int pe) const
+    OH_INLINE oh_incident_t timeout_for(int pe) const
     {
         return {OH_WAITED_IN_COLLECTIVE, pe, 0, signature, 0};
     }
 
     /* `pe` may itself be held up by `relays` waits in a row. Each gets a head start at naming the PE that is absent. */
-    OH_INLINE void await_header(int pe, uint32_t half, uint32_t relays)
+    OH_INLINE void await_header(int pe, uint32_t half, uint32_t wait_depth)
     {
-        onehop_dev_t patient = dev;
-        patient.internal.timeout_ns += dev.internal.timeout_ns / 4 * relays;
+        onehop_dev_t extended = dev;
+        extended.internal.timeout_ns += dev.internal.timeout_ns / 4 * wait_depth;
         oh_vector64 packets;
-        bool far = is_far(pe);
-        uint64_t turn = far ? ++count_of(pe)->taken : 0;
-        oh_stopwatch watch = {oh_times_waits(dev) && speaks_for_call()};
+        bool by_network = uses_network(pe);
+        uint64_t expected = by_network ? ++counters_of(pe)->consumed : 0;
+        oh_stopwatch watch = {oh_times_waits(dev) && should_record()};
         uint64_t notice = 0;
         auto poll = [&] {
             if (is_on_stream)
                 notice = oh_load_relaxed(&state()->notice);
             /* The acquire shows this thread, and then its group, the message before the add. */
-            bool has_come = far ? oh_load_acquire(&count_of(pe)->arrived) >= turn
-                                : is_tagged(packets = oh_load_relaxed((const oh_vector64 *)slot(pe, half)));
-            if (!has_come)
+            bool has_arrived = by_network ? oh_load_acquire(&counters_of(pe)->arrived) >= expected
+                                          : has_flag(packets = oh_load_relaxed((const oh_vector64 *)slot(pe, half)));
+            if (!has_arrived)
                 watch.tick();
-            return has_come | is_ahead(notice);
+            return has_arrived | has_more_refusals(notice);
         };
-        if ((status = oh_wait_until(patient, ONEHOP_OK, poll, [&] { return absence_of(pe); })))
+        if ((status = oh_wait_until(extended, ONEHOP_OK, poll, [&] { return timeout_for(pe); })))
             return;
         watch.charge(dev, pe);
-        uint64_t theirs = far ? oh_load_relaxed((const uint64_t *)slot(pe, half)) : unit_in(packets);
-        if (is_ahead(notice))
+        uint64_t theirs = by_network ? oh_load_relaxed((const uint64_t *)slot(pe, half)) : unit_in(packets);
+        if (has_more_refusals(notice))
             theirs = after_refusals(notice >> 32 & 0xffff, 0), pe = notice >> 48;
         if (theirs != header)
             status = oh_fail(dev, ONEHOP_ERR_MISMATCH, {OH_CALLS_DIFFER, pe, 0, header, theirs});
     }
 
     /* Waits until `peers` have begun their messages, and are in the same call. */
-    OH_INLINE bool await(const oh_peers &peers, uint32_t half, uint32_t relays = 0, bool skips_self = false)
+    OH_INLINE bool await_headers(const oh_peers &peers, uint32_t half, uint32_t wait_depth = 0, bool skips_self = false)
     {
 #pragma unroll 1
         for (uint32_t i = group.rank; i < peers.count && !status; i += group.size)
             if (!skips_self || peers.pe(i) != dev.pe)
-                await_header(peers.pe(i), half, relays);
+                await_header(peers.pe(i), half, wait_depth);
         has_waited = true;
-        return agree();
+        return share_status();
     }
 
     /* Receives a unit from each of up to kCount of `peers`, starting at `first`, with all loads in flight together. */
     template <int kCount>
-    OH_INLINE void receive_uncounted(const oh_peers &peers, uint32_t first, uint32_t half, uint32_t unit,
-                                     uint64_t (&values)[kCount])
+    OH_INLINE void receive_no_checksum(const oh_peers &peers, uint32_t first, uint32_t half, uint32_t unit,
+                                       uint64_t (&values)[kCount])
     {
         int missing = -1;
         auto poll = [&] {
             oh_vector64 packets[kCount];
 #pragma unroll
             for (int i = 0; i < kCount; i++) {
-                packets[i] = {{tag(), tag()}};
+                packets[i] = {{flag(), flag()}};
                 if (i > 0 && first + i >= peers.count)
                     continue;
                 int pe = peers.pe(first + i);
-                if (is_far(pe)) {
-                    uint64_t value = oh_load_relaxed(bare(pe, half, false) + unit);
-                    packets[i] = {{tag() | (uint32_t)value, tag() | value >> 32}};
+                if (uses_network(pe)) {
+                    uint64_t value = oh_load_relaxed(unflagged(pe, half, false) + unit);
+                    packets[i] = {{flag() | (uint32_t)value, flag() | value >> 32}};
                 } else {
                     packets[i] = oh_load_relaxed((const oh_vector64 *)slot(pe, half) + unit + 1);
                 }
@@ -372,49 +372,50 @@ struct oh_mailbox {
 #pragma unroll
             for (int i = kCount - 1; i >= 0; i--) {
                 values[i] = unit_in(packets[i]);
-                missing = is_tagged(packets[i]) ? missing : i;
+                missing = has_flag(packets[i]) ? missing : i;
             }
             return missing < 0;
         };
-        status = oh_wait_until(dev, status, poll, [&] { return absence_of(peers.pe(first + missing)); });
+        status = oh_wait_until(dev, status, poll, [&] { return timeout_for(peers.pe(first + missing)); });
     }
 
     /* Combines a unit of `peers` from `first` on: in their order within a domain, and then in the order of the domains.
      * With `is_raw` it gives the one PE's unit as it is. */
-    OH_INLINE oh_partial reduce(const oh_reduction &how, const oh_peers &peers, uint32_t first, uint32_t half,
+    OH_INLINE oh_partial reduce(const oh_reduction &reduction, const oh_peers &peers, uint32_t first, uint32_t half,
                                 uint32_t unit, bool is_raw)
     {
         const int batch = 4;
         uint64_t values[batch] = {};
-        oh_partial run = {}, earlier = {};
+        oh_partial in_domain = {}, earlier = {};
         bool has_earlier = false;
 #pragma unroll 1
         for (uint32_t i = first; i < peers.count; i++) {
             if ((i - first) % batch == 0)
-                receive_uncounted(peers, i, half, unit, values);
-            count_received(peers.pe(i), half, unit, values[0]);
+                receive_no_checksum(peers, i, half, unit, values);
+            checksum_received(peers.pe(i), half, unit, values[0]);
             if (is_raw)
                 return {{values[0]}};
             bool starts_domain = i && peers.entry(i) & OH_STARTS_DOMAIN;
             if (starts_domain)
-                earlier = has_earlier ? how.combine(earlier, run) : run;
+                earlier = has_earlier ? reduction.combine(earlier, in_domain) : in_domain;
             has_earlier |= starts_domain;
-            run = i == 0 || starts_domain ? how.widen(values[0]) : how.combine(run, how.widen(values[0]));
+            in_domain = i == 0 || starts_domain ? reduction.widen(values[0])
+                                                : reduction.combine(in_domain, reduction.widen(values[0]));
 #pragma unroll
             for (int next = 1; next < batch; next++)
                 values[next - 1] = values[next];
         }
-        return has_earlier ? how.combine(earlier, run) : run;
+        return has_earlier ? reduction.combine(earlier, in_domain) : in_domain;
     }
 
     /* A tag comes round again after 2^31 steps, and a word may have lain untouched since; so the last step of each
      * generation clears it. */
     OH_INLINE void end_step()
     {
-        if (agree() && (epoch | 0x80000001) == ~0u) {
+        if (share_status() && (epoch | 0x80000001) == ~0u) {
 #pragma unroll 1
             for (int pe = 0; pe < dev.n_pes; pe++) {
-                uint32_t vectors = is_far(pe) ? 0 : dev.internal.slot_bytes / sizeof(oh_vector);
+                uint32_t vectors = uses_network(pe) ? 0 : dev.internal.slot_bytes / sizeof(oh_vector);
 #pragma unroll 1
                 for (uint32_t i = group.rank; i < vectors; i += group.size)
                     oh_store_relaxed((oh_vector *)slot(pe, 0) + i, oh_vector{});

@@ -67,8 +67,8 @@ oh_phrase_t oh_name_call(uint64_t signature)
                                         "U32",   "U64",  "I8",   "U8",   "I16",  "U16", "bytes"};
     static const char *const operations[] = {" (sum)", " (min)", " (max)", " (product)",
                                              " (and)", " (or)",  " (xor)", ""};
-    uint32_t kind = OH_SIGNED_KIND(signature), dtype = OH_SIGNED_DTYPE(signature) % (OH_DTYPE_BITS + 1),
-             detail = OH_SIGNED_DETAIL(signature);
+    uint32_t kind = OH_SIG_KIND(signature), dtype = OH_SIG_DTYPE(signature) % (OH_DTYPE_BITS + 1),
+             detail = OH_SIG_DETAIL(signature);
     oh_phrase_t name;
     if (kind == 0 || kind == OH_AFTER_REFUSALS) {
         snprintf(name.text, sizeof name.text, "%s", kinds[kind]);
@@ -80,8 +80,8 @@ oh_phrase_t oh_name_call(uint64_t signature)
                  kind == OH_BROADCAST ? detail : 8 * detail);
     snprintf(name.text, sizeof name.text, "%s of %" PRIu64 " %s%s",
              kind == OH_ALLREDUCE && detail ? "the halves of an AllReduce" : kinds[kind],
-             OH_SIGNED_BYTES(signature) / (dtype % OH_DTYPE_BITS ? OH_DTYPE_BYTES(dtype) : 1), types[dtype],
-             *ending || !dtype ? ending : operations[4 * (dtype == OH_DTYPE_BITS) + OH_SIGNED_OP(signature)]);
+             OH_SIG_BYTES(signature) / (dtype % OH_DTYPE_BITS ? OH_DTYPE_BYTES(dtype) : 1), types[dtype],
+             *ending || !dtype ? ending : operations[4 * (dtype == OH_DTYPE_BITS) + OH_SIG_OP(signature)]);
     return name;
 }
 
@@ -103,7 +103,7 @@ static const char *timeout_remedy(const oh_world_t *world)
 
 const char *oh_name_kind(uint64_t signature)
 {
-    return strchr(kinds[OH_SIGNED_KIND(signature)], ' ') + 1;
+    return strchr(kinds[OH_SIG_KIND(signature)], ' ') + 1;
 }
 
 oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team_t *team)
@@ -177,7 +177,7 @@ typedef struct {
 
 static uint64_t refusals_in(uint64_t header)
 {
-    return OH_SIGNED_KIND(header) == OH_AFTER_REFUSALS ? OH_SIGNED_DETAIL(header) : 0;
+    return OH_SIG_KIND(header) == OH_AFTER_REFUSALS ? OH_SIG_DETAIL(header) : 0;
 }
 
 /* How many calls each of two PEs that disagree has had refused. */
@@ -219,8 +219,8 @@ static bool may_await_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
     if (cause != OH_WAITED_IN_COLLECTIVE && cause != OH_WAITED_IN_BARRIER && cause != OH_WAITED_IN_RMSNORM &&
         cause != OH_WAITED_IN_MOE)
         return false;
-    return world->crowd.is_crowded ||
-           (world->crowd.may_overfill && oh_recorder_was_overtaken(world, team_id, OH_CALLS_THAT_FIT));
+    return world->admission.is_queueing ||
+           (world->admission.may_overfill && oh_recorder_was_overtaken(world, team_id, OH_CALLS_THAT_FIT));
 }
 
 static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record_t *record)

@@ -148,9 +148,9 @@ static void write_call(json_t *json, const oh_journal_entry_t *entry)
     } else if (entry->series == OH_SERIES_COLLECTIVE) {
         json_string(json, "call", oh_name_call(entry->signature).text);
     } else {
-        uint32_t phase = OH_SIGNED_OP(entry->signature);
+        uint32_t phase = OH_SIG_OP(entry->signature);
         json_string(json, "call", oh_entry_kind(entry));
-        json_integer(json, "object", OH_SIGNED_DETAIL(entry->signature));
+        json_integer(json, "object", OH_SIG_DETAIL(entry->signature));
         json_string(json, "phase", phase == ONEHOP_MOE_SEND ? "send" : phase == ONEHOP_MOE_RECV ? "receive" : "both");
         series = entry->series == OH_SERIES_DISPATCH ? "dispatch" : "combine";
     }
@@ -173,7 +173,7 @@ static void write_ring(json_t *json, const oh_world_t *world, const char *key, c
         write_channel(json, world, entry->channel);
         json_integer(json, "number", (long long)entry->call_seq);
         json_string(json, "kind", oh_entry_kind(entry));
-        json_integer(json, "bytes", (long long)OH_SIGNED_BYTES(entry->signature));
+        json_integer(json, "bytes", (long long)OH_SIG_BYTES(entry->signature));
         write_call(json, entry);
         json_close_object(json);
     }

@@ -130,16 +130,16 @@ static cudaError_t launch_refusal(oh_launch_t how, const void *arguments)
 
 static onehop_status_t refuse(const oh_entry_t *entry, onehop_moe_t *moe, oh_moe_turn_t turn, onehop_status_t status)
 {
-    return oh_enqueue_refusal(entry, &(oh_sequenced_call_t){moe->tenant, 0, launch_refusal, &(call_t){moe, &turn}},
-                              status);
+    return oh_enqueue_refusal(
+        entry, &(oh_sequenced_call_t){moe->admission_client, 0, launch_refusal, &(call_t){moe, &turn}}, status);
 }
 
 static onehop_status_t enqueue(const oh_entry_t *entry, onehop_moe_t *moe, onehop_moe_phase_t phase,
                                cudaError_t (*launch)(oh_launch_t, const void *), const void *args)
 {
     const float share = phase == ONEHOP_MOE_SEND ? 0 : moe->share; /* a SEND waits for no peer */
-    return oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){moe->tenant, share, launch, &(call_t){moe, args}},
-                                  NULL);
+    return oh_enqueue_in_sequence(
+        entry, &(oh_sequenced_call_t){moe->admission_client, share, launch, &(call_t){moe, args}}, NULL);
 }
 
 /* A failed world still runs the kernel, which then only writes zero counts or NaN: old data would pass for a result. */

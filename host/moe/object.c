@@ -120,7 +120,7 @@ static onehop_status_t prepare(onehop_moe_t *moe)
     OH_ON_GPU(gpu);
     OH_BESIDE_CAPTURE();
     OH_TRY(size_grid(moe));
-    OH_TRY(oh_crowd_add(&moe->team->world->crowd, gpu, &moe->tenant));
+    OH_TRY(oh_admission_add(&moe->team->world->admission, gpu, &moe->admission_client));
     OH_TRY(oh_runtime_status(oh_moe_fill(moe), "arm the MoE scratch"));
     return oh_finish_filling(moe->team, "arm the MoE scratch");
 }
@@ -153,7 +153,7 @@ onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t
                                     : read_config(team, config, &draft.config);
     status = oh_monitor_conclude(team->world, build(&draft, status));
     if (status != ONEHOP_OK || !made || !moe) {
-        oh_crowd_remove(draft.tenant);
+        oh_admission_remove(draft.admission_client);
         free(moe);
         return status;
     }
@@ -174,7 +174,7 @@ static void forget(onehop_moe_t *moe)
         place = &(*place)->next;
     *place = moe->next;
     pthread_mutex_unlock(&world->lock);
-    oh_crowd_remove(moe->tenant);
+    oh_admission_remove(moe->admission_client);
     free(moe);
 }
 

@@ -13,7 +13,7 @@ struct onehop_moe {
     uint64_t bytes, armed_at, armed_bytes;
     int blocks;
     float share; /* of this PE's room on the GPU that those take */
-    oh_tenant_t *tenant;
+    oh_admission_client_t *admission_client;
     uint32_t number; /* among its team's, from 1 */
 };
 

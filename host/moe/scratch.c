@@ -160,7 +160,7 @@ void oh_moe_lay_out(onehop_moe_t *moe)
 cudaError_t oh_moe_fill(const onehop_moe_t *moe)
 {
     cudaStream_t stream = moe->team->world->gpu.stream;
-    cudaError_t error = cudaMemsetAsync(moe->memory + moe->armed_at, OH_ARMED_BYTE, moe->armed_bytes, stream);
+    cudaError_t error = cudaMemsetAsync(moe->memory + moe->armed_at, OH_SENTINEL_BYTE, moe->armed_bytes, stream);
     if (error != cudaSuccess || !moe->handle.internal.routes)
         return error;
     oh_moe_route_t routes[OH_MOE_MAX_PES] = {0};

@@ -24,9 +24,9 @@ static onehop_dev_t stream_handle(const onehop_team_t *team)
     struct onehop_dev_internal *handle = &dev.internal;
     handle->channel = handle->n_channels;
     handle->slot_bytes = team->stream_slot_bytes;
-    handle->mailboxes =
-        (char *)((uintptr_t)team->stream_mailboxes -
-                 (uint64_t)handle->channel * OH_MAILBOX_BYTES(dev.n_pes, handle->n_domains, handle->slot_bytes));
+    handle->ll_buffers =
+        (char *)((uintptr_t)team->stream_ll_buffers -
+                 (uint64_t)handle->channel * OH_LL_BUFFER_BYTES(dev.n_pes, handle->n_domains, handle->slot_bytes));
     return dev;
 }
 
@@ -36,10 +36,10 @@ onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call)
                                                               : oh_refuse_unmapped(team, call, team->unmapped_pe);
 }
 
-static cudaError_t launch_barrier(oh_launch_t how, const void *team)
+static cudaError_t launch_barrier(oh_launch_t config, const void *team)
 {
     onehop_dev_t dev = stream_handle(team);
-    return oh_launch_barrier(how, &dev);
+    return oh_launch_barrier(config, &dev);
 }
 
 onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t stream)
@@ -48,53 +48,53 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
     OH_TRY(oh_check_reach(team, __func__));
     oh_note_enqueued(team, __func__, 0, -1);
     return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
-                                  &(oh_sequenced_call_t){team->tenant, 0, launch_barrier, team}, NULL);
+                                  &(oh_sequenced_call_t){team->admission_client, 0, launch_barrier, team}, NULL);
 }
 
 /* ---- Choosing. Every PE must come to the same, so only agreed values count. ---- */
 
-static bool takes_sentinels(const onehop_team_t *team, onehop_dtype_t dtype, onehop_op_t op)
+static bool uses_lamport(const onehop_team_t *team, onehop_dtype_t dtype, onehop_op_t op)
 {
-    return team->sums.lanes && dtype <= ONEHOP_FP32 && op == ONEHOP_SUM;
+    return team->lamport.n_warps && dtype <= ONEHOP_FP32 && op == ONEHOP_SUM;
 }
 
-bool oh_norm_is_general(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t token_bytes)
+bool oh_norm_uses_ll(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t token_bytes)
 {
-    return dtype == ONEHOP_FP32 || token_bytes > (uint64_t)team->sums.lanes * OH_ROW_BYTES;
+    return dtype == ONEHOP_FP32 || token_bytes > (uint64_t)team->lamport.n_warps * OH_CHUNK_BYTES;
 }
 
 /* Two-shot spares each link (N - 1)(N - 2) / N times the message, and costs a crossing and an L2 round trip. */
-static oh_algorithm_t choose_for_sentinels(const onehop_team_t *team, uint64_t bytes)
+static oh_algorithm_t choose_lamport_algorithm(const onehop_team_t *team, uint64_t bytes)
 {
-    const uint64_t link_bytes_in_that_time = 300 << 10;
+    const uint64_t break_even_bytes = 300 << 10;
     uint64_t n = (uint64_t)team->party.n_pes, forced = team->dev.internal.algorithm;
     if (forced == OH_ONE_SHOT ||
-        (forced == OH_ALGORITHM_AUTO && (n <= 2 || bytes <= link_bytes_in_that_time * n / (n - 1) / (n - 2))))
+        (forced == OH_ALGORITHM_AUTO && (n <= 2 || bytes <= break_even_bytes * n / (n - 1) / (n - 2))))
         return OH_ONE_SHOT;
     uint64_t step_bytes =
-        (uint64_t)oh_passes_a_step(&team->sums, (int)n, OH_TWO_SHOT) * team->sums.lanes * OH_ROW_BYTES;
+        (uint64_t)oh_passes_per_step(&team->lamport, (int)n, OH_TWO_SHOT) * team->lamport.n_warps * OH_CHUNK_BYTES;
     return forced == OH_STREAMED || bytes > step_bytes ? OH_STREAMED : OH_TWO_SHOT;
 }
 
 /* The switch spares each link (N - 3) / N times the message, and costs a fence, two crossings and a local copy. */
-static bool adds_in_switch(const onehop_team_t *team, uint64_t bytes)
+static bool uses_nvls(const onehop_team_t *team, uint64_t bytes)
 {
-    const uint64_t link_bytes_in_that_time = 2 << 20;
+    const uint64_t break_even_bytes = 2 << 20;
     const oh_options_t *options = &team->world->options;
     uint64_t n = (uint64_t)team->party.n_pes;
-    if (!team->sums.multicast_slots || options->multicast != OH_MULTICAST_REDUCE)
+    if (!team->lamport.multicast_slots || options->multicast != OH_MULTICAST_REDUCE)
         return false;
-    return options->allreduce == OH_IN_SWITCH ||
-           (options->allreduce == OH_ALGORITHM_AUTO && n > 3 && bytes > link_bytes_in_that_time * n / (n - 3));
+    return options->allreduce == OH_NVLS ||
+           (options->allreduce == OH_ALGORITHM_AUTO && n > 3 && bytes > break_even_bytes * n / (n - 3));
 }
 
-static const char *name_for_sentinels(const onehop_team_t *team, uint64_t bytes)
+static const char *lamport_algorithm_name(const onehop_team_t *team, uint64_t bytes)
 {
     static const char *const names[][2] = {[OH_ONE_SHOT] = {"one-shot", "multicast-one-shot"},
                                            [OH_TWO_SHOT] = {"two-shot", "multicast-two-shot"},
                                            [OH_STREAMED] = {"streamed", "multicast-streamed"}};
-    return adds_in_switch(team, bytes) ? "in-switch"
-                                       : names[choose_for_sentinels(team, bytes)][team->sums.multicast_slots != NULL];
+    return uses_nvls(team, bytes) ? "in-switch"
+                                  : names[choose_lamport_algorithm(team, bytes)][team->lamport.multicast_slots != NULL];
 }
 
 const char *onehop_allreduce_algorithm(const onehop_team_t *team, size_t count, onehop_dtype_t dtype, onehop_op_t op)
@@ -104,9 +104,9 @@ const char *onehop_allreduce_algorithm(const onehop_team_t *team, size_t count, 
         return NULL;
     uint64_t bytes = count * OH_DTYPE_BYTES(dtype);
     onehop_dev_t dev = stream_handle(team);
-    if (takes_sentinels(team, dtype, op))
-        return name_for_sentinels(team, bytes);
-    oh_algorithm_t algorithm = oh_choose_general(&dev, &team->mail, bytes);
+    if (uses_lamport(team, dtype, op))
+        return lamport_algorithm_name(team, bytes);
+    oh_algorithm_t algorithm = oh_choose_stream_ll_algorithm(&dev, &team->ll, bytes);
     if (dev.internal.n_domains == 1)
         return algorithm == OH_ONE_SHOT ? "tagged-one-shot" : "tagged-two-shot";
     return algorithm == OH_ONE_SHOT ? "direct" : algorithm == OH_TWO_SHOT ? "rails" : "split-rails";
@@ -120,41 +120,41 @@ typedef struct {
     const oh_norm_t *norm;
 } call_t;
 
-static bool is_general(const call_t *call)
+static bool uses_ll(const call_t *call)
 {
-    onehop_dtype_t dtype = (onehop_dtype_t)OH_SIGNED_DTYPE(call->signature);
+    onehop_dtype_t dtype = (onehop_dtype_t)OH_SIG_DTYPE(call->signature);
     if (call->norm)
-        return oh_norm_is_general(call->team, dtype, call->norm->token_bytes);
-    return OH_SIGNED_KIND(call->signature) != OH_ALLREDUCE ||
-           !takes_sentinels(call->team, dtype, (onehop_op_t)OH_SIGNED_OP(call->signature));
+        return oh_norm_uses_ll(call->team, dtype, call->norm->token_bytes);
+    return OH_SIG_KIND(call->signature) != OH_ALLREDUCE ||
+           !uses_lamport(call->team, dtype, (onehop_op_t)OH_SIG_OP(call->signature));
 }
 
 static float share_of_gpu(const call_t *call)
 {
     const onehop_team_t *team = call->team;
     const oh_gpu_facts_t *gpu = &team->world->gpu.facts;
-    uint64_t bytes = OH_SIGNED_BYTES(call->signature);
-    if (is_general(call))
-        return (float)oh_general_blocks(&team->mail, bytes) * (float)team->world->n_sharers /
-               (float)(gpu->sm_count * OH_GENERAL_BLOCKS_AN_SM);
-    uint64_t lanes = OH_MIN(bytes / OH_ROW_BYTES + 1, (uint64_t)team->sums.lanes) + 1;
-    return (float)(lanes * OH_LANE_THREADS) * (float)team->world->n_sharers / (float)gpu->sum_threads;
+    uint64_t bytes = OH_SIG_BYTES(call->signature);
+    if (uses_ll(call))
+        return (float)oh_ll_blocks(&team->ll, bytes) * (float)team->world->n_sharers /
+               (float)(gpu->sm_count * OH_LL_BLOCKS_PER_SM);
+    uint64_t warps = OH_MIN(bytes / OH_CHUNK_BYTES + 1, (uint64_t)team->lamport.n_warps) + 1;
+    return (float)(warps * OH_WARP_THREADS) * (float)team->world->n_sharers / (float)gpu->lamport_threads;
 }
 
-static cudaError_t launch(oh_launch_t how, const void *arguments)
+static cudaError_t launch(oh_launch_t config, const void *arguments)
 {
     const call_t *call = arguments;
     const onehop_team_t *team = call->team;
     onehop_dev_t dev = stream_handle(team);
-    uint64_t signature = call->signature, bytes = OH_SIGNED_BYTES(signature);
-    if (is_general(call))
-        return oh_launch_general(how, &dev, &team->mail, signature, call->out, call->in, call->norm);
-    oh_algorithm_t algorithm = choose_for_sentinels(team, bytes);
+    uint64_t signature = call->signature, bytes = OH_SIG_BYTES(signature);
+    if (uses_ll(call))
+        return oh_launch_ll(config, &dev, &team->ll, signature, call->out, call->in, call->norm);
+    oh_algorithm_t algorithm = choose_lamport_algorithm(team, bytes);
     if (call->norm)
-        return oh_launch_rmsnorm(how, &dev, &team->sums, algorithm, signature, call->in, call->norm);
-    return adds_in_switch(team, bytes)
-               ? oh_launch_switch_sums(how, &dev, &team->sums, signature, call->out, call->in)
-               : oh_launch_sums(how, &dev, &team->sums, algorithm, signature, call->out, call->in);
+        return oh_launch_rmsnorm(config, &dev, &team->lamport, algorithm, signature, call->in, call->norm);
+    return uses_nvls(team, bytes)
+               ? oh_launch_nvls(config, &dev, &team->lamport, signature, call->out, call->in)
+               : oh_launch_lamport(config, &dev, &team->lamport, algorithm, signature, call->out, call->in);
 }
 
 static onehop_status_t enqueue(const oh_entry_t *entry, const call_t *call)
@@ -163,16 +163,16 @@ static onehop_status_t enqueue(const oh_entry_t *entry, const call_t *call)
     OH_TRY(oh_check_reach(team, entry->name));
     OH_ON_GPU(&team->world->gpu);
     bool is_captured;
-    OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){team->tenant, share_of_gpu(call), launch, call},
-                                  &is_captured));
-    oh_note_enqueued_collective(team, entry->name, OH_SIGNED_BYTES(call->signature), is_captured);
+    OH_TRY(oh_enqueue_in_sequence(
+        entry, &(oh_sequenced_call_t){team->admission_client, share_of_gpu(call), launch, call}, &is_captured));
+    oh_note_enqueued_collective(team, entry->name, OH_SIG_BYTES(call->signature), is_captured);
     return ONEHOP_OK;
 }
 
-static cudaError_t launch_refusal(oh_launch_t how, const void *team)
+static cudaError_t launch_refusal(oh_launch_t config, const void *team)
 {
     onehop_dev_t dev = stream_handle(team);
-    return oh_launch_refusal(how, &dev);
+    return oh_launch_refusal(config, &dev);
 }
 
 onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, uint64_t signature, void *out,
@@ -181,7 +181,7 @@ onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t c
     /* A failed world still runs the kernel, which then only writes NaN: old data in `out` would pass for a result. */
     onehop_team_t *team = entry->team;
     onehop_status_t failure = oh_monitor_check(team->world);
-    const oh_sequenced_call_t refusal = {team->tenant, 0, launch_refusal, team};
+    const oh_sequenced_call_t refusal = {team->admission_client, 0, launch_refusal, team};
     onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, &(call_t){team, signature, out, in, norm})
                                                   : oh_enqueue_refusal(entry, &refusal, checked);
     return failure == ONEHOP_OK ? status : oh_monitor_check(team->world);
@@ -257,7 +257,7 @@ static onehop_status_t check_arguments(const oh_entry_t *entry, const arguments_
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "%s: `out` and `in` overlap; the shorter must be the longer, one PE's part of it, or apart",
                         entry->name);
-    *signature = OH_SIGNATURE(bytes, call->kind, OH_DTYPE_TO_SIGN(call->dtype, call->op), call->op & 3, call->root);
+    *signature = OH_SIGNATURE(bytes, call->kind, OH_DTYPE_FOR_SIG(call->dtype, call->op), call->op & 3, call->root);
     return ONEHOP_OK;
 }
 

@@ -29,6 +29,6 @@ onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t c
                                       const void *in, const oh_norm_t *norm);
 
 /* Whether the norm of such tokens needs the scratch's `sums`. */
-bool oh_norm_is_general(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t token_bytes);
+bool oh_norm_uses_ll(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t token_bytes);
 
 #endif

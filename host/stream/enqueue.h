@@ -14,8 +14,8 @@
 static inline oh_launch_t oh_launch_on(const onehop_team_t *team, cudaStream_t stream)
 {
     return (oh_launch_t){.stream = stream,
-                         .early = team->world->options.early_launch && team->world->gpu.can_launch_early,
-                         .releases_early = team->world->options.early_release};
+                         .use_pdl = team->world->options.early_launch && team->world->gpu.supports_pdl,
+                         .pdl_trigger = team->world->options.early_release};
 }
 
 static inline onehop_status_t oh_refuse_unmapped(const onehop_team_t *team, const char *call, int pe)

@@ -7,10 +7,11 @@
 
 #define TRY_CUDA(call) OH_TRY(oh_runtime_status(call, "order the call after the earlier ones"))
 
-onehop_status_t oh_inspect_stream(cudaStream_t stream, bool orders_graphs, oh_stream_t *found, bool *is_invalidated)
+onehop_status_t oh_inspect_stream(cudaStream_t stream, bool orders_graphs, oh_stream_info_t *found,
+                                  bool *is_invalidated)
 {
     enum cudaStreamCaptureStatus capture;
-    *found = (oh_stream_t){.stream = stream, .orders_graphs = orders_graphs};
+    *found = (oh_stream_info_t){.stream = stream, .orders_graphs = orders_graphs};
     cudaError_t error = cudaStreamGetCaptureInfo(stream, &capture, &found->id, &found->graph, NULL, NULL, NULL);
     if (error == cudaSuccess && capture == cudaStreamCaptureStatusNone) {
         found->graph = NULL;
@@ -48,11 +49,11 @@ bool oh_order_is_idle(const oh_order_t *order)
 /* ---- In a capture ----
  * A graph waits for the order once, before its first call, and records once, after its last. Edges order the rest. */
 
-static onehop_status_t read_frontier(const oh_stream_t *on, const cudaGraphNode_t **nodes, size_t *count)
+static onehop_status_t read_frontier(const oh_stream_info_t *info, const cudaGraphNode_t **nodes, size_t *count)
 {
     enum cudaStreamCaptureStatus capture;
     const cudaGraphEdgeData *edges;
-    TRY_CUDA(cudaStreamGetCaptureInfo(on->stream, &capture, NULL, NULL, nodes, &edges, count));
+    TRY_CUDA(cudaStreamGetCaptureInfo(info->stream, &capture, NULL, NULL, nodes, &edges, count));
     return ONEHOP_OK;
 }
 
@@ -99,20 +100,20 @@ static onehop_status_t find_record(oh_order_t *order, cudaGraph_t graph)
     return ONEHOP_OK;
 }
 
-static onehop_status_t join_capture(oh_order_t *order, const oh_stream_t *on)
+static onehop_status_t join_capture(oh_order_t *order, const oh_stream_info_t *info)
 {
-    order->capture.id = on->id;
+    order->capture.id = info->id;
     order->capture.last = order->capture.record = NULL;
-    if (!on->orders_graphs)
+    if (!info->orders_graphs)
         return ONEHOP_OK;
-    OH_TRY(find_record(order, on->graph));
+    OH_TRY(find_record(order, info->graph));
     if (!order->capture.record)
-        TRY_CUDA(cudaGraphAddEventWaitNode(&order->capture.last, on->graph, NULL, 0, order->after_call));
+        TRY_CUDA(cudaGraphAddEventWaitNode(&order->capture.last, info->graph, NULL, 0, order->after_call));
     return ONEHOP_OK;
 }
 
 /* For a record node that was found: it may depend on several calls, and a new one must follow them all. */
-static onehop_status_t follow_record(const oh_order_t *order, const oh_stream_t *on)
+static onehop_status_t follow_record(const oh_order_t *order, const oh_stream_info_t *info)
 {
     size_t count;
     TRY_CUDA(cudaGraphNodeGetDependencies(order->capture.record, NULL, NULL, &count));
@@ -121,68 +122,68 @@ static onehop_status_t follow_record(const oh_order_t *order, const oh_stream_t 
         return OH_NO_HOST_MEMORY();
     cudaError_t error = cudaGraphNodeGetDependencies(order->capture.record, calls, NULL, &count);
     if (error == cudaSuccess)
-        error = cudaStreamUpdateCaptureDependencies(on->stream, calls, NULL, count, cudaStreamAddCaptureDependencies);
+        error = cudaStreamUpdateCaptureDependencies(info->stream, calls, NULL, count, cudaStreamAddCaptureDependencies);
     free(calls);
     TRY_CUDA(error);
     return ONEHOP_OK;
 }
 
-static onehop_status_t follow_in_capture(oh_order_t *order, const oh_stream_t *on)
+static onehop_status_t follow_in_capture(oh_order_t *order, const oh_stream_info_t *info)
 {
     const cudaGraphNode_t *frontier;
     size_t count;
-    bool is_new = order->capture.id != on->id || !(order->capture.last || order->capture.record);
+    bool is_new = order->capture.id != info->id || !(order->capture.last || order->capture.record);
     if (is_new)
-        OH_TRY(join_capture(order, on));
+        OH_TRY(join_capture(order, info));
     if (!order->capture.last)
-        return order->capture.record ? follow_record(order, on) : ONEHOP_OK;
-    OH_TRY(read_frontier(on, &frontier, &count));
+        return order->capture.record ? follow_record(order, info) : ONEHOP_OK;
+    OH_TRY(read_frontier(info, &frontier, &count));
     if (is_new || !comes_after(frontier, count, order->capture.last))
-        TRY_CUDA(cudaStreamUpdateCaptureDependencies(on->stream, &order->capture.last, NULL, 1,
+        TRY_CUDA(cudaStreamUpdateCaptureDependencies(info->stream, &order->capture.last, NULL, 1,
                                                      cudaStreamAddCaptureDependencies));
     return ONEHOP_OK;
 }
 
-static onehop_status_t append_in_capture(oh_order_t *order, const oh_stream_t *on)
+static onehop_status_t append_in_capture(oh_order_t *order, const oh_stream_info_t *info)
 {
     const cudaGraphNode_t *frontier;
     size_t count;
-    OH_TRY(read_frontier(on, &frontier, &count));
+    OH_TRY(read_frontier(info, &frontier, &count));
     cudaGraphNode_t before = order->capture.last, *record = &order->capture.record, second_record;
     order->capture.last = frontier[0]; /* the kernel that was just captured */
     order->has_graphs = true;
-    if (!on->orders_graphs)
+    if (!info->orders_graphs)
         return ONEHOP_OK;
     if (!*record) {
-        TRY_CUDA(cudaGraphAddEventRecordNode(record, on->graph, &order->capture.last, 1, order->after_call));
-        TRY_CUDA(cudaGraphAddEventRecordNode(&second_record, on->graph, record, 1, order->after_graph));
+        TRY_CUDA(cudaGraphAddEventRecordNode(record, info->graph, &order->capture.last, 1, order->after_call));
+        TRY_CUDA(cudaGraphAddEventRecordNode(&second_record, info->graph, record, 1, order->after_graph));
         return ONEHOP_OK;
     }
-    TRY_CUDA(cudaGraphAddDependencies(on->graph, &order->capture.last, record, NULL, 1));
+    TRY_CUDA(cudaGraphAddDependencies(info->graph, &order->capture.last, record, NULL, 1));
     /* CUDA keeps every edge of a graph that allocates memory. The old one is then only redundant. */
     if (before)
-        oh_runtime_succeeds(cudaGraphRemoveDependencies(on->graph, &before, record, NULL, 1));
+        oh_runtime_succeeds(cudaGraphRemoveDependencies(info->graph, &before, record, NULL, 1));
     return ONEHOP_OK;
 }
 
 /* ---- Either way ---- */
 
-onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_t *on)
+onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_info_t *info)
 {
-    if (on->graph)
-        return follow_in_capture(order, on);
-    if (order->stream_id != on->id)
-        TRY_CUDA(cudaStreamWaitEvent(on->stream, order->after_call, 0));
+    if (info->graph)
+        return follow_in_capture(order, info);
+    if (order->stream_id != info->id)
+        TRY_CUDA(cudaStreamWaitEvent(info->stream, order->after_call, 0));
     else if (order->has_graphs)
-        TRY_CUDA(cudaStreamWaitEvent(on->stream, order->after_graph, 0));
+        TRY_CUDA(cudaStreamWaitEvent(info->stream, order->after_graph, 0));
     return ONEHOP_OK;
 }
 
-onehop_status_t oh_order_append(oh_order_t *order, const oh_stream_t *on)
+onehop_status_t oh_order_append(oh_order_t *order, const oh_stream_info_t *info)
 {
-    if (on->graph)
-        return append_in_capture(order, on);
-    TRY_CUDA(cudaEventRecord(order->after_call, on->stream));
-    order->stream_id = on->id;
+    if (info->graph)
+        return append_in_capture(order, info);
+    TRY_CUDA(cudaEventRecord(order->after_call, info->stream));
+    order->stream_id = info->id;
     return ONEHOP_OK;
 }

@@ -11,7 +11,7 @@ typedef struct {
     cudaGraph_t graph;     /* that it is being captured into, or NULL */
     unsigned long long id; /* of that capture, or else of the stream */
     bool orders_graphs;    /* the option */
-} oh_stream_t;
+} oh_stream_info_t;
 
 /* A sequence of calls, each of which starts when the one before it has ended. */
 typedef struct {
@@ -28,17 +28,18 @@ typedef struct {
 } oh_order_t;
 
 /* Also gives an error for a capture that has been invalidated, and only then sets `is_invalidated`. */
-onehop_status_t oh_inspect_stream(cudaStream_t stream, bool orders_graphs, oh_stream_t *found, bool *is_invalidated);
+onehop_status_t oh_inspect_stream(cudaStream_t stream, bool orders_graphs, oh_stream_info_t *found,
+                                  bool *is_invalidated);
 
 /* An order starts as zeros. Opening it again makes it empty, and keeps its events. */
 onehop_status_t oh_order_open(oh_order_t *order);
 void oh_order_close(oh_order_t *order);
 
 /* Makes the stream's next work wait for the order's calls so far. */
-onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_t *on);
+onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_info_t *info);
 
 /* Makes the stream's last work the order's last call. It comes after oh_order_follow and a launch. */
-onehop_status_t oh_order_append(oh_order_t *order, const oh_stream_t *on);
+onehop_status_t oh_order_append(oh_order_t *order, const oh_stream_info_t *info);
 
 /* Whether all its calls have ended, those of launched graphs included. */
 bool oh_order_is_idle(const oh_order_t *order);

@@ -14,12 +14,12 @@ onehop_status_t onehop_max_resident_blocks(const onehop_team_t *team, const void
     if (block_threads < 1 || block_threads > attributes.maxThreadsPerBlock)
         return OH_ERROR(ONEHOP_ERR_INVALID, "a block of this kernel has from 1 to %d threads, not %d",
                         attributes.maxThreadsPerBlock, block_threads);
-    int on_an_sm = 0;
+    int per_sm = 0;
     if (shared_bytes <= (size_t)attributes.maxDynamicSharedSizeBytes)
         OH_TRY(oh_runtime_status(
-            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&on_an_sm, kernel, block_threads, shared_bytes),
+            cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel, block_threads, shared_bytes),
             "find the kernel's occupancy"));
-    int share = on_an_sm * world->gpu.facts.sm_count / world->n_sharers;
+    int share = per_sm * world->gpu.facts.sm_count / world->n_sharers;
     if (share == 0)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "no block of %d threads and %zu bytes of dynamic shared memory can be resident; ask for less, "
@@ -33,13 +33,13 @@ onehop_status_t onehop_launch_on_stream(const onehop_team_t *team, const void *k
                                         void **args, size_t shared_bytes, cudaStream_t stream)
 {
     OH_BEGIN_ON_STREAM(team);
-    int most;
-    OH_TRY(onehop_max_resident_blocks(team, kernel, block_threads, shared_bytes, &most));
-    if (blocks < 0 || blocks > most)
+    int max_blocks;
+    OH_TRY(onehop_max_resident_blocks(team, kernel, block_threads, shared_bytes, &max_blocks));
+    if (blocks < 0 || blocks > max_blocks)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "%s: %d blocks cannot all be resident; the most is %d, which passing 0 selects", __func__,
-                        blocks, most);
-    dim3 grid = {(unsigned)(blocks ? blocks : most), 1, 1}, block = {(unsigned)block_threads, 1, 1};
+                        blocks, max_blocks);
+    dim3 grid = {(unsigned)(blocks ? blocks : max_blocks), 1, 1}, block = {(unsigned)block_threads, 1, 1};
     return oh_runtime_status(cudaLaunchCooperativeKernel(kernel, grid, block, args, shared_bytes, stream),
                              "launch the kernel");
 }

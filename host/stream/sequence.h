@@ -4,9 +4,9 @@
 #include "host/stream/collective.h"
 
 typedef struct {
-    oh_tenant_t *tenant; /* of the team or the MoE object */
-    float share;         /* of this PE's room on the GPU that the call holds while it waits for peers */
-    cudaError_t (*launch)(oh_launch_t how, const void *arguments);
+    oh_admission_client_t *client; /* of the team or the MoE object */
+    float share;                   /* of this PE's room on the GPU that the call holds while it waits for peers */
+    cudaError_t (*launch)(oh_launch_t config, const void *arguments);
     const void *arguments;
 } oh_sequenced_call_t;
 

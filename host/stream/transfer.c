@@ -86,17 +86,17 @@ typedef struct {
 
 static cudaError_t launch(transfer_t t)
 {
-    oh_launch_t how = oh_launch_on(t.team, t.stream);
+    oh_launch_t config = oh_launch_on(t.team, t.stream);
     if (!t.is_get && t.bytes > MAX_KERNEL_BYTES && is_mapped(t.team, t.pe)) {
-        cudaError_t error = oh_launch_long_put(how, &t.team->dev, t.dst, t.src, t.bytes, t.pe);
+        cudaError_t error = oh_launch_long_put(config, &t.team->dev, t.dst, t.src, t.bytes, t.pe);
         if (error != cudaSuccess)
             return error;
         t.bytes = 0;
     }
     if (t.bytes == 0 && !t.signal.word)
         return cudaSuccess;
-    return t.is_get ? oh_launch_get(how, &t.team->dev, t.dst, t.src, t.bytes, t.pe)
-                    : oh_launch_put(how, &t.team->dev, t.dst, t.src, t.bytes, t.signal, t.pe);
+    return t.is_get ? oh_launch_get(config, &t.team->dev, t.dst, t.src, t.bytes, t.pe)
+                    : oh_launch_put(config, &t.team->dev, t.dst, t.src, t.bytes, t.signal, t.pe);
 }
 
 /* What a kernel cannot touch passes through GPU memory. */

@@ -16,7 +16,7 @@ struct oh_multicast {
 /* What the first member tells the others. Within a node the object goes as a descriptor. */
 typedef struct {
     CUmemFabricHandle fabric;
-} offer_t;
+} exported_t;
 
 static void release(oh_multicast_t *multicast)
 {
@@ -58,11 +58,11 @@ static onehop_status_t check_gpu(const onehop_team_t *team)
     const oh_gpu_t *gpu = &world->gpu;
     if (!oh_gpu_has_multicast(gpu->ordinal))
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU does not offer it");
-    oh_kernel_limits_t limits = {.sum_threads_an_sm = INT32_MAX};
+    oh_kernel_limits_t limits = {.lamport_threads_per_sm = INT32_MAX};
     OH_TRY(oh_runtime_status(oh_preload_multicast(&limits), "load the multicast kernels"));
-    if (!limits.can_launch_early) /* both came with sm_90 */
+    if (!limits.supports_pdl) /* both came with sm_90 */
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "libonehop's kernels were built for a GPU before sm_90");
-    if (limits.sum_threads_an_sm * gpu->facts.sm_count < gpu->facts.sum_threads)
+    if (limits.lamport_threads_per_sm * gpu->facts.sm_count < gpu->facts.lamport_threads)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU holds too few threads of the multicast kernels");
     for (int pe = 0; pe < team->party.n_pes; pe++)
         if (pe != team->party.pe && oh_same_gpu(&gpu->facts, &world->gpus[team->party.world_pes[pe]]))
@@ -74,8 +74,8 @@ static onehop_status_t check_gpu(const onehop_team_t *team)
 static onehop_status_t choose_range(const onehop_team_t *team, oh_multicast_t *multicast)
 {
     const oh_heap_t *heap = &team->world->heap;
-    uint64_t start = (uint64_t)(team->sums.slots - heap->base);
-    uint64_t bytes = (uint64_t)team->sums.lanes * 2 * team->sums.rows * OH_ROW_BYTES;
+    uint64_t start = (uint64_t)(team->lamport.slots - heap->base);
+    uint64_t bytes = (uint64_t)team->lamport.n_warps * 2 * team->lamport.n_chunks * OH_CHUNK_BYTES;
     CUmulticastObjectProp properties = properties_of(team, bytes);
     OH_TRY(oh_driver_status(oh_driver.cuDeviceGet(&multicast->device, team->world->gpu.ordinal), "find the GPU"));
     OH_TRY(oh_driver_status(
@@ -92,7 +92,7 @@ static uint64_t descriptor_tag(const oh_party_t *party)
     return oh_hash(party->tag, "multicast", sizeof "multicast");
 }
 
-static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *multicast, offer_t *offer)
+static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *multicast, exported_t *exported)
 {
     const oh_party_t *party = &team->party;
     CUmulticastObjectProp properties = properties_of(team, multicast->bytes);
@@ -100,7 +100,7 @@ static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *
     multicast->has_object = true;
     int fd = -1;
     onehop_status_t status = oh_driver_status(
-        oh_driver.cuMemExportToShareableHandle(spans_nodes(team) ? (void *)&offer->fabric : &fd, multicast->object,
+        oh_driver.cuMemExportToShareableHandle(spans_nodes(team) ? (void *)&exported->fabric : &fd, multicast->object,
                                                (CUmemAllocationHandleType)properties.handleTypes, 0),
         "export the multicast object");
     for (int pe = 1; pe < party->n_pes && fd >= 0 && status == ONEHOP_OK; pe++)
@@ -110,17 +110,17 @@ static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *
 }
 
 /* `letter` holds the descriptor, if one came. */
-static onehop_status_t join_object(const onehop_team_t *team, oh_multicast_t *multicast, offer_t *offer,
-                                   const oh_message_t *letter)
+static onehop_status_t join_object(const onehop_team_t *team, oh_multicast_t *multicast, exported_t *exported,
+                                   const oh_message_t *message)
 {
     if (!multicast->has_object) {
-        int fd = letter ? letter->fd : -1;
+        int fd = message ? message->fd : -1;
         if (fd < 0 && !spans_nodes(team))
             return OH_ERROR(ONEHOP_ERR_SYSTEM, "the object's descriptor did not arrive; raise `ulimit -n`");
-        OH_TRY(oh_driver_status(
-            oh_driver.cuMemImportFromShareableHandle(&multicast->object, fd < 0 ? &offer->fabric : (void *)(intptr_t)fd,
-                                                     (CUmemAllocationHandleType)properties_of(team, 0).handleTypes),
-            "import the multicast object"));
+        OH_TRY(oh_driver_status(oh_driver.cuMemImportFromShareableHandle(
+                                    &multicast->object, fd < 0 ? &exported->fabric : (void *)(intptr_t)fd,
+                                    (CUmemAllocationHandleType)properties_of(team, 0).handleTypes),
+                                "import the multicast object"));
         multicast->has_object = true;
     }
     return oh_driver_status(oh_driver.cuMulticastAddDevice(multicast->object, multicast->device),
@@ -146,10 +146,10 @@ static onehop_status_t bind_and_map(const onehop_team_t *team, oh_multicast_t *m
 
 static char *slots_in(const onehop_team_t *team, const oh_multicast_t *multicast)
 {
-    return (char *)(multicast->address + ((uintptr_t)team->sums.slots - multicast->memory));
+    return (char *)(multicast->address + ((uintptr_t)team->lamport.slots - multicast->memory));
 }
 
-static onehop_status_t send_stamp(const onehop_team_t *team, const oh_multicast_t *multicast)
+static onehop_status_t send_test_word(const onehop_team_t *team, const oh_multicast_t *multicast)
 {
     const oh_gpu_t *gpu = &team->world->gpu;
     uint32_t *word = (uint32_t *)slots_in(team, multicast) + team->party.pe;
@@ -160,17 +160,17 @@ static onehop_status_t send_stamp(const onehop_team_t *team, const oh_multicast_
 }
 
 /* Leaves the slots armed again. */
-static onehop_status_t take_stamps(const onehop_team_t *team)
+static onehop_status_t check_test_words(const onehop_team_t *team)
 {
     const oh_gpu_t *gpu = &team->world->gpu;
-    uint32_t stamps[OH_MAX_SWITCH_PES];
-    size_t bytes = (size_t)team->party.n_pes * sizeof *stamps;
-    cudaError_t error = cudaMemcpyAsync(stamps, team->sums.slots, bytes, cudaMemcpyDeviceToHost, gpu->stream);
-    error = error == cudaSuccess ? cudaMemsetAsync(team->sums.slots, OH_ARMED_BYTE, bytes, gpu->stream) : error;
+    uint32_t words[OH_MAX_NVLS_PES];
+    size_t bytes = (size_t)team->party.n_pes * sizeof *words;
+    cudaError_t error = cudaMemcpyAsync(words, team->lamport.slots, bytes, cudaMemcpyDeviceToHost, gpu->stream);
+    error = error == cudaSuccess ? cudaMemsetAsync(team->lamport.slots, OH_SENTINEL_BYTE, bytes, gpu->stream) : error;
     OH_TRY(oh_runtime_status(error, "read the multicast stores"));
     OH_TRY(oh_gpu_finish(gpu, team->party.timeout, "read the multicast stores"));
     for (int pe = 0; pe < team->party.n_pes; pe++)
-        if (stamps[pe] != (uint32_t)pe)
+        if (words[pe] != (uint32_t)pe)
             return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "a multicast store from PE %d did not arrive",
                             team->party.world_pes[pe]);
     return ONEHOP_OK;
@@ -181,15 +181,15 @@ static onehop_status_t take_stamps(const onehop_team_t *team)
 static onehop_status_t share_object(const onehop_team_t *team, oh_call_t call, oh_multicast_t *multicast)
 {
     const oh_party_t *party = &team->party;
-    offer_t offer = {0}, *offers;
-    onehop_status_t status = party->pe == 0 ? create_object(team, multicast, &offer) : ONEHOP_OK;
-    status = oh_party_collect(party, call, status, (void **)&offers, &offer, sizeof offer);
+    exported_t exported = {0}, *all_exported;
+    onehop_status_t status = party->pe == 0 ? create_object(team, multicast, &exported) : ONEHOP_OK;
+    status = oh_party_collect(party, call, status, (void **)&all_exported, &exported, sizeof exported);
     /* It was sent ahead of a letter that has been read. Taking it after a failure too closes the descriptor. */
-    oh_message_t *letter = oh_control_receive(party->control, party->world_pes[0], descriptor_tag(party), 0);
+    oh_message_t *message = oh_control_receive(party->control, party->world_pes[0], descriptor_tag(party), 0);
     if (status == ONEHOP_OK)
-        status = oh_party_agree(party, call, join_object(team, multicast, &offers[0], letter));
-    oh_message_free(letter);
-    free(offers);
+        status = oh_party_agree(party, call, join_object(team, multicast, &all_exported[0], message));
+    oh_message_free(message);
+    free(all_exported);
     return status;
 }
 
@@ -198,8 +198,8 @@ static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_s
                              oh_multicast_t *multicast)
 {
     const oh_party_t *party = &team->party;
-    if (party->n_pes > OH_MAX_SWITCH_PES)
-        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "the team has more than %d PEs", OH_MAX_SWITCH_PES);
+    if (party->n_pes > OH_MAX_NVLS_PES)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "the team has more than %d PEs", OH_MAX_NVLS_PES);
     if (status == ONEHOP_OK)
         status = multicast ? choose_range(team, multicast) : OH_NO_HOST_MEMORY();
     status = oh_party_agree(party, call, status);
@@ -207,8 +207,8 @@ static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_s
         return status;
     OH_TRY(share_object(team, call, multicast));
     OH_TRY(oh_party_agree(party, call, bind_and_map(team, multicast)));
-    status = oh_party_agree(party, call, send_stamp(team, multicast));
-    if (status == ONEHOP_OK && (status = take_stamps(team)) != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
+    status = oh_party_agree(party, call, send_test_word(team, multicast));
+    if (status == ONEHOP_OK && (status = check_test_words(team)) != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
         status = OH_ERROR_ON(party->world_pes[party->pe], status);
     /* A GPU that cannot finish the trial may leave stamps in the slots, which unicast would take for data. */
     if (status != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
@@ -224,15 +224,15 @@ onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
     OH_ON_GPU(&world->gpu);
     OH_BESIDE_CAPTURE();
     onehop_status_t status = check_gpu(team); /* it loads the kernels at init, whichever team comes to need them */
-    if (team->party.n_pes == 1 || !team->sums.lanes)
+    if (team->party.n_pes == 1 || !team->lamport.n_warps)
         return ONEHOP_OK;
     oh_multicast_t *multicast = calloc(1, sizeof *multicast);
     if (build(team, call, status, multicast) == ONEHOP_OK && multicast) {
         team->multicast = multicast;
-        team->sums.multicast_slots = slots_in(team, multicast);
+        team->lamport.multicast_slots = slots_in(team, multicast);
     } else {
-        bool is_news = !atomic_exchange(&world->lacks_multicast, true);
-        if (is_news && team->party.pe == 0 && oh_control_failure(world->control) == ONEHOP_OK)
+        bool is_first_fallback = !atomic_exchange(&world->lacks_multicast, true);
+        if (is_first_fallback && team->party.pe == 0 && oh_control_failure(world->control) == ONEHOP_OK)
             oh_warn("a team of %d PEs goes without multicast: %s", team->party.n_pes, oh_message());
         release(multicast);
     }

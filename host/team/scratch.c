@@ -8,10 +8,10 @@
 /* Offsets into a team's scratch. They depend only on what all PEs agree on. */
 typedef struct {
     uint64_t world_pes, members, barrier_slots; /* the tables come first, and the peers' offsets first among them */
-    uint64_t generations, readers, mailboxes, stream_mailboxes;
-    uint64_t moments, slots; /* these start armed */
-    uint64_t sums, end;
-    uint32_t slot_bytes, stream_slot_bytes, n_stream_mailboxes, lanes, rows;
+    uint64_t parities, readers, ll_buffers, stream_ll_buffers;
+    uint64_t stats, slots; /* these start armed */
+    uint64_t norm_input, end;
+    uint32_t slot_bytes, stream_slot_bytes, n_stream_ll_buffers, n_warps, n_chunks;
 } layout_t;
 
 static uint64_t budget_of(const onehop_team_t *team)
@@ -25,20 +25,21 @@ static uint64_t budget_of(const onehop_team_t *team)
                : OH_MIN(OH_MAX(usual, min_a_pe * (uint64_t)team->party.n_pes), options->heap_size / heap_share);
 }
 
-static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_mailboxes, int n_pes, int n_domains)
+static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_ll_buffers, int n_pes, int n_domains)
 {
-    const uint64_t most = 1 << 20;
-    uint64_t fixed = OH_MAILBOX_BYTES(n_pes, n_domains, 0), a_slot_byte = OH_MAILBOX_BYTES(n_pes, n_domains, 1) - fixed;
-    uint64_t slot = (OH_MAX(bytes / n_mailboxes, fixed) - fixed) / a_slot_byte;
-    return (uint32_t)OH_MAX(OH_MIN(slot, most) / OH_MIN_SLOT_BYTES, 1) * OH_MIN_SLOT_BYTES;
+    const uint64_t max_slot_bytes = 1 << 20;
+    uint64_t fixed = OH_LL_BUFFER_BYTES(n_pes, n_domains, 0),
+             per_slot_byte = OH_LL_BUFFER_BYTES(n_pes, n_domains, 1) - fixed;
+    uint64_t slot = (OH_MAX(bytes / n_ll_buffers, fixed) - fixed) / per_slot_byte;
+    return (uint32_t)OH_MAX(OH_MIN(slot, max_slot_bytes) / OH_MIN_LL_SLOT_BYTES, 1) * OH_MIN_LL_SLOT_BYTES;
 }
 
 /* Two-shot needs a row for each PE and one more; with twice the PEs, its lanes all add in every step. */
-static void size_lanes(const oh_world_t *world, uint64_t bytes, uint64_t n_pes, layout_t *layout)
+static void size_lamport(const oh_world_t *world, uint64_t bytes, uint64_t n_pes, layout_t *layout)
 {
-    uint64_t all_rows = bytes / 2 / OH_ROW_BYTES, max_lanes = (uint64_t)world->sum_lanes;
-    layout->lanes = (uint32_t)OH_MAX(1, OH_MIN(max_lanes, all_rows / (n_pes + (n_pes + 1) / 2)));
-    layout->rows = (uint32_t)OH_MAX(n_pes + 1, all_rows / layout->lanes);
+    uint64_t all_chunks = bytes / 2 / OH_CHUNK_BYTES, max_lanes = (uint64_t)world->max_lamport_warps;
+    layout->n_warps = (uint32_t)OH_MAX(1, OH_MIN(max_lanes, all_chunks / (n_pes + (n_pes + 1) / 2)));
+    layout->n_chunks = (uint32_t)OH_MAX(n_pes + 1, all_chunks / layout->n_warps);
 }
 
 static uint64_t place_after(uint64_t *end, uint64_t bytes)
@@ -55,33 +56,33 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
     const oh_world_t *world = team->world;
     int n_pes = team->party.n_pes;
     uint64_t n = (uint64_t)n_pes, n_channels = (uint64_t)world->n_channels, budget = budget_of(team);
-    bool has_lanes = n_domains == 1 && !world->options.checksums;
-    uint64_t sums_bytes = budget / 32, for_lanes = has_lanes ? budget / 2 : 0;
-    uint64_t for_channels = has_lanes ? budget / 3 : budget / 2,
-             for_streams = budget - sums_bytes - for_lanes - for_channels;
+    bool has_lamport = n_domains == 1 && !world->options.checksums;
+    uint64_t norm_input_bytes = budget / 32, for_lamport = has_lamport ? budget / 2 : 0;
+    uint64_t for_channels = has_lamport ? budget / 3 : budget / 2,
+             for_streams = budget - norm_input_bytes - for_lamport - for_channels;
     layout_t layout = {.world_pes = n * sizeof(int64_t),
                        .slot_bytes = slot_bytes_for(for_channels, n_channels, n_pes, n_domains)};
-    layout.n_stream_mailboxes = (uint32_t)OH_MAX(
-        1, OH_MIN((uint64_t)world->stream_mailboxes, for_streams / OH_MAILBOX_BYTES(n_pes, n_domains, 1024)));
-    layout.stream_slot_bytes = slot_bytes_for(for_streams, layout.n_stream_mailboxes, n_pes, n_domains);
-    if (has_lanes)
-        size_lanes(world, for_lanes, n, &layout);
+    layout.n_stream_ll_buffers = (uint32_t)OH_MAX(
+        1, OH_MIN((uint64_t)world->max_stream_ll_buffers, for_streams / OH_LL_BUFFER_BYTES(n_pes, n_domains, 1024)));
+    layout.stream_slot_bytes = slot_bytes_for(for_streams, layout.n_stream_ll_buffers, n_pes, n_domains);
+    if (has_lamport)
+        size_lamport(world, for_lamport, n, &layout);
 
     uint64_t lists_bytes = 2 * n * sizeof(int32_t) + sizeof(oh_domains_t),
-             norm_rows = (uint64_t)layout.lanes * OH_NORM_PASSES;
+             norm_chunks = (uint64_t)layout.n_warps * OH_NORM_PASSES;
     place_after(&layout.end, layout.world_pes + n * sizeof(int32_t) + lists_bytes);
     layout.members = layout.end - lists_bytes;
-    uint64_t n_checksums = world->options.checksums ? (n_channels + layout.n_stream_mailboxes) * n : 0;
+    uint64_t n_checksums = world->options.checksums ? (n_channels + layout.n_stream_ll_buffers) * n : 0;
     layout.barrier_slots = place_after(&layout.end, (n_channels + 1) * n * sizeof(oh_barrier_slot_t) +
                                                         n_checksums * sizeof(oh_checksums_t));
-    layout.generations = place_after(&layout.end, layout.lanes * sizeof(uint32_t));
-    layout.readers = place_after(&layout.end, norm_rows * sizeof(uint32_t));
-    layout.mailboxes = place_after(&layout.end, n_channels * OH_MAILBOX_BYTES(n_pes, n_domains, layout.slot_bytes));
-    layout.stream_mailboxes = place_after(
-        &layout.end, layout.n_stream_mailboxes * OH_MAILBOX_BYTES(n_pes, n_domains, layout.stream_slot_bytes));
-    layout.moments = place_after(&layout.end, norm_rows * sizeof(uint64_t));
-    layout.slots = place_after(&layout.end, (uint64_t)layout.lanes * 2 * layout.rows * OH_ROW_BYTES);
-    layout.sums = place_after(&layout.end, sums_bytes);
+    layout.parities = place_after(&layout.end, layout.n_warps * sizeof(uint32_t));
+    layout.readers = place_after(&layout.end, norm_chunks * sizeof(uint32_t));
+    layout.ll_buffers = place_after(&layout.end, n_channels * OH_LL_BUFFER_BYTES(n_pes, n_domains, layout.slot_bytes));
+    layout.stream_ll_buffers = place_after(
+        &layout.end, layout.n_stream_ll_buffers * OH_LL_BUFFER_BYTES(n_pes, n_domains, layout.stream_slot_bytes));
+    layout.stats = place_after(&layout.end, norm_chunks * sizeof(uint64_t));
+    layout.slots = place_after(&layout.end, (uint64_t)layout.n_warps * 2 * layout.n_chunks * OH_CHUNK_BYTES);
+    layout.norm_input = place_after(&layout.end, norm_input_bytes);
     return layout;
 }
 
@@ -119,7 +120,7 @@ static void list_domains(const onehop_team_t *team, int32_t *members)
     oh_domains_t *domains = (oh_domains_t *)(rail + n_pes);
     *domains = (oh_domains_t){.n_owners = n_pes};
     for (int pe = 0; pe < me; pe++)
-        domains->place += domain_of(team, pe) == domain_of(team, me);
+        domains->local_index += domain_of(team, pe) == domain_of(team, me);
     for (int first = 0; first < n_pes; first++) {
         if (!is_first_of_domain(team, first))
             continue;
@@ -128,11 +129,11 @@ static void list_domains(const onehop_team_t *team, int32_t *members)
             if (domain_of(team, pe) == domain_of(team, first))
                 members[n_listed++] = pe;
         int size = n_listed - start;
-        rail[n_domains] = members[start + OH_MIN(domains->place, size - 1)];
+        rail[n_domains] = members[start + OH_MIN(domains->local_index, size - 1)];
         members[start] |= start ? OH_STARTS_DOMAIN : 0;
         domains->n_owners = OH_MIN(domains->n_owners, size);
         if (domain_of(team, first) == domain_of(team, me))
-            *domains = (oh_domains_t){start, size, domains->place, n_domains, domains->n_owners, {0}};
+            *domains = (oh_domains_t){start, size, domains->local_index, n_domains, domains->n_owners, {0}};
         n_domains++;
     }
 }
@@ -154,9 +155,9 @@ cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
     cudaError_t error = cudaMemcpyAsync(scratch, tables, layout.barrier_slots, cudaMemcpyHostToDevice, stream);
     free(tables);
     if (error == cudaSuccess)
-        error = cudaMemsetAsync(scratch + layout.barrier_slots, 0, layout.moments - layout.barrier_slots, stream);
-    if (error == cudaSuccess && layout.sums > layout.moments)
-        error = cudaMemsetAsync(scratch + layout.moments, OH_ARMED_BYTE, layout.sums - layout.moments, stream);
+        error = cudaMemsetAsync(scratch + layout.barrier_slots, 0, layout.stats - layout.barrier_slots, stream);
+    if (error == cudaSuccess && layout.norm_input > layout.stats)
+        error = cudaMemsetAsync(scratch + layout.stats, OH_SENTINEL_BYTE, layout.norm_input - layout.stats, stream);
     return error;
 }
 
@@ -170,20 +171,21 @@ void oh_scratch_adopt(onehop_team_t *team, char *scratch)
     handle->barrier_slots = (oh_barrier_slot_t *)(scratch + layout.barrier_slots);
     handle->peer_offsets = (const int64_t *)scratch;
     handle->world_pes = team == &world->team ? NULL : (const int32_t *)(scratch + layout.world_pes);
-    handle->mailboxes = scratch + layout.mailboxes;
+    handle->ll_buffers = scratch + layout.ll_buffers;
     handle->slot_bytes = layout.slot_bytes;
     handle->n_domains = (unsigned short)n_domains;
 
-    team->mail = (oh_mail_scratch_t){layout.n_stream_mailboxes, layout.end - layout.sums, scratch + layout.sums};
-    team->stream_mailboxes = scratch + layout.stream_mailboxes;
+    team->ll =
+        (oh_ll_scratch_t){layout.n_stream_ll_buffers, layout.end - layout.norm_input, scratch + layout.norm_input};
+    team->stream_ll_buffers = scratch + layout.stream_ll_buffers;
     team->stream_slot_bytes = layout.stream_slot_bytes;
-    team->sums = (oh_sum_scratch_t){.lanes = layout.lanes,
-                                    .rows = layout.rows,
-                                    .generations = (uint32_t *)(scratch + layout.generations),
-                                    .slots = scratch + layout.slots,
-                                    .moments = (uint64_t *)(scratch + layout.moments),
-                                    .readers = (uint32_t *)(scratch + layout.readers),
-                                    .sm_count = (uint32_t)world->gpu.facts.sm_count};
-    for (int pe = 0; pe < n_pes && pe < (int)OH_COUNT_OF(team->sums.peer_offsets); pe++)
-        team->sums.peer_offsets[pe] = oh_heap_offset_to(world, team->party.world_pes[pe]);
+    team->lamport = (oh_lamport_scratch_t){.n_warps = layout.n_warps,
+                                           .n_chunks = layout.n_chunks,
+                                           .parities = (uint32_t *)(scratch + layout.parities),
+                                           .slots = scratch + layout.slots,
+                                           .stats = (uint64_t *)(scratch + layout.stats),
+                                           .readers = (uint32_t *)(scratch + layout.readers),
+                                           .sm_count = (uint32_t)world->gpu.facts.sm_count};
+    for (int pe = 0; pe < n_pes && pe < (int)OH_COUNT_OF(team->lamport.peer_offsets); pe++)
+        team->lamport.peer_offsets[pe] = oh_heap_offset_to(world, team->party.world_pes[pe]);
 }

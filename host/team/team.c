@@ -38,7 +38,7 @@ static void find_near_run(const onehop_team_t *team, struct onehop_dev_internal 
 void oh_team_make_handle(onehop_team_t *team, char *scratch)
 {
     const oh_world_t *world = team->world;
-    uint64_t algorithm = world->options.allreduce == OH_IN_SWITCH ? OH_ALGORITHM_AUTO : world->options.allreduce;
+    uint64_t algorithm = world->options.allreduce == OH_NVLS ? OH_ALGORITHM_AUTO : world->options.allreduce;
     unsigned diagnostics =
         (world->options.stragglers ? OH_TIMES_WAITS : 0) | (world->options.checksums ? OH_CHECKS_DATA : 0);
     /* Programs keep copies of a handle, so it covers the whole annex from the start. */
@@ -90,10 +90,11 @@ onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int
     oh_block_request_t request = {call, oh_scratch_bytes(&new_team), OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH,
                                   oh_scratch_fill};
     char *scratch;
-    onehop_status_t status = team ? oh_crowd_add(&world->crowd, &world->gpu, &new_team.tenant) : OH_NO_HOST_MEMORY();
+    onehop_status_t status =
+        team ? oh_admission_add(&world->admission, &world->gpu, &new_team.admission_client) : OH_NO_HOST_MEMORY();
     status = oh_block_allocate(&new_team, status, request, &scratch);
     if (status != ONEHOP_OK || !team) {
-        oh_crowd_remove(new_team.tenant);
+        oh_admission_remove(new_team.admission_client);
         free(team);
         free(world_pes);
         return status;
@@ -122,7 +123,7 @@ void oh_team_delete(onehop_team_t *team)
     before->next = team->next;
     oh_multicast_retire(team);
     pthread_mutex_unlock(&world->lock);
-    oh_crowd_remove(team->tenant);
+    oh_admission_remove(team->admission_client);
     free(team->party.world_pes);
     free(team->waits_counted);
     free(team);

@@ -24,10 +24,10 @@ static onehop_status_t choose_device(int local_pe, oh_gpu_t *gpu)
 
 static onehop_status_t load_kernels(int n_pes, oh_gpu_t *gpu)
 {
-    oh_kernel_limits_t limits = {.sum_threads_an_sm = INT32_MAX};
-    cudaError_t error = oh_preload_sums(n_pes, &limits);
+    oh_kernel_limits_t limits = {.lamport_threads_per_sm = INT32_MAX};
+    cudaError_t error = oh_preload_lamport(n_pes, &limits);
     error = error == cudaSuccess ? oh_preload_rmsnorm(n_pes, &limits) : error;
-    error = error == cudaSuccess ? oh_preload_general() : error;
+    error = error == cudaSuccess ? oh_preload_ll() : error;
     error = error == cudaSuccess ? oh_preload_elements() : error;
     onehop_status_t status =
         oh_runtime_status(error == cudaSuccess ? oh_preload_transfers() : error, "load onehop's kernels");
@@ -39,8 +39,8 @@ static onehop_status_t load_kernels(int n_pes, oh_gpu_t *gpu)
             found >= 80 ? "rebuild it with that in Meson's option gpu_arch" : "onehop needs sm_80 or later");
     }
     OH_TRY(status);
-    gpu->facts.sum_threads = limits.sum_threads_an_sm * gpu->facts.sm_count;
-    gpu->can_launch_early = limits.can_launch_early;
+    gpu->facts.lamport_threads = limits.lamport_threads_per_sm * gpu->facts.sm_count;
+    gpu->supports_pdl = limits.supports_pdl;
     return ONEHOP_OK;
 }
 

@@ -10,7 +10,7 @@ typedef struct {
     uint64_t host;
     uint64_t granularity; /* of VMM allocations */
     int32_t sm_count;
-    int32_t sum_threads; /* that can be resident */
+    int32_t lamport_threads; /* that can be resident */
     uint8_t exports_descriptors, exports_fabric, rdma_capable, unused[5];
 } oh_gpu_facts_t;
 
@@ -18,7 +18,7 @@ typedef struct {
     int ordinal;
     CUcontext context;
     cudaStream_t stream; /* the library's own; it does not synchronise with the legacy stream */
-    bool can_launch_early;
+    bool supports_pdl;
     bool reaches_pageable_memory;
     oh_gpu_facts_t facts;
 } oh_gpu_t;

@@ -109,7 +109,7 @@ struct onehop_dev_internal {
     uint32_t n_lanes;             /* queues to each PE, a power of two */
     struct oh_send_queue *queues; /* [world PE][lane]; NULL for a team that needs no network, or has none */
     const int32_t *world_pes;     /* NULL for the world */
-    char *mailboxes;              /* one for each channel */
+    char *ll_buffers;             /* one for each channel */
     uint32_t slot_bytes;
     unsigned short n_domains; /* of NVLink */
     unsigned char algorithm, diagnostics;

@@ -42,7 +42,7 @@ template <class T>
 static void in_shape(test_t *t, const order_t &order, onehop_dtype_t dtype, const shape_t &shape, int blocks, int seed)
 {
     int n_calls = blocks * groups_of(shape) * ROUNDS;
-    size_t capacity = OH_SLOT_PAYLOAD(t->dev.internal.slot_bytes) / sizeof(T);
+    size_t capacity = OH_LL_SLOT_PAYLOAD(t->dev.internal.slot_bytes) / sizeof(T);
     host_array<call_t> calls(n_calls);
     host_array<task_t> tasks(n_calls);
     dice_t dice = {(uint64_t)seed};

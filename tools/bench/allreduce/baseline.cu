@@ -27,10 +27,10 @@ OH_INLINE void meet(const onehop_dev_t &dev, uint32_t *flags, uint32_t epoch)
 
 template <class Format, int MAX_PES>
 __global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, const oh_vector *in, size_t vectors,
-                     bool releases_early)
+                     bool pdl_trigger)
 {
     uint32_t *entry = flags + blockIdx.x * 2 * PULL_MAX_PES, *exit = entry + PULL_MAX_PES;
-    oh_begin_kernel(releases_early);
+    oh_begin_kernel(pdl_trigger);
     uint32_t epoch = oh_load_relaxed(exit + dev.pe) + 1;
     meet(dev, entry, epoch);
     __syncthreads();
@@ -87,5 +87,5 @@ cudaError_t launch_pull(onehop_team_t *team, uint32_t *flags, int block_limit, v
         return error;
     size_t vectors = bytes / sizeof(oh_vector);
     return oh_launch(launch, kernel, blocks_for(vectors, block_limit), BLOCK_THREADS, onehop_dev(team), flags,
-                     (oh_vector *)out, (const oh_vector *)in, vectors, launch.releases_early);
+                     (oh_vector *)out, (const oh_vector *)in, vectors, launch.pdl_trigger);
 }

@@ -25,7 +25,7 @@ struct ring_t {
     uint2 *out;
     const uint2 *in;
     size_t units, chunk_units;
-    bool releases_early;
+    bool pdl_trigger;
 };
 
 __host__ __device__ constexpr int ring_steps(int n_pes)
@@ -58,9 +58,9 @@ OH_INLINE bool receive(const onehop_dev_t &dev, const line_t *line, uint32_t epo
 
 template <class Format> OH_INLINE uint32_t add(uint32_t one, uint32_t other)
 {
-    float sum[Format::A_WORD];
+    float sum[Format::PER_WORD];
 #pragma unroll
-    for (uint32_t i = 0; i < Format::A_WORD; i++)
+    for (uint32_t i = 0; i < Format::PER_WORD; i++)
         sum[i] = __fadd_rn(Format::element(one, i), Format::element(other, i));
     return Format::round(sum);
 }
@@ -97,7 +97,7 @@ OH_INLINE bool go_round(const onehop_dev_t &dev, const ring_t &ring, size_t unit
 template <class Format> __global__ void flagged_ring(const onehop_dev_t dev, const ring_t ring)
 {
     const uint32_t thread = blockIdx.x * BLOCK_THREADS + threadIdx.x;
-    oh_begin_kernel(ring.releases_early);
+    oh_begin_kernel(ring.pdl_trigger);
     uint32_t epoch = oh_load_relaxed(ring.epochs + thread / WARP_THREADS) + 1;
     __syncwarp();
     for (size_t unit = thread; unit < ring.chunk_units; unit += gridDim.x * BLOCK_THREADS)
@@ -143,7 +143,7 @@ cudaError_t launch_ring(onehop_team_t *team, void *scratch, int block_limit, voi
     ring_t ring = {(uint32_t *)scratch,   (line_t *)((char *)scratch + EPOCH_BYTES),
                    (uint2 *)out,          (const uint2 *)in,
                    bytes / sizeof(uint2), ring_chunk_bytes(bytes, onehop_n_pes(team)) / sizeof(uint2),
-                   launch.releases_early};
+                   launch.pdl_trigger};
     return oh_launch(launch, ring_for(dtype), blocks_for(ring.chunk_units, block_limit), BLOCK_THREADS,
                      onehop_dev(team), ring);
 }
