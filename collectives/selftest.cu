@@ -9,74 +9,73 @@ namespace
 
 constexpr unsigned THREADS = 256;
 
-OH_INLINE bool expect(const oh_link &link, bool holds, oh_probe_step_t step)
+OH_INLINE bool expect(const oh_qp &qp, bool holds, oh_probe_step_t step)
 {
     if (!holds) {
-        oh_incident_t incident = oh_incident_on(link, OH_NIC_GAVE_WRONG_DATA);
+        oh_incident_t incident = oh_qp_incident(qp, OH_NIC_GAVE_WRONG_DATA);
         incident.expected = step;
-        oh_fail(oh_handle_of(link), ONEHOP_ERR_NETWORK, incident);
+        oh_fail(oh_handle_for_waits(qp), ONEHOP_ERR_NETWORK, incident);
     }
     return holds;
 }
 
 /* Leaves `last` in the counter, and learns in which byte order this NIC gives results. */
-__device__ bool try_atomics(const oh_link &link, uint64_t *counter, uint64_t last)
+__device__ bool try_atomics(const oh_qp &qp, uint64_t *counter, uint64_t last)
 {
     const uint64_t first = 0x0102030405060708, step = 0x11;
-    if (!oh_net_add(link, counter, first))
+    if (!oh_net_add(qp, counter, first))
         return false;
-    oh_net_word found = oh_net_atomic(link, OH_OPCODE_FETCH_ADD, counter, step, 0);
-    if (!found.valid || !expect(link, found.bits == first || found.bits == oh_reversed(first), OH_PROBED_FETCH_ADD))
+    oh_net_word found = oh_net_fetch_atomic64(qp, OH_OPCODE_FETCH_ADD, counter, step, 0);
+    if (!found.valid || !expect(qp, found.bits == first || found.bits == oh_bswap(first), OH_PROBED_FETCH_ADD))
         return false;
-    link.queue->reverses_results = found.bits != first;
-    found = oh_net_atomic(link, OH_OPCODE_COMPARE_SWAP, counter, last, first + step);
-    return found.valid && expect(link, found.bits == first + step, OH_PROBED_COMPARE_SWAP);
+    qp.state->reverses_results = found.bits != first;
+    found = oh_net_fetch_atomic64(qp, OH_OPCODE_COMPARE_SWAP, counter, last, first + step);
+    return found.valid && expect(qp, found.bits == first + step, OH_PROBED_COMPARE_SWAP);
 }
 
 /* Each would show a wrong mask or byte order, and the first two a carry into the other half. */
 constexpr uint32_t LOW_FIRST = 0xf1f2f3f4, LOW_STEP = 0x1020304f, FLIPPED = 0x0ff0f00f, RAISED = 0x80000201;
 constexpr uint32_t LOW_LAST = ((LOW_FIRST + LOW_STEP) ^ FLIPPED) | RAISED, HIGH_LAST = 0x05060708;
 
-__device__ bool try_masked_atomics(const oh_link &link, uint32_t *halves)
+__device__ bool try_masked_atomics(const oh_qp &qp, uint32_t *halves)
 {
     auto post = [&](oh_update_kind kind, uint32_t *half, uint32_t operand, uint32_t expected) {
-        return oh_net_apply(link, kind, half, operand, expected, false).valid;
+        return oh_net_update(qp, kind, half, operand, expected, false).valid;
     };
     if (!post(OH_UPDATE_SWAP, halves, LOW_FIRST, 0) || !post(OH_UPDATE_add, halves, LOW_STEP, 0) ||
         !post(OH_UPDATE_xor, halves, FLIPPED, 0) || !post(OH_UPDATE_or, halves, RAISED, 0) ||
         !post(OH_UPDATE_COMPARE_SWAP, halves + 1, HIGH_LAST, 0))
         return false;
-    oh_net_word found = oh_net_apply(link, OH_UPDATE_COMPARE_SWAP, halves, 0, ~LOW_LAST, true);
-    return found.valid && expect(link, found.bits == LOW_LAST, OH_PROBED_MASKED_ATOMICS);
+    oh_net_word found = oh_net_update(qp, OH_UPDATE_COMPARE_SWAP, halves, 0, ~LOW_LAST, true);
+    return found.valid && expect(qp, found.bits == LOW_LAST, OH_PROBED_MASKED_ATOMICS);
 }
 
-__device__ void try_queue(const oh_link &link, oh_probe_t *own, oh_probe_t::oh_probe_target *target, uint64_t stamp)
+__device__ void try_qp(const oh_qp &qp, oh_probe_t *own, oh_probe_t::oh_probe_target *target, uint64_t stamp)
 {
-    oh_group alone = oh_group_of(ONEHOP_THREAD);
+    oh_group thread = oh_group_of(ONEHOP_THREAD);
     for (int i = 0; i < OH_PROBE_WORDS; i++)
         own->sent[i] = stamp + i;
-    if (!oh_net_put(link, alone, target->written, own->sent, sizeof own->sent, false,
+    if (!oh_net_put(qp, thread, target->written, own->sent, sizeof own->sent, false,
                     {&target->signal, ~stamp, ONEHOP_SET}) ||
-        !try_atomics(link, &target->counter, stamp) || !try_masked_atomics(link, target->halves) || !oh_settle(link) ||
-        !oh_net_get(link, alone, &own->read_back, target, sizeof *target, true))
+        !try_atomics(qp, &target->counter, stamp) || !try_masked_atomics(qp, target->halves) || !oh_qp_quiet(qp) ||
+        !oh_net_get(qp, thread, &own->read_back, target, sizeof *target, true))
         return;
     bool intact = own->read_back.signal == ~stamp;
     for (int i = 0; i < OH_PROBE_WORDS; i++)
         intact &= own->read_back.written[i] == stamp + i;
-    if (expect(link, intact, OH_PROBED_WRITE_AND_READ) &&
-        expect(link, own->read_back.counter == stamp, OH_PROBED_ATOMIC_BYTE_ORDER))
-        expect(link, own->read_back.halves[0] == LOW_LAST && own->read_back.halves[1] == HIGH_LAST,
+    if (expect(qp, intact, OH_PROBED_WRITE_AND_READ) &&
+        expect(qp, own->read_back.counter == stamp, OH_PROBED_ATOMIC_BYTE_ORDER))
+        expect(qp, own->read_back.halves[0] == LOW_LAST && own->read_back.halves[1] == HIGH_LAST,
                OH_PROBED_MASKED_ATOMICS);
 }
 
-__global__ void __launch_bounds__(THREADS) try_queues(onehop_dev_t dev, oh_probe_t *probes, uint64_t seed)
+__global__ void __launch_bounds__(THREADS) try_qps(onehop_dev_t dev, oh_probe_t *probes, uint64_t seed)
 {
     oh_begin_kernel(false);
-    uint32_t n_lanes = dev.internal.n_lanes;
-    for (uint32_t i = threadIdx.x; i < dev.n_pes * n_lanes; i += THREADS)
-        try_queue(oh_link_on_lane(dev, i / n_lanes, i % n_lanes), probes + i,
-                  &probes[dev.pe * n_lanes + i % n_lanes].target,
-                  (seed + dev.pe) * 0x9e3779b97f4a7c15 + i * OH_PROBE_WORDS);
+    uint32_t n_qps = dev.internal.n_qps;
+    for (uint32_t i = threadIdx.x; i < dev.n_pes * n_qps; i += THREADS)
+        try_qp(oh_qp_at(dev, i / n_qps, i % n_qps), probes + i, &probes[dev.pe * n_qps + i % n_qps].target,
+               (seed + dev.pe) * 0x9e3779b97f4a7c15 + i * OH_PROBE_WORDS);
 }
 
 } // namespace
@@ -84,10 +83,10 @@ __global__ void __launch_bounds__(THREADS) try_queues(onehop_dev_t dev, oh_probe
 cudaError_t oh_preload_network_test(void)
 {
     cudaFuncAttributes attributes;
-    return cudaFuncGetAttributes(&attributes, (const void *)try_queues);
+    return cudaFuncGetAttributes(&attributes, (const void *)try_qps);
 }
 
 cudaError_t oh_launch_network_test(oh_launch_t launch, const onehop_dev_t *dev, oh_probe_t *probes, uint64_t seed)
 {
-    return oh_launch(launch, try_queues, 1, THREADS, *dev, probes, seed);
+    return oh_launch(launch, try_qps, 1, THREADS, *dev, probes, seed);
 }

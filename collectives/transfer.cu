@@ -41,7 +41,7 @@ __global__ void quiet(onehop_dev_t dev)
 {
     oh_begin_kernel(true);
     if (oh_has_network(dev) && oh_status(dev) == ONEHOP_OK)
-        oh_settle_queues(dev, oh_group_of(ONEHOP_WARP), true);
+        oh_quiet_qps(dev, oh_group_of(ONEHOP_WARP), true);
     /* Survives mutation: for the checker, the end of those kernels has released their puts to the system. */
     oh_fence_sc_sys(); /* shows earlier kernels' puts to every peer before the stream goes on */
 }

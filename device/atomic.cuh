@@ -24,7 +24,7 @@ template <class T> using oh_addend = typename oh_addend_of<T>::type;
 /* A bad PE or layout passes here, for oh_access_peer to name. */
 OH_INLINE onehop_status_t oh_check_atomics(const onehop_dev_t &dev, int pe)
 {
-    if (dev.internal.queues) /* the PE is bad, or the network is compiled away */
+    if (dev.internal.qps) /* the PE is bad, or the network is compiled away */
         return oh_refuse_peer(dev, pe);
     bool unsupported =
         !dev.internal.peer_atomics && pe != dev.pe && (uint32_t)pe < (uint32_t)dev.n_pes && oh_layout_matches(dev);
@@ -38,10 +38,10 @@ OH_INLINE onehop_status_t oh_update_by_nic(const onehop_dev_t &dev, oh_update_ki
 {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "atomics take 32- and 64-bit values");
     typedef oh_bits<sizeof(T)> Bits;
-    return oh_over_network(dev, dst, sizeof(T), sizeof(T), pe, [&](const oh_link &link) {
+    return oh_over_network(dev, dst, sizeof(T), sizeof(T), pe, [&](const oh_qp &qp) {
         oh_net_word word =
-            oh_net_apply(link, kind == OH_UPDATE_add && !oh_is_integer<T>::kValue ? OH_UPDATE_FLOAT_ADD : kind,
-                         (const Bits *)dst, oh_bit_cast<Bits>(value), oh_bit_cast<Bits>(expected), old_value);
+            oh_net_update(qp, kind == OH_UPDATE_add && !oh_is_integer<T>::kValue ? OH_UPDATE_FLOAT_ADD : kind,
+                          (const Bits *)dst, oh_bit_cast<Bits>(value), oh_bit_cast<Bits>(expected), old_value);
         if (old_value)
             *old_value = oh_bit_cast<T>((Bits)word.bits);
         return word.valid;
@@ -53,7 +53,7 @@ template <class Word, class T, class Update>
 OH_INLINE onehop_status_t oh_update(const onehop_dev_t &dev, oh_update_kind kind, T *dst, T value, int pe,
                                     Update update, Word expected = 0, Word *old_value = nullptr)
 {
-    if (oh_has_link(dev, pe))
+    if (oh_has_qp_to(dev, pe))
         return oh_update_by_nic(dev, kind, (Word *)dst, oh_bit_cast<Word>(value), expected, pe, old_value);
     if (onehop_status_t refused = oh_check_atomics(dev, pe))
         return refused;
@@ -110,22 +110,21 @@ ONEHOP_DEVICE T onehop_compare_swap(onehop_dev_t dev, T *dst, onehop_value<T> ex
 template <class T> ONEHOP_DEVICE T onehop_fetch(onehop_dev_t dev, const T *src, int pe)
 {
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "atomics take 32- and 64-bit values");
-    if (!oh_has_link(dev, pe))
+    if (!oh_has_qp_to(dev, pe))
         return onehop_load(dev, src, pe);
     /* A read behind the earlier atomics. An add of 0 would rewrite the word, and could undo a store. */
     oh_net_result result = {};
-    oh_over_network(dev, src, sizeof(T), sizeof(T), pe, [&](const oh_link &link) {
-        return (result = oh_net_load(link, src, sizeof(T), OH_WQE_FENCED)).valid;
-    });
+    oh_over_network(dev, src, sizeof(T), sizeof(T), pe,
+                    [&](const oh_qp &qp) { return (result = oh_net_load(qp, src, sizeof(T), OH_WQE_FENCED)).valid; });
     return oh_bit_cast<T>(result.bits);
 }
 
 template <class T> ONEHOP_DEVICE onehop_status_t onehop_set(onehop_dev_t dev, T *dst, onehop_value<T> value, int pe)
 {
     typedef oh_bits<sizeof(T)> Word;
-    if (oh_has_link(dev, pe))
+    if (oh_has_qp_to(dev, pe))
         return oh_update_by_nic<Word>(dev, OH_UPDATE_SWAP, (Word *)dst, oh_bit_cast<Word>(value), 0, pe, nullptr);
-    return dev.internal.queues ? oh_refuse_peer(dev, pe) : onehop_store(dev, dst, value, pe);
+    return dev.internal.qps ? oh_refuse_peer(dev, pe) : onehop_store(dev, dst, value, pe);
 }
 
 #endif

@@ -29,7 +29,8 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
                 oh_store_relaxed(remote, arrivals);
             else if (!oh_has_network(dev))
                 break;
-            else if (!oh_net_add_alone(oh_link_to(dev, pe), count, 1)) /* a write could land after the next barrier's */
+            else if (!oh_net_add_uncoalesced(oh_qp_to(dev, pe), count,
+                                             1)) /* a write could land after the next barrier's */
                 return oh_status(dev);
         }
         if (pe >= dev.n_pes) {
@@ -73,7 +74,7 @@ OH_INLINE oh_group oh_quiet_and_enter(const onehop_dev_t &dev, onehop_scope_t sc
     oh_group group = oh_group_enter(scope);
     if (oh_has_network(dev)) {
         if (oh_status(dev) == ONEHOP_OK)
-            oh_settle_queues(dev, group, all_channels);
+            oh_quiet_qps(dev, group, all_channels);
         oh_group_sync(group); /* no PE hears of our arrival while a put to another is on its way */
     }
     return group;

@@ -72,7 +72,7 @@ OH_INLINE oh_refusal oh_refusal_of_peer(const onehop_dev_t &dev, int pe)
         return {ONEHOP_ERR_MISMATCH, OH_BAD_LAYOUT, ONEHOP_LAYOUT_VERSION};
     if ((uint32_t)pe >= (uint32_t)dev.n_pes)
         return {ONEHOP_ERR_INVALID, OH_BAD_PE, pe};
-    return {ONEHOP_ERR_UNSUPPORTED, dev.internal.queues ? OH_NETWORK_COMPILED_AWAY : OH_UNREACHABLE_PE, pe};
+    return {ONEHOP_ERR_UNSUPPORTED, dev.internal.qps ? OH_NETWORK_COMPILED_AWAY : OH_UNREACHABLE_PE, pe};
 }
 
 OH_INLINE onehop_status_t oh_refuse_peer(const onehop_dev_t &dev, int pe)
@@ -136,7 +136,7 @@ ONEHOP_DEVICE onehop_dev_t onehop_channel(onehop_dev_t dev, int channel)
         oh_refuse(dev, ONEHOP_ERR_INVALID, OH_BAD_CHANNEL, channel);
     dev.internal.near_count = 0; /* a handle that reaches no PE: its puts return the failure too */
     dev.internal.peer_offsets = nullptr;
-    dev.internal.queues = nullptr;
+    dev.internal.qps = nullptr;
     return dev;
 }
 

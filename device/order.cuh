@@ -12,8 +12,8 @@ OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all
     onehop_status_t failure = oh_status(dev);
     if (!oh_has_network(dev) || failure)
         return failure;
-    return oh_finish_queues(dev, oh_group_of(ONEHOP_THREAD), all_channels, [&](const oh_link &link) {
-        return is_fence && link.queue->peer_orders_writes ? oh_drain(link) : oh_settle(link);
+    return oh_for_each_busy_qp(dev, oh_group_of(ONEHOP_THREAD), all_channels, [&](const oh_qp &qp) {
+        return is_fence && qp.state->peer_orders_writes ? oh_qp_drain(qp) : oh_qp_quiet(qp);
     });
 }
 
@@ -26,7 +26,7 @@ ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scop
     if (oh_has_network(dev)) {
         oh_group_sync(group); /* each thread finds the others' requests in the rings */
         if (!failure)
-            failure = oh_finish_queues(dev, group, false, [](const oh_link &link) { return oh_drain(link); });
+            failure = oh_for_each_busy_qp(dev, group, false, [](const oh_qp &qp) { return oh_qp_drain(qp); });
     }
     return oh_group_leave(dev, group, failure);
 }

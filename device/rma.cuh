@@ -15,7 +15,7 @@ template <class T> struct oh_vectors {
     }
 };
 
-template <class T> OH_INLINE bool oh_net_store_value(const oh_link &link, T *dst, const T &value)
+template <class T> OH_INLINE bool oh_net_store_value(const oh_qp &qp, T *dst, const T &value)
 {
     oh_vectors<T> bits = {};
     memcpy(&bits, &value, sizeof(T));
@@ -23,17 +23,17 @@ template <class T> OH_INLINE bool oh_net_store_value(const oh_link &link, T *dst
     bool posted = true;
 #pragma unroll
     for (int i = 0; i < last; i++)
-        posted &= oh_net_store<16>(link, (char *)dst + 16 * i, bits.vector[i]);
-    return oh_net_store<sizeof(T) - 16 * last>(link, (char *)dst + 16 * last, bits.vector[last]) && posted;
+        posted &= oh_net_store<16>(qp, (char *)dst + 16 * i, bits.vector[i]);
+    return oh_net_store<sizeof(T) - 16 * last>(qp, (char *)dst + 16 * last, bits.vector[last]) && posted;
 }
 
-template <class T> OH_INLINE bool oh_net_load_value(const oh_link &link, const T *src, oh_words<T> *value)
+template <class T> OH_INLINE bool oh_net_load_value(const oh_qp &qp, const T *src, oh_words<T> *value)
 {
     oh_vectors<T> bits;
     bool valid = true;
 #pragma unroll
     for (int i = 0; i < oh_vectors<T>::kCount; i++) {
-        oh_net_result result = oh_net_load(link, (const char *)src + 16 * i, bits.bytes_in(i));
+        oh_net_result result = oh_net_load(qp, (const char *)src + 16 * i, bits.bytes_in(i));
         bits.vector[i] = result.bits;
         valid &= result.valid;
     }
@@ -50,7 +50,7 @@ template <class T> ONEHOP_DEVICE onehop_status_t onehop_store(onehop_dev_t dev, 
             oh_store_relaxed((typename oh_words<T>::word_t *)remote + i, bits.word[i]);
     };
     return oh_route(dev, dst, sizeof(T), alignof(T), pe, store,
-                    [&](const oh_link &link) { return oh_net_store_value(link, dst, value); });
+                    [&](const oh_qp &qp) { return oh_net_store_value(qp, dst, value); });
 }
 
 template <class T> ONEHOP_DEVICE T onehop_load(onehop_dev_t dev, const T *src, int pe)
@@ -62,7 +62,7 @@ template <class T> ONEHOP_DEVICE T onehop_load(onehop_dev_t dev, const T *src, i
             bits.word[i] = oh_load_relaxed((const typename oh_words<T>::word_t *)remote + i);
     };
     oh_route(dev, src, sizeof(T), alignof(T), pe, load,
-             [&](const oh_link &link) { return oh_net_load_value(link, src, &bits); });
+             [&](const oh_qp &qp) { return oh_net_load_value(qp, src, &bits); });
     return oh_bit_cast<T>(bits);
 }
 
@@ -70,8 +70,8 @@ OH_INLINE onehop_status_t oh_put(const onehop_dev_t &dev, onehop_scope_t scope, 
                                  size_t bytes, int pe, bool blocking)
 {
     auto copy = [&](const oh_group &group, void *remote) { oh_copy<oh_to_heap>(group, remote, src, bytes); };
-    auto send = [&](const oh_group &group, const oh_link &link) {
-        return oh_net_put(link, group, dst, src, bytes, blocking, {});
+    auto send = [&](const oh_group &group, const oh_qp &qp) {
+        return oh_net_put(qp, group, dst, src, bytes, blocking, {});
     };
     return oh_route_group(dev, scope, dst, bytes, 1, pe, copy, send);
 }
@@ -82,8 +82,8 @@ OH_INLINE onehop_status_t oh_get(const onehop_dev_t &dev, onehop_scope_t scope, 
     auto copy = [&](const oh_group &group, const void *remote) {
         oh_copy<oh_from_heap>(oh_writers_of(group, dst), dst, remote, bytes);
     };
-    auto fetch = [&](const oh_group &group, const oh_link &link) {
-        return oh_net_get(link, group, dst, src, bytes, blocking);
+    auto fetch = [&](const oh_group &group, const oh_qp &qp) {
+        return oh_net_get(qp, group, dst, src, bytes, blocking);
     };
     return oh_route_group(dev, scope, src, bytes, 1, pe, copy, fetch);
 }
@@ -148,9 +148,9 @@ ONEHOP_DEVICE onehop_status_t onehop_put_strided(onehop_dev_t dev, onehop_scope_
     auto copy = [&](const oh_group &group, T *remote) {
         oh_copy_strided<oh_to_heap>(group, remote - span.lowest, src, dst_stride, src_stride, count);
     };
-    auto send = [&](const oh_group &group, const oh_link &link) {
+    auto send = [&](const oh_group &group, const oh_qp &qp) {
         return oh_for_each_element(group, count, [&](ptrdiff_t i) {
-            return oh_net_store_value(link, dst + i * dst_stride, src[i * src_stride]);
+            return oh_net_store_value(qp, dst + i * dst_stride, src[i * src_stride]);
         });
     };
     return oh_route_group(dev, scope, dst + span.lowest, span.bytes, alignof(T), pe, copy, send);
@@ -165,10 +165,10 @@ ONEHOP_DEVICE onehop_status_t onehop_get_strided(onehop_dev_t dev, onehop_scope_
         oh_copy_strided<oh_from_heap>(oh_writers_of(group, dst), dst, remote - span.lowest, dst_stride, src_stride,
                                       count);
     };
-    auto fetch = [&](const oh_group &group, const oh_link &link) {
+    auto fetch = [&](const oh_group &group, const oh_qp &qp) {
         return oh_for_each_element(oh_writers_of(group, dst), count, [&](ptrdiff_t i) {
             oh_words<T> value;
-            bool valid = oh_net_load_value(link, src + i * src_stride, &value);
+            bool valid = oh_net_load_value(qp, src + i * src_stride, &value);
             if (valid)
                 oh_store_words(dst + i * dst_stride, value);
             return valid;

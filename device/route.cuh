@@ -12,30 +12,30 @@ OH_INLINE bool oh_has_network([[maybe_unused]] const onehop_dev_t &dev)
 #ifdef ONEHOP_NO_NETWORK
     return false;
 #else
-    return __builtin_expect(dev.internal.queues && oh_layout_matches(dev), 0);
+    return __builtin_expect(dev.internal.qps && oh_layout_matches(dev), 0);
 #endif
 }
 
-OH_INLINE bool oh_has_link(const onehop_dev_t &dev, int pe)
+OH_INLINE bool oh_has_qp_to(const onehop_dev_t &dev, int pe)
 {
     return oh_has_network(dev) && (uint32_t)pe < (uint32_t)dev.n_pes;
 }
 
-OH_INLINE bool oh_is_far(const onehop_dev_t &dev, int pe)
+OH_INLINE bool oh_is_network_peer(const onehop_dev_t &dev, int pe)
 {
     int64_t offset;
-    return !oh_is_near(dev, pe) && oh_has_link(dev, pe) && !oh_peer_offset(dev, pe, &offset);
+    return !oh_is_near(dev, pe) && oh_has_qp_to(dev, pe) && !oh_peer_offset(dev, pe, &offset);
 }
 
-OH_INLINE oh_link oh_link_on_lane(const onehop_dev_t &dev, int pe, uint32_t lane)
+OH_INLINE oh_qp oh_qp_at(const onehop_dev_t &dev, int pe, uint32_t qp_index)
 {
     uint32_t world_pe = dev.internal.world_pes ? __ldg(dev.internal.world_pes + pe) : pe;
-    return {dev.internal.queues + (world_pe * dev.internal.n_lanes + lane), dev.internal.timeout_ns};
+    return {dev.internal.qps + (world_pe * dev.internal.n_qps + qp_index), dev.internal.timeout_ns};
 }
 
-OH_INLINE oh_link oh_link_to(const onehop_dev_t &dev, int pe)
+OH_INLINE oh_qp oh_qp_to(const onehop_dev_t &dev, int pe)
 {
-    return oh_link_on_lane(dev, pe, dev.internal.channel & (dev.internal.n_lanes - 1));
+    return oh_qp_at(dev, pe, dev.internal.channel & (dev.internal.n_qps - 1));
 }
 
 /* Every request for a peer's memory goes through here: calls `send`, which says whether it succeeded. */
@@ -45,7 +45,7 @@ OH_INLINE onehop_status_t oh_over_network(const onehop_dev_t &dev, const void *s
 {
     if (onehop_status_t refused = oh_check_symmetric(dev, symmetric, bytes, alignment))
         return refused;
-    return send(oh_link_to(dev, pe)) ? ONEHOP_OK : oh_status(dev);
+    return send(oh_qp_to(dev, pe)) ? ONEHOP_OK : oh_status(dev);
 }
 
 /* Calls `access` with `pe`'s copy of the range where that is mapped, and `send` where it is not. */
@@ -54,8 +54,8 @@ OH_INLINE onehop_status_t oh_route(const onehop_dev_t &dev, T *symmetric, size_t
                                    Access access, Send send)
 {
     return oh_access_peer(dev, symmetric, bytes, alignment, pe, access, [&] {
-        return oh_has_link(dev, pe) ? oh_over_network(dev, symmetric, bytes, alignment, pe, send)
-                                    : oh_refuse_peer(dev, pe);
+        return oh_has_qp_to(dev, pe) ? oh_over_network(dev, symmetric, bytes, alignment, pe, send)
+                                     : oh_refuse_peer(dev, pe);
     });
 }
 
@@ -67,40 +67,39 @@ OH_INLINE onehop_status_t oh_route_group(const onehop_dev_t &dev, onehop_scope_t
     const oh_group group = oh_group_enter(scope);
     onehop_status_t status = oh_route(
         dev, symmetric, bytes, alignment, pe, [&](T *remote) { access(group, remote); },
-        [&](const oh_link &link) { return send(group, link); });
+        [&](const oh_qp &qp) { return send(group, qp); });
     return oh_group_leave(dev, group, status);
 }
 
 /* The group's threads share out the queues of the handle's channel, or of all channels, and call `finish` on each that
  * is not idle. */
 template <class Finish>
-OH_INLINE onehop_status_t oh_finish_queues(const onehop_dev_t &dev, const oh_group &group, bool all_channels,
-                                           Finish finish)
+OH_INLINE onehop_status_t oh_for_each_busy_qp(const onehop_dev_t &dev, const oh_group &group, bool all_channels,
+                                              Finish finish)
 {
-    const uint32_t batch = group.scope == ONEHOP_THREAD ? 4 : 1, n_lanes = all_channels ? dev.internal.n_lanes : 1,
-                   count = dev.n_pes * n_lanes;
-    auto link = [&](uint32_t i) {
-        return all_channels ? oh_link_on_lane(dev, i / n_lanes, i % n_lanes) : oh_link_to(dev, i);
-    };
+    const uint32_t batch = group.scope == ONEHOP_THREAD ? 4 : 1, n_qps = all_channels ? dev.internal.n_qps : 1,
+                   count = dev.n_pes * n_qps;
+    auto qp_at = [&](uint32_t i) { return all_channels ? oh_qp_at(dev, i / n_qps, i % n_qps) : oh_qp_to(dev, i); };
 #pragma unroll 1
     for (uint32_t first = group.rank; first < count; first += batch * group.size) {
         uint32_t busy = 0;
 #pragma unroll
         for (uint32_t i = 0; i < batch; i++)
-            busy |= ((first + i * group.size < count) & !oh_is_idle(link(min(first + i * group.size, count - 1)).queue))
-                    << i;
+            busy |=
+                ((first + i * group.size < count) & !oh_qp_is_idle(qp_at(min(first + i * group.size, count - 1)).state))
+                << i;
 #pragma unroll 1
         for (; busy; busy &= busy - 1)
-            if (!finish(link(first + (__ffs(busy) - 1) * group.size)))
+            if (!finish(qp_at(first + (__ffs(busy) - 1) * group.size)))
                 return oh_status(dev);
     }
     oh_fence_acq_rel_gpu(); /* acquires what the threads that found an idle queue's completions have released */
     return ONEHOP_OK;
 }
 
-OH_INLINE onehop_status_t oh_settle_queues(const onehop_dev_t &dev, const oh_group &group, bool all_channels)
+OH_INLINE onehop_status_t oh_quiet_qps(const onehop_dev_t &dev, const oh_group &group, bool all_channels)
 {
-    return oh_finish_queues(dev, group, all_channels, [](const oh_link &link) { return oh_settle(link); });
+    return oh_for_each_busy_qp(dev, group, all_channels, [](const oh_qp &qp) { return oh_qp_quiet(qp); });
 }
 
 #endif

@@ -10,7 +10,7 @@ struct oh_signal_path {
 
     OH_INLINE oh_signal_path(const onehop_dev_t &dev, onehop_signal_op_t op, int pe)
         : is_mapped(oh_peer_offset(dev, pe, &offset) & oh_layout_matches(dev)),
-          by_nic(oh_has_link(dev, pe) && (!is_mapped || op == ONEHOP_ADD))
+          by_nic(oh_has_qp_to(dev, pe) && (!is_mapped || op == ONEHOP_ADD))
     {
     }
 };
@@ -21,7 +21,7 @@ OH_INLINE onehop_status_t oh_check_signal(const onehop_dev_t &dev, const oh_sign
 {
     bool adds = signal.op == ONEHOP_ADD;
     oh_refusal refusal = {ONEHOP_ERR_INVALID, OH_BAD_ENUM, signal.op};
-    if (!path.by_nic && (!path.is_mapped || (adds && dev.internal.queues)))
+    if (!path.by_nic && (!path.is_mapped || (adds && dev.internal.qps)))
         refusal = oh_refusal_of_peer(dev, pe);
     else if (!path.by_nic && adds && !dev.internal.peer_atomics && pe != dev.pe)
         refusal = {ONEHOP_ERR_UNSUPPORTED, OH_NO_PEER_ATOMICS, pe};
@@ -37,7 +37,7 @@ OH_INLINE onehop_status_t oh_release_signal(const onehop_dev_t &dev, const oh_si
                                             onehop_status_t failure, const oh_net_signal &signal, int pe)
 {
     /* Atomics to that peer went through the NIC, and a store would overtake them. */
-    if (signal.op == ONEHOP_SET && oh_has_link(dev, pe) && !failure && !oh_settle(oh_link_to(dev, pe)))
+    if (signal.op == ONEHOP_SET && oh_has_qp_to(dev, pe) && !failure && !oh_qp_quiet(oh_qp_to(dev, pe)))
         return oh_status(dev);
     oh_fence_acq_rel_sys(); /* shows the puts that happened before to the peer's waiter that acquires the signal */
     if (!failure && signal.op == ONEHOP_SET)
@@ -57,9 +57,10 @@ ONEHOP_DEVICE onehop_status_t onehop_signal(onehop_dev_t dev, uint64_t *signal, 
     oh_tma_store_wait();
     if (!path.by_nic)
         return oh_release_signal(dev, path, failure, {signal, value, op}, pe);
-    oh_link link = oh_link_to(dev, pe);
-    bool is_posted = op == ONEHOP_ADD ? oh_net_add(link, signal, value)
-                                      : oh_note_write(link, oh_post_write(link, nullptr, {}, 0, {signal, value, op}));
+    oh_qp qp = oh_qp_to(dev, pe);
+    bool is_posted = op == ONEHOP_ADD
+                         ? oh_net_add(qp, signal, value)
+                         : oh_track_write(qp, oh_post_write_signal(qp, nullptr, {}, 0, {signal, value, op}));
     return is_posted ? ONEHOP_OK : oh_status(dev);
 }
 
@@ -80,7 +81,7 @@ OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t 
         oh_group_sync(group); /* so that one thread's fence covers the whole group's stores */
     }
     if (path.by_nic)
-        status = oh_net_put(oh_link_to(dev, pe), group, dst, src, path.is_mapped ? 0 : bytes, blocking, signal)
+        status = oh_net_put(oh_qp_to(dev, pe), group, dst, src, path.is_mapped ? 0 : bytes, blocking, signal)
                      ? ONEHOP_OK
                      : oh_status(dev);
     else if (group.rank == 0)

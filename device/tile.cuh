@@ -7,7 +7,8 @@
 
 OH_INLINE bool oh_tma_can_copy(const onehop_dev_t &dev, const void *tile, const void *heap, size_t bytes, int pe)
 {
-    return !oh_is_far(dev, pe) && __isShared(tile) && bytes != 0 && ((uint64_t)tile | (uint64_t)heap | bytes) % 16 == 0;
+    return !oh_is_network_peer(dev, pe) && __isShared(tile) && bytes != 0 &&
+           ((uint64_t)tile | (uint64_t)heap | bytes) % 16 == 0;
 }
 
 /* The group's first thread calls `start` with the peer's copy. All get its status, which says whether it did. */

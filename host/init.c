@@ -168,7 +168,7 @@ static onehop_status_t set_up_heap(oh_world_t *world)
     oh_team_adopt_network(&world->team);
     if (world->network.is_up)
         oh_log(OH_LOG_INFO, "PE %d of %d: network mode %s on %s", world->mesh.pe, world->mesh.n_pes,
-               oh_net_name(world->network.queues.mode), oh_network_text(&world->network).text);
+               oh_net_name(world->network.qp_set.mode), oh_network_text(&world->network).text);
     return ONEHOP_OK;
 }
 

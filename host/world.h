@@ -67,13 +67,13 @@ typedef struct {
     atomic_bool is_up; /* publishes the rest */
     oh_nic_t nic;
     oh_nic_address_t *addresses; /* by PE */
-    oh_region_t heap, results;
-    oh_region_t with_annex; /* the heap again and the attached buffers, while there are any */
+    oh_mr_t heap_mr, results_mr;
+    oh_mr_t heap_and_annex_mr; /* the heap again and the attached buffers, while there are any */
     oh_arena_t pinned;
-    oh_queues_t queues; /* [PE][lane] */
-    uint32_t n_lanes;
+    oh_qp_set_t qp_set; /* [PE][lane] */
+    uint32_t n_qps;
     oh_endpoint_t *endpoint; /* these two are in the heap */
-    oh_send_queue_t *rings;
+    oh_qp_state_t *qps;
     _Atomic uint64_t entries_taken; /* of the endpoint's table of buffers, a bit each */
 } oh_network_t;
 
@@ -137,7 +137,7 @@ typedef struct oh_registration {
     char *buffer;
     size_t bytes;
     bool pinned_by_us;
-    oh_region_t region; /* with the NIC, if it could be */
+    oh_mr_t mr; /* with the NIC, if it could be */
     int entry;
 } oh_registration_t;
 

@@ -1,4 +1,4 @@
-ibgda_sources = files('completions.c', 'proxy/decode.c', 'verbs.c')
+ibgda_sources = files('cq.c', 'proxy/decode.c', 'verbs.c')
 if libibverbs_dep.found()
   ibgda_sources += files('arena.c', 'direct.c', 'proxy/masked.c', 'nic.c', 'proxy/proxy.c', 'qp_set.c', 'mr.c')
 endif

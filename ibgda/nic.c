@@ -6,7 +6,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_NICS = 128, MAX_REQUEST_BYTES = 1 << 30, MAX_GIDS = 256 };
+enum { MAX_NICS = 128, MAX_MESSAGE_BYTES = 1 << 30, MAX_GIDS = 256 };
 
 static onehop_status_t choose_port(const oh_options_t *options, int n_ports, oh_nic_t *nic,
                                    struct ibv_port_attr *attributes)
@@ -31,7 +31,7 @@ static onehop_status_t choose_port(const oh_options_t *options, int n_ports, oh_
 }
 
 /* RoCE v2 crosses routers, and a link-local address does not; IPv4 is what most sites route. 0 is unusable. */
-static int merit_of(const struct ibv_gid_entry *entry)
+static int score_of(const struct ibv_gid_entry *entry)
 {
     struct in6_addr address;
     memcpy(&address, entry->gid.raw, sizeof address);
@@ -56,9 +56,9 @@ static onehop_status_t choose_gid(const oh_options_t *options, int table_length,
         int error = oh_verbs.query_gid(nic->context, nic->port, (uint32_t)index, &entry, 0, sizeof entry);
         if (error && error != ENODATA && error != EINVAL) /* those mean an empty entry, or one that is not ours */
             last_error = error;
-        int merit = error ? 0 : is_named ? 1 : merit_of(&entry);
-        if (merit > best) {
-            best = merit;
+        int score = error ? 0 : is_named ? 1 : score_of(&entry);
+        if (score > best) {
+            best = score;
             nic->gid_index = (uint8_t)index;
             memcpy(nic->address.gid, entry.gid.raw, sizeof nic->address.gid);
         }
@@ -91,10 +91,10 @@ static onehop_status_t open_device(const oh_options_t *options, struct ibv_devic
                         nic->address.name);
     struct ibv_port_attr port;
     OH_TRY(choose_port(options, limits.phys_port_cnt, nic, &port));
-    nic->max_reads = (uint8_t)OH_MIN(limits.max_qp_init_rd_atom, UINT8_MAX);
-    nic->max_bytes = OH_MIN(port.max_msg_sz, (uint32_t)MAX_REQUEST_BYTES);
+    nic->max_rd_atomic = (uint8_t)OH_MIN(limits.max_qp_init_rd_atom, UINT8_MAX);
+    nic->max_message_bytes = OH_MIN(port.max_msg_sz, (uint32_t)MAX_MESSAGE_BYTES);
     nic->max_depth = (uint32_t)limits.max_qp_wr;
-    nic->address.reads = (uint8_t)OH_MIN(limits.max_qp_rd_atom, UINT8_MAX);
+    nic->address.max_dest_rd_atomic = (uint8_t)OH_MIN(limits.max_qp_rd_atom, UINT8_MAX);
     nic->address.lid = port.lid;
     nic->address.mtu = (uint8_t)port.active_mtu;
     nic->address.is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
@@ -103,7 +103,7 @@ static onehop_status_t open_device(const oh_options_t *options, struct ibv_devic
 }
 
 static onehop_status_t choose_device(const oh_options_t *options, struct ibv_device **devices, int n_devices,
-                                     const char *nearest, int turn, oh_nic_t *nic)
+                                     const char *nearest, int pe_on_node, oh_nic_t *nic)
 {
     struct ibv_device *usable[MAX_NICS];
     int n_usable = 0;
@@ -125,14 +125,14 @@ static onehop_status_t choose_device(const oh_options_t *options, struct ibv_dev
         oh_nic_close(nic);
     }
     if (n_usable)
-        return open_device(options, usable[turn % n_usable], nic);
+        return open_device(options, usable[pe_on_node % n_usable], nic);
     if (refusal.status != ONEHOP_OK)
         return oh_raise(&refusal);
     return OH_ERROR(ONEHOP_ERR_INVALID, "option nic (ONEHOP_NIC) is \"%s\", but this machine has%s", options->nic.text,
                     names);
 }
 
-onehop_status_t oh_nic_open(const oh_options_t *options, const char *nearest, int turn, oh_nic_t *nic)
+onehop_status_t oh_nic_open(const oh_options_t *options, const char *nearest, int pe_on_node, oh_nic_t *nic)
 {
     OH_TRY(oh_verbs_load());
     int n_devices = 0;
@@ -143,21 +143,21 @@ onehop_status_t oh_nic_open(const oh_options_t *options, const char *nearest, in
                         strerror_r(errno, text, sizeof text));
     onehop_status_t status =
         devices && n_devices > 0
-            ? choose_device(options, devices, n_devices, nearest, turn, nic)
+            ? choose_device(options, devices, n_devices, nearest, pe_on_node, nic)
             : OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "libibverbs finds no RDMA NIC; a container needs /dev/infiniband");
     if (devices)
         oh_verbs.free_device_list(devices);
     OH_TRY(status);
-    nic->domain = oh_verbs.alloc_pd(nic->context);
-    return nic->domain ? ONEHOP_OK : oh_verbs_error(nic, errno, "make a protection domain");
+    nic->pd = oh_verbs.alloc_pd(nic->context);
+    return nic->pd ? ONEHOP_OK : oh_verbs_error(nic, errno, "make a protection domain");
 }
 
 void oh_nic_close(oh_nic_t *nic)
 {
-    if (nic->domain)
-        oh_verbs.dealloc_pd(nic->domain);
+    if (nic->pd)
+        oh_verbs.dealloc_pd(nic->pd);
     if (nic->context)
         oh_verbs.close_device(nic->context);
-    nic->domain = NULL;
+    nic->pd = NULL;
     nic->context = NULL;
 }

@@ -8,19 +8,19 @@ typedef struct {
     char name[32];
     uint8_t gid[16];
     uint16_t lid;
-    uint8_t mtu;   /* enum ibv_mtu */
-    uint8_t reads; /* and atomics that it serves at a time, on a queue */
+    uint8_t mtu;                /* enum ibv_mtu */
+    uint8_t max_dest_rd_atomic; /* and atomics that it serves at a time, on a queue */
     uint8_t is_ethernet, needs_grh;
     uint8_t unused[2];
 } oh_nic_address_t;
 
 typedef struct {
     struct ibv_context *context;
-    struct ibv_pd *domain;
+    struct ibv_pd *pd;
     oh_nic_address_t address;
     uint8_t port, gid_index;
-    uint8_t max_reads;  /* and atomics that it has in flight, on a queue */
-    uint32_t max_bytes; /* of one request */
+    uint8_t max_rd_atomic;      /* and atomics that it has in flight, on a queue */
+    uint32_t max_message_bytes; /* of one request */
     uint32_t max_depth;
 } oh_nic_t;
 
@@ -28,21 +28,7 @@ onehop_status_t oh_verbs_load(void);
 
 /* Opens the NIC called `nearest`. Where that is NULL or unknown to libibverbs, `turn` picks among those that option
  * nic allows and that have an active port. Close it whatever the status. */
-onehop_status_t oh_nic_open(const oh_options_t *options, const char *nearest, int turn, oh_nic_t *nic);
+onehop_status_t oh_nic_open(const oh_options_t *options, const char *nearest, int pe_on_node, oh_nic_t *nic);
 void oh_nic_close(oh_nic_t *nic);
-
-/* Requests name registered memory by its own address, on the GPU too. */
-typedef struct {
-    struct ibv_mr *handle;
-    uint32_t local_key, remote_key;
-    const char *method;
-} oh_region_t;
-
-typedef enum { OH_HOST_BUFFER, OH_GPU_BUFFER, OH_GPU_HEAP /* open to peers */ } oh_region_kind_t;
-
-/* For GPU memory, its context must be current. */
-onehop_status_t oh_region_open(const oh_nic_t *nic, void *start, size_t bytes, oh_region_kind_t kind,
-                               oh_region_t *region);
-void oh_region_close(oh_region_t *region);
 
 #endif

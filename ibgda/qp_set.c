@@ -10,49 +10,49 @@
 #include <string.h>
 #include <unistd.h>
 
-static onehop_status_t place_doorbells_in_memory(oh_queues_t *queues)
+static onehop_status_t place_doorbells_in_memory(oh_qp_set_t *set)
 {
     /* Side by side, so that the thread's sweep touches few cache lines. */
-    uint64_t *words = oh_arena_take(&queues->arena, queues->count * sizeof *words, sizeof *words);
+    uint64_t *words = oh_arena_take(&set->arena, set->count * sizeof *words, sizeof *words);
     if (!words)
         return ONEHOP_ERR_NOMEM;
-    for (uint32_t i = 0; i < queues->count; i++)
-        queues->rings[i].doorbell = words + i;
+    for (uint32_t i = 0; i < set->count; i++)
+        set->states[i].doorbell = words + i;
     return ONEHOP_OK;
 }
 
-onehop_status_t oh_queues_open(const oh_nic_t *nic, uint64_t mode, uint32_t count, uint32_t depth, oh_queues_t *queues)
+onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t count, uint32_t depth, oh_qp_set_t *set)
 {
     /* A queue has two rings, which libmlx5 rounds up to pages, two records and a doorbell. */
-    size_t ring_bytes = oh_round_up((size_t)depth * OH_WQE_BYTES, (size_t)sysconf(_SC_PAGESIZE));
-    *queues = (oh_queues_t){.nic = nic,
-                            .mode = mode,
-                            .rings = calloc(count, sizeof *queues->rings),
-                            .pairs = calloc(count, sizeof *queues->pairs),
-                            .arena.next_slab_bytes = count * (2 * ring_bytes + 3 * (size_t)OH_ARENA_LINE)};
-    if (!queues->rings || !queues->pairs)
+    size_t buffer_bytes = oh_round_up((size_t)depth * OH_WQE_BYTES, (size_t)sysconf(_SC_PAGESIZE));
+    *set = (oh_qp_set_t){.nic = nic,
+                         .mode = mode,
+                         .states = calloc(count, sizeof *set->states),
+                         .host_qps = calloc(count, sizeof *set->host_qps),
+                         .arena.next_slab_bytes = count * (2 * buffer_bytes + 3 * (size_t)OH_ARENA_LINE)};
+    if (!set->states || !set->host_qps)
         return OH_NO_HOST_MEMORY();
     if (depth > nic->max_depth)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s takes queues of up to %u requests; lower ONEHOP_QUEUE_DEPTH",
                         nic->address.name, nic->max_depth);
-    OH_TRY(oh_arena_prepare(&queues->arena));
-    queues->count = count;
+    OH_TRY(oh_arena_prepare(&set->arena));
+    set->count = count;
     if (mode != OH_NET_IBGDA)
-        OH_TRY(place_doorbells_in_memory(queues));
-    OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(queues, depth) : oh_direct_open(queues, depth));
+        OH_TRY(place_doorbells_in_memory(set));
+    OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(set, depth) : oh_direct_open(set, depth));
     for (uint32_t i = 0; i < count; i++) {
-        queues->rings[i].depth = depth;
-        queues->rings[i].number = queues->pairs[i].pair->qp_num;
+        set->states[i].depth = depth;
+        set->states[i].qpn = set->host_qps[i].qp->qp_num;
     }
     return ONEHOP_OK;
 }
 
 /* ---- Connecting ---- */
 
-static onehop_status_t advance(const oh_nic_t *nic, struct ibv_qp *pair, struct ibv_qp_attr *attributes, int mask,
-                               const char *action)
+static onehop_status_t modify_qp(const oh_nic_t *nic, struct ibv_qp *qp, struct ibv_qp_attr *attributes, int mask,
+                                 const char *action)
 {
-    int error = oh_verbs.modify_qp(pair, attributes, IBV_QP_STATE | mask);
+    int error = oh_verbs.modify_qp(qp, attributes, IBV_QP_STATE | mask);
     return error ? oh_verbs_error(nic, error, action) : ONEHOP_OK;
 }
 
@@ -70,12 +70,11 @@ static struct ibv_ah_attr path_to(const oh_nic_t *nic, const oh_nic_address_t *r
     return path;
 }
 
-onehop_status_t oh_queues_connect(oh_queues_t *queues, uint32_t index, oh_remote_end_t remote,
-                                  const oh_options_t *options)
+onehop_status_t oh_qp_set_connect(oh_qp_set_t *set, uint32_t index, oh_remote_qp_t remote, const oh_options_t *options)
 {
     const uint8_t max_retries = 7, receiver_not_ready_delay = 12;
-    const oh_nic_t *nic = queues->nic;
-    struct ibv_qp *pair = queues->pairs[index].pair;
+    const oh_nic_t *nic = set->nic;
+    struct ibv_qp *qp = set->host_qps[index].qp;
     if (remote.address->is_ethernet != nic->address.is_ethernet)
         return OH_ERROR(
             ONEHOP_ERR_UNSUPPORTED,
@@ -87,26 +86,26 @@ onehop_status_t oh_queues_connect(oh_queues_t *queues, uint32_t index, oh_remote
                                          IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
                                      .ah_attr = path_to(nic, remote.address, options),
                                      .path_mtu = (enum ibv_mtu)OH_MIN(nic->address.mtu, remote.address->mtu),
-                                     .dest_qp_num = remote.number,
-                                     .rq_psn = remote.first_packet & 0xffffff,
-                                     .sq_psn = remote.first_packet & 0xffffff,
-                                     .max_dest_rd_atomic = nic->address.reads,
-                                     .max_rd_atomic = OH_MIN(nic->max_reads, remote.address->reads),
+                                     .dest_qp_num = remote.qpn,
+                                     .rq_psn = remote.psn & 0xffffff,
+                                     .sq_psn = remote.psn & 0xffffff,
+                                     .max_dest_rd_atomic = nic->address.max_dest_rd_atomic,
+                                     .max_rd_atomic = OH_MIN(nic->max_rd_atomic, remote.address->max_dest_rd_atomic),
                                      .min_rnr_timer = receiver_not_ready_delay,
                                      .timeout = (uint8_t)options->ack_timeout,
                                      .retry_cnt = max_retries,
                                      .rnr_retry = max_retries};
-    OH_TRY(advance(nic, pair, &attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                   "initialise a queue pair"));
+    OH_TRY(modify_qp(nic, qp, &attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
+                     "initialise a queue pair"));
     attributes.qp_state = IBV_QPS_RTR;
-    OH_TRY(advance(nic, pair, &attributes,
-                   IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                       IBV_QP_MIN_RNR_TIMER,
-                   "find a path to the peer's NIC (on RoCE, check ONEHOP_GID_INDEX and the routes between rails)"));
+    OH_TRY(modify_qp(nic, qp, &attributes,
+                     IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                         IBV_QP_MIN_RNR_TIMER,
+                     "find a path to the peer's NIC (on RoCE, check ONEHOP_GID_INDEX and the routes between rails)"));
     attributes.qp_state = IBV_QPS_RTS;
-    return advance(nic, pair, &attributes,
-                   IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-                   "make a queue pair ready to send");
+    return modify_qp(nic, qp, &attributes,
+                     IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+                     "make a queue pair ready to send");
 }
 
 /* ---- The thread. It makes no CUDA call, as any may wait for the kernel that waits for it. ---- */
@@ -123,21 +122,21 @@ static void fence_for_nic(void)
 #endif
 }
 
-static bool serve_once(oh_queues_t *queues, uint32_t index)
+static bool serve_once(oh_qp_set_t *set, uint32_t index)
 {
-    const oh_send_queue_t *ring = &queues->rings[index];
-    oh_pair_t *pair = &queues->pairs[index];
-    uint64_t doorbell = __atomic_load_n(ring->doorbell, __ATOMIC_ACQUIRE); /* shows us the kernel's requests */
-    bool was_rung = doorbell != pair->last_doorbell;
-    pair->last_doorbell = doorbell;
-    if (queues->mode == OH_NET_PROXY) {
+    const oh_qp_state_t *state = &set->states[index];
+    oh_host_qp_t *host_qp = &set->host_qps[index];
+    uint64_t doorbell = __atomic_load_n(state->doorbell, __ATOMIC_ACQUIRE); /* shows us the kernel's requests */
+    bool was_rung = doorbell != host_qp->last_doorbell;
+    host_qp->last_doorbell = doorbell;
+    if (set->mode == OH_NET_PROXY) {
         if (was_rung)
-            pair->rung = oh_doorbell_index(doorbell, pair->rung);
-        return pair->retired != pair->rung && oh_proxy_serve(ring, pair);
+            host_qp->doorbell_end = oh_doorbell_wqe_end(doorbell, host_qp->doorbell_end);
+        return host_qp->retired != host_qp->doorbell_end && oh_proxy_serve(state, host_qp);
     }
     if (was_rung) {
         fence_for_nic(); /* the NIC reads the ring no earlier than we saw the doorbell */
-        *(volatile uint64_t *)pair->nic_register = doorbell;
+        *(volatile uint64_t *)host_qp->doorbell_register = doorbell;
         fence_for_nic(); /* sends it now, before another queue's doorbell can merge with it */
     }
     return was_rung;
@@ -147,11 +146,11 @@ static bool serve_once(oh_queues_t *queues, uint32_t index)
 static void *serve(void *argument)
 {
     const uint64_t spin_time = 2 * OH_MILLISECOND, longest_sleep = OH_MILLISECOND / 2, share = 64;
-    oh_queues_t *queues = argument;
-    for (uint64_t last_work = oh_now(); !queues->stops;) {
+    oh_qp_set_t *set = argument;
+    for (uint64_t last_work = oh_now(); !set->stops;) {
         bool worked = false;
-        for (uint32_t index = 0; index < queues->count; index++)
-            worked |= serve_once(queues, index);
+        for (uint32_t index = 0; index < set->count; index++)
+            worked |= serve_once(set, index);
         uint64_t now = oh_now();
         if (worked)
             last_work = now;
@@ -163,34 +162,33 @@ static void *serve(void *argument)
     return NULL;
 }
 
-onehop_status_t oh_queues_serve(oh_queues_t *queues, const cpu_set_t *cores)
+onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores)
 {
-    if (queues->mode == OH_NET_IBGDA)
+    if (set->mode == OH_NET_IBGDA)
         return ONEHOP_OK;
-    OH_TRY(oh_start_thread(&queues->thread, queues->mode == OH_NET_PROXY ? "onehop-proxy" : "onehop-doorbell", serve,
-                           queues));
-    queues->has_thread = true;
+    OH_TRY(oh_start_thread(&set->thread, set->mode == OH_NET_PROXY ? "onehop-proxy" : "onehop-doorbell", serve, set));
+    set->has_thread = true;
     if (cores) /* a refusal costs only speed */
-        pthread_setaffinity_np(queues->thread, sizeof *cores, cores);
+        pthread_setaffinity_np(set->thread, sizeof *cores, cores);
     return ONEHOP_OK;
 }
 
-void oh_queues_close(oh_queues_t *queues)
+void oh_qp_set_close(oh_qp_set_t *set)
 {
-    queues->stops = true;
-    if (queues->has_thread)
-        pthread_join(queues->thread, NULL);
-    oh_direct_unmap(queues);
-    for (uint32_t i = 0; i < queues->count; i++) {
-        if (queues->pairs[i].pair)
-            oh_verbs.destroy_qp(queues->pairs[i].pair);
-        if (queues->pairs[i].completions)
-            oh_verbs.destroy_cq(queues->pairs[i].completions);
+    set->stops = true;
+    if (set->has_thread)
+        pthread_join(set->thread, NULL);
+    oh_direct_unmap(set);
+    for (uint32_t i = 0; i < set->count; i++) {
+        if (set->host_qps[i].qp)
+            oh_verbs.destroy_qp(set->host_qps[i].qp);
+        if (set->host_qps[i].cq)
+            oh_verbs.destroy_cq(set->host_qps[i].cq);
     }
-    if (queues->parent_domain)
-        oh_verbs.dealloc_pd(queues->parent_domain);
-    oh_arena_free(&queues->arena);
-    free(queues->rings);
-    free(queues->pairs);
-    *queues = (oh_queues_t){0};
+    if (set->parent_domain)
+        oh_verbs.dealloc_pd(set->parent_domain);
+    oh_arena_free(&set->arena);
+    free(set->states);
+    free(set->host_qps);
+    *set = (oh_qp_set_t){0};
 }

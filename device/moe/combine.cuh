@@ -101,7 +101,7 @@ OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int 
                                   uint32_t end)
 {
     const onehop_moe_internal &moe = call.moe;
-    const uint32_t part = OH_STAGED_BYTES / OH_MOE_PIECE_BYTES;
+    const uint32_t part = OH_STAGING_SLOT_BYTES / OH_MOE_PIECE_BYTES;
     char *slot = oh_return_in(moe.far_returns, call, index);
 #pragma unroll 1
     for (first = (first + part - 1) / part * part; first < end; first += part) {
@@ -117,11 +117,10 @@ OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int 
                 own = oh_lane() == i ? sum : own;
             }
             if (oh_lane() < pieces) /* if this fails, so does the put */
-                oh_net_store<sizeof own>(queue.link, slot + oh_return_place(moe, first + oh_lane()).checksum_at,
-                                         {{own}});
+                oh_net_store<sizeof own>(queue.qp, slot + oh_return_place(moe, first + oh_lane()).checksum_at, {{own}});
             __syncwarp(); /* the checksums are in the ring before the signal */
         }
-        if (!queue.put_together(slot + at, row + at, min(moe.back_bytes - at, (uint32_t)OH_STAGED_BYTES),
+        if (!queue.put_together(slot + at, row + at, min(moe.back_bytes - at, (uint32_t)OH_STAGING_SLOT_BYTES),
                                 moe.returns_arrived + index, pieces))
             return false;
     }

@@ -14,7 +14,7 @@ OH_INLINE bool oh_moe_time_arrivals(const oh_moe_call &call, bool is_combine, on
 #pragma unroll 1
     for (int pe = oh_lane(); pe < dev.n_pes && phase != ONEHOP_MOE_RECV && is_well; pe += 32) {
         if (kNetwork && !call.is_near(pe))
-            is_well = oh_net_add(oh_link_on_lane(dev, pe, 0), call.moe.arrivals + dev.pe, 1);
+            is_well = oh_net_add(oh_qp_at(dev, pe, 0), call.moe.arrivals + dev.pe, 1);
         else
             oh_store_relaxed(call.on_near(pe, call.moe.arrivals + dev.pe), calls);
     }

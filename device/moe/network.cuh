@@ -5,20 +5,20 @@
 
 /* The queue to `pe` that `spread` picks. */
 struct oh_moe_queue {
-    oh_link link;
+    oh_qp qp;
     uint64_t *ticket;
 
     OH_INLINE oh_moe_queue(const oh_moe_call &call, int pe, uint32_t spread)
     {
-        uint32_t lane = spread & (call.dev.internal.n_lanes - 1);
-        link = oh_link_on_lane(call.dev, pe, lane);
-        ticket = call.moe.tickets + pe * call.dev.internal.n_lanes + lane;
+        uint32_t lane = spread & (call.dev.internal.n_qps - 1);
+        qp = oh_qp_at(call.dev, pe, lane);
+        ticket = call.moe.tickets + pe * call.dev.internal.n_qps + lane;
     }
 
     OH_INLINE void write(uint64_t index, void *dst, const void *staged, uint32_t bytes) const
     {
-        oh_wqe_transfer(link.queue, index, OH_OPCODE_WRITE, oh_on_the_peer(link, dst),
-                        {(uint64_t)staged, link.queue->endpoint->heap.key}, bytes);
+        oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_WRITE, oh_remote_address(qp, dst),
+                        {(uint64_t)staged, qp.state->endpoint->heap.lkey}, bytes);
     }
 
     OH_INLINE bool note(uint64_t posted) const
@@ -30,9 +30,9 @@ struct oh_moe_queue {
     /* By single lanes, from the heap. Those on one queue share a doorbell. */
     OH_INLINE bool put(void *dst, const void *staged, uint32_t bytes, uint64_t *signal, uint64_t addend) const
     {
-        return note(oh_post_together<2>(link, [&](uint64_t index) {
+        return note(oh_post_coalesced<2>(qp, [&](uint64_t index) {
             write(index, dst, staged, bytes);
-            oh_wqe_add(link.queue, index + 1, oh_on_the_peer(link, signal), addend);
+            oh_wqe_add(qp.state, index + 1, oh_remote_address(qp, signal), addend);
         }));
     }
 
@@ -43,8 +43,8 @@ struct oh_moe_queue {
         bool is_posted = true;
 #pragma unroll 1
         while (rows && is_posted) {
-            uint32_t left = __popc(rows & ~(rows << 1)), runs = min(left, oh_batch_of(link.queue) - 1);
-            is_posted = note(oh_post(link, runs + (runs == left), [&](uint64_t index) {
+            uint32_t left = __popc(rows & ~(rows << 1)), runs = min(left, oh_doorbell_batch(qp.state) - 1);
+            is_posted = note(oh_post_wqes(qp, runs + (runs == left), [&](uint64_t index) {
 #pragma unroll 1
                 for (uint32_t i = 0; i < runs; i++) {
                     uint32_t run = rows & ~(rows + (rows & -rows)), at = oh_first_of(run) * stride;
@@ -52,7 +52,7 @@ struct oh_moe_queue {
                     rows -= run;
                 }
                 if (runs == left)
-                    oh_wqe_add(link.queue, index + runs, oh_on_the_peer(link, signal), addend);
+                    oh_wqe_add(qp.state, index + runs, oh_remote_address(qp, signal), addend);
             }));
         }
         return is_posted;
@@ -62,9 +62,9 @@ struct oh_moe_queue {
     OH_INLINE bool put_together(void *dst, const void *src, uint32_t bytes, uint64_t *signal, uint64_t addend) const
     {
         bool is_posted =
-            oh_net_put(link, {ONEHOP_WARP, oh_lane(), 32}, dst, src, bytes, false, {signal, addend, ONEHOP_ADD});
+            oh_net_put(qp, {ONEHOP_WARP, oh_lane(), 32}, dst, src, bytes, false, {signal, addend, ONEHOP_ADD});
         if (oh_lane() == 0)
-            note(oh_load_relaxed(&link.queue->reserved));
+            note(oh_load_relaxed(&qp.state->reserved));
         return !oh_lanes_where(!is_posted);
     }
 };
@@ -133,12 +133,12 @@ OH_INLINE bool oh_stage_chunk(const oh_moe_call &call, uint32_t n_tokens, uint32
  * source and place it again, on top of what another PE has put there for the next round. */
 OH_INLINE void oh_moe_finish_requests(const oh_moe_call &call)
 {
-    uint32_t n_lanes = call.dev.internal.n_lanes;
+    uint32_t n_qps = call.dev.internal.n_qps;
     oh_group block = oh_group_of(ONEHOP_BLOCK);
 #pragma unroll 1
-    for (uint32_t i = block.rank; i < call.dev.n_pes * n_lanes; i += block.size)
+    for (uint32_t i = block.rank; i < call.dev.n_pes * n_qps; i += block.size)
         if (uint64_t ticket = oh_load_relaxed(call.moe.tickets + i))
-            if (!oh_await_completion(oh_link_on_lane(call.dev, i / n_lanes, i % n_lanes), ticket))
+            if (!oh_await_cqe(oh_qp_at(call.dev, i / n_qps, i % n_qps), ticket))
                 return;
 }
 

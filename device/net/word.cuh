@@ -4,9 +4,9 @@
 #include "transfer.cuh"
 
 /* The lanes round this one that store to consecutive addresses on one queue. */
-OH_INLINE uint32_t oh_adjacent_lanes(const oh_link &link, const void *dst, uint32_t bytes)
+OH_INLINE uint32_t oh_adjacent_lanes(const oh_qp &qp, const void *dst, uint32_t bytes)
 {
-    uint32_t alike = __match_any_sync(__activemask(), (uint64_t)link.queue | bytes), lane = oh_lane();
+    uint32_t alike = __match_any_sync(__activemask(), (uint64_t)qp.state | bytes), lane = oh_lane();
     uint32_t others = ~__match_any_sync(alike, (uint64_t)dst - lane * bytes);
     uint32_t below = others & ((1u << lane) - 1), above = others - below;
     uint32_t up_to_gap_below = below ? ~0u >> __clz(below) : 0;
@@ -14,39 +14,39 @@ OH_INLINE uint32_t oh_adjacent_lanes(const oh_link &link, const void *dst, uint3
 }
 
 /* Stores the first `bytes` of `value`. A lone lane's go inline, and those of adjacent lanes into one chunk. */
-template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_link link, void *dst, oh_vector value)
+template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst, oh_vector value)
 {
-    typedef oh_bits<kBytes & -kBytes> piece_t;
-    const uint32_t run = oh_adjacent_lanes(link, dst, kBytes), bytes = __popc(run) * kBytes, rank = oh_rank_in(run);
-    uint32_t chunk = OH_NO_CHUNK;
+    typedef oh_bits<kBytes & -kBytes> word_t;
+    const uint32_t run = oh_adjacent_lanes(qp, dst, kBytes), bytes = __popc(run) * kBytes, rank = oh_rank_in_mask(run);
+    uint32_t slot = OH_NO_POOL_SLOT;
     if (bytes != kBytes) {
-        oh_pool_t *pool = &link.queue->endpoint->staging;
-        if ((chunk = oh_borrow_together(link, pool, run)) == OH_NO_CHUNK)
+        oh_result_slot_pool_t *pool = &qp.state->endpoint->staging;
+        if ((slot = oh_pool_borrow_for_lanes(qp, pool, run)) == OH_NO_POOL_SLOT)
             return false;
-        oh_keyed staged = oh_chunk_of(pool, chunk);
-        piece_t pieces[kBytes / sizeof(piece_t)];
-        memcpy(pieces, &value, kBytes);
+        oh_local_address staged = oh_pool_result_slot(pool, slot);
+        word_t words[kBytes / sizeof(word_t)];
+        memcpy(words, &value, kBytes);
 #pragma unroll
-        for (uint32_t i = 0; i < kBytes / sizeof(piece_t); i++)
-            oh_store_global((piece_t *)(staged.address + rank * kBytes) + i, pieces[i]);
+        for (uint32_t i = 0; i < kBytes / sizeof(word_t); i++)
+            oh_store_global((word_t *)(staged.address + rank * kBytes) + i, words[i]);
         __syncwarp(run); /* the first lane's fence covers every lane's value */
     }
-    uint64_t ticket = 1;
+    uint64_t wqe_end = 1;
     if (rank == 0) {
-        ticket = oh_post_together(link, [&](uint64_t index) {
-            oh_note_write(link, index + 1);
+        wqe_end = oh_post_coalesced(qp, [&](uint64_t index) {
+            oh_track_write(qp, index + 1);
             oh_vector *wqe =
-                oh_wqe_begin_write(link.queue, index, 0, oh_on_the_peer(link, dst), bytes == kBytes ? bytes : 0);
+                oh_wqe_begin_write(qp.state, index, 0, oh_remote_address(qp, dst), bytes == kBytes ? bytes : 0);
             if (bytes == kBytes)
                 oh_wqe_end_inline(wqe, {{value.word[0], value.word[1], value.word[2], value.word[3]}}, kBytes);
             else
-                oh_wqe_end_transfer(wqe, oh_chunk_of(&link.queue->endpoint->staging, chunk), bytes);
+                oh_wqe_end_transfer(wqe, oh_pool_result_slot(&qp.state->endpoint->staging, slot), bytes);
         });
         if (bytes != kBytes)
-            oh_give_back(&link.queue->endpoint->staging, chunk, link.queue, ticket);
+            oh_pool_return(&qp.state->endpoint->staging, slot, qp.state, wqe_end);
     }
     __syncwarp(run); /* a later signal or quiet of any lane finds the request in the ring */
-    return ticket != 0;
+    return wqe_end != 0;
 }
 
 struct oh_net_result {
@@ -54,27 +54,27 @@ struct oh_net_result {
     bool valid;
 };
 
-/* Posts the request that `write` makes for a result slot, and gives what the NIC put there. */
-template <class Write> OH_INLINE oh_net_result oh_fetch_result(const oh_link &link, Write write)
+/* Posts the request that `write` makes for a result result_slot, and gives what the NIC put there. */
+template <class Write> OH_INLINE oh_net_result oh_fetch_result(const oh_qp &qp, Write write)
 {
-    oh_pool_t *pool = &link.queue->endpoint->results;
-    uint32_t chunk = oh_borrow(link, pool);
-    if (chunk == OH_NO_CHUNK)
+    oh_result_slot_pool_t *pool = &qp.state->endpoint->results;
+    uint32_t slot = oh_pool_borrow(qp, pool);
+    if (slot == OH_NO_POOL_SLOT)
         return {};
-    oh_keyed slot = oh_chunk_of(pool, chunk);
-    uint64_t ticket = oh_post_together(link, [&](uint64_t index) { write(index, slot); });
-    if (!ticket || !oh_await_completion(link, ticket))
+    oh_local_address result_slot = oh_pool_result_slot(pool, slot);
+    uint64_t wqe_end = oh_post_coalesced(qp, [&](uint64_t index) { write(index, result_slot); });
+    if (!wqe_end || !oh_await_cqe(qp, wqe_end))
         return {};
-    oh_vector bits = oh_load_relaxed((const oh_vector *)slot.address);
-    oh_give_back(pool, chunk, nullptr, 0);
+    oh_vector bits = oh_load_relaxed((const oh_vector *)result_slot.address);
+    oh_pool_return(pool, slot, nullptr, 0);
     return {bits, true};
 }
 
 /* Loads up to 16 bytes. */
-OH_OUT_OF_LINE oh_net_result oh_net_load(oh_link link, const void *src, uint32_t bytes, uint32_t flags = 0)
+OH_OUT_OF_LINE oh_net_result oh_net_load(oh_qp qp, const void *src, uint32_t bytes, uint32_t flags = 0)
 {
-    return oh_fetch_result(link, [&](uint64_t index, oh_keyed slot) {
-        oh_wqe_transfer(link.queue, index, OH_OPCODE_READ, oh_on_the_peer(link, src), slot, bytes, flags);
+    return oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_slot) {
+        oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_READ, oh_remote_address(qp, src), result_slot, bytes, flags);
     });
 }
 
@@ -84,70 +84,71 @@ struct oh_net_word {
 };
 
 /* One of the NIC's two atomics on 8 bytes. */
-OH_INLINE oh_net_word oh_fetch_word(const oh_link &link, uint32_t opcode, const uint64_t *word, uint64_t operand,
-                                    uint64_t compare)
+OH_INLINE oh_net_word oh_fetch_atomic64(const oh_qp &qp, uint32_t opcode, const uint64_t *word, uint64_t operand,
+                                        uint64_t compare)
 {
-    oh_net_result result = oh_fetch_result(link, [&](uint64_t index, oh_keyed slot) {
-        oh_wqe_atomic(link.queue, index, opcode, oh_on_the_peer(link, word), operand, compare, slot);
+    oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_slot) {
+        oh_wqe_atomic(qp.state, index, opcode, oh_remote_address(qp, word), operand, compare, result_slot);
     });
     uint64_t earlier = (uint64_t)result.bits.word[1] << 32 | result.bits.word[0];
-    return {link.queue->reverses_results ? oh_reversed(earlier) : earlier, result.valid};
+    return {qp.state->reverses_results ? oh_bswap(earlier) : earlier, result.valid};
 }
 
-OH_OUT_OF_LINE oh_net_word oh_net_atomic(oh_link link, uint32_t opcode, const uint64_t *word, uint64_t operand,
-                                         uint64_t compare)
+OH_OUT_OF_LINE oh_net_word oh_net_fetch_atomic64(oh_qp qp, uint32_t opcode, const uint64_t *word, uint64_t operand,
+                                                 uint64_t compare)
 {
-    return oh_fetch_word(link, opcode, word, operand, compare);
+    return oh_fetch_atomic64(qp, opcode, word, operand, compare);
 }
 
-OH_OUT_OF_LINE bool oh_net_add(oh_link link, const uint64_t *word, uint64_t addend)
+OH_OUT_OF_LINE bool oh_net_add(oh_qp qp, const uint64_t *word, uint64_t addend)
 {
-    return oh_post_together(link, [&](uint64_t index) {
-        oh_wqe_add(link.queue, index, oh_on_the_peer(link, word), addend);
-        oh_atomic_max(&link.queue->last_add, index + 1);
+    return oh_post_coalesced(qp, [&](uint64_t index) {
+        oh_wqe_add(qp.state, index, oh_remote_address(qp, word), addend);
+        oh_atomic_max(&qp.state->last_add, index + 1);
     });
 }
 
 /* For a lane that no other would share a queue with. */
-OH_OUT_OF_LINE bool oh_net_add_alone(oh_link link, const uint64_t *word, uint64_t addend)
+OH_OUT_OF_LINE bool oh_net_add_uncoalesced(oh_qp qp, const uint64_t *word, uint64_t addend)
 {
-    return oh_post(link, 1, [&](uint64_t index) { oh_wqe_add(link.queue, index, oh_on_the_peer(link, word), addend); });
+    return oh_post_wqes(qp, 1,
+                        [&](uint64_t index) { oh_wqe_add(qp.state, index, oh_remote_address(qp, word), addend); });
 }
 
 /* ---- The NIC's atomics on 4 bytes ---- */
 
-OH_INLINE oh_net_word oh_fetch_masked(const oh_link &link, uint32_t opcode, const uint32_t *word,
-                                      oh_masked_operands_t operands)
+OH_INLINE oh_net_word oh_fetch_atomic32(const oh_qp &qp, uint32_t opcode, const uint32_t *word,
+                                        oh_masked_operands_t operands)
 {
-    oh_net_result result = oh_fetch_result(link, [&](uint64_t index, oh_keyed slot) {
-        oh_wqe_masked(link.queue, index, opcode, oh_on_the_peer(link, word), operands, slot);
+    oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_slot) {
+        oh_wqe_masked(qp.state, index, opcode, oh_remote_address(qp, word), operands, result_slot);
     });
-    return {oh_reversed(result.bits.word[0]), result.valid};
+    return {oh_bswap(result.bits.word[0]), result.valid};
 }
 
-OH_OUT_OF_LINE oh_net_word oh_net_masked(oh_link link, uint32_t opcode, const uint32_t *word,
-                                         oh_masked_operands_t operands)
+OH_OUT_OF_LINE oh_net_word oh_net_fetch_atomic32(oh_qp qp, uint32_t opcode, const uint32_t *word,
+                                                 oh_masked_operands_t operands)
 {
-    return oh_fetch_masked(link, opcode, word, operands);
+    return oh_fetch_atomic32(qp, opcode, word, operands);
 }
 
-OH_OUT_OF_LINE bool oh_post_masked(oh_link link, uint32_t opcode, const uint32_t *word, oh_masked_operands_t operands)
+OH_OUT_OF_LINE bool oh_net_post_atomic32(oh_qp qp, uint32_t opcode, const uint32_t *word, oh_masked_operands_t operands)
 {
-    return oh_post_together(link, [&](uint64_t index) {
-        oh_wqe_masked(link.queue, index, opcode, oh_on_the_peer(link, word), operands, oh_sink_of(link.queue));
+    return oh_post_coalesced(qp, [&](uint64_t index) {
+        oh_wqe_masked(qp.state, index, opcode, oh_remote_address(qp, word), operands, oh_local_sink(qp.state));
     });
 }
 
 /* ---- The other atomics, from compare-swap ---- */
 
-OH_INLINE oh_net_word oh_swap_if(const oh_link &link, const uint64_t *word, uint64_t expected, uint64_t desired)
+OH_INLINE oh_net_word oh_net_compare_swap(const oh_qp &qp, const uint64_t *word, uint64_t expected, uint64_t desired)
 {
-    return oh_fetch_word(link, OH_OPCODE_COMPARE_SWAP, word, desired, expected);
+    return oh_fetch_atomic64(qp, OH_OPCODE_COMPARE_SWAP, word, desired, expected);
 }
 
-OH_INLINE oh_net_word oh_swap_if(const oh_link &link, const uint32_t *word, uint32_t expected, uint32_t desired)
+OH_INLINE oh_net_word oh_net_compare_swap(const oh_qp &qp, const uint32_t *word, uint32_t expected, uint32_t desired)
 {
-    return oh_fetch_masked(link, OH_OPCODE_MASKED_COMPARE_SWAP, word, {desired, expected, ~0u, ~0u});
+    return oh_fetch_atomic32(qp, OH_OPCODE_MASKED_COMPARE_SWAP, word, {desired, expected, ~0u, ~0u});
 }
 
 enum oh_update_kind : uint32_t {
@@ -160,7 +161,7 @@ enum oh_update_kind : uint32_t {
     OH_UPDATE_FLOAT_ADD
 };
 
-OH_INLINE uint64_t oh_updated(oh_update_kind kind, uint64_t old, uint64_t operand)
+OH_INLINE uint64_t oh_apply_update(oh_update_kind kind, uint64_t old, uint64_t operand)
 {
     switch (kind) {
     case OH_UPDATE_and:
@@ -177,19 +178,20 @@ OH_INLINE uint64_t oh_updated(oh_update_kind kind, uint64_t old, uint64_t operan
 }
 
 /* On 4 bytes the NIC lacks only the add of floats. */
-OH_INLINE uint32_t oh_updated(oh_update_kind, uint32_t old, uint32_t operand)
+OH_INLINE uint32_t oh_apply_update(oh_update_kind, uint32_t old, uint32_t operand)
 {
     return __float_as_uint(__uint_as_float(old) + __uint_as_float(operand));
 }
 
 /* Applies the updates of `lanes` in turn to `*word`, and gives the value that this lane's found. */
-template <class Word> OH_INLINE Word oh_apply_in_turn(uint32_t lanes, oh_update_kind kind, Word operand, Word *word)
+template <class Word>
+OH_INLINE Word oh_apply_lane_updates(uint32_t lanes, oh_update_kind kind, Word operand, Word *word)
 {
     Word earlier = 0;
 #pragma unroll 1
     for (uint32_t left = lanes; left; left &= left - 1) {
         if (oh_lane() == oh_first_lane(left))
-            *word = oh_updated(kind, earlier = *word, operand);
+            *word = oh_apply_update(kind, earlier = *word, operand);
         *word = __shfl_sync(lanes, *word, oh_first_lane(left));
     }
     return earlier;
@@ -198,25 +200,25 @@ template <class Word> OH_INLINE Word oh_apply_in_turn(uint32_t lanes, oh_update_
 /* Gives the earlier value. Lanes on one word send one compare-swap for all their updates, or all but one of them would
  * lose each round. */
 template <class Word>
-OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, oh_update_kind kind, const Word *word, Word operand)
+OH_OUT_OF_LINE oh_net_word oh_net_update_by_cas(oh_qp qp, oh_update_kind kind, const Word *word, Word operand)
 {
-    uint32_t lanes = __match_any_sync(__match_any_sync(__activemask(), (uint64_t)link.queue), (uint64_t)word);
+    uint32_t lanes = __match_any_sync(__match_any_sync(__activemask(), (uint64_t)qp.state), (uint64_t)word);
     oh_spin_timer timer;
     Word guess = 0;
     __syncwarp(lanes); /* what each lane posted earlier is in the ring before the leader's request */
 #pragma unroll 1
     for (bool swapped = false;;) {
-        Word desired = guess, earlier = oh_apply_in_turn(lanes, kind, operand, &desired);
+        Word desired = guess, earlier = oh_apply_lane_updates(lanes, kind, operand, &desired);
         if (swapped)
             return {earlier, true};
         oh_net_word found = {};
         if (oh_lane() == oh_first_lane(lanes)) {
-            auto describe = [&] { return oh_incident_on(link, OH_WAITED_FOR_ATOMIC); };
-            oh_spin_result spin = timer.after_poll(oh_handle_of(link), describe);
+            auto describe = [&] { return oh_qp_incident(qp, OH_WAITED_FOR_ATOMIC); };
+            oh_spin_result spin = timer.after_poll(oh_handle_for_waits(qp), describe);
             if (spin.status)
-                oh_fail(oh_handle_of(link), spin.status, describe(), spin.record);
+                oh_fail(oh_handle_for_waits(qp), spin.status, describe(), spin.record);
             else
-                found = oh_swap_if(link, word, guess, desired);
+                found = oh_net_compare_swap(qp, word, guess, desired);
         }
         __syncwarp(lanes); /* shows every lane a failure that the leader has recorded */
         if (!__shfl_sync(lanes, found.valid, oh_first_lane(lanes)))
@@ -229,15 +231,15 @@ OH_OUT_OF_LINE oh_net_word oh_net_update(oh_link link, oh_update_kind kind, cons
 
 /* ---- Any atomic. Where `fetches` is false the earlier value may be missing, and the update still on its way. ---- */
 
-OH_INLINE oh_net_word oh_net_apply(const oh_link &link, oh_update_kind kind, const uint64_t *word, uint64_t operand,
-                                   uint64_t expected, bool fetches)
+OH_INLINE oh_net_word oh_net_update(const oh_qp &qp, oh_update_kind kind, const uint64_t *word, uint64_t operand,
+                                    uint64_t expected, bool fetches)
 {
     if (kind == OH_UPDATE_COMPARE_SWAP)
-        return oh_net_atomic(link, OH_OPCODE_COMPARE_SWAP, word, operand, expected);
+        return oh_net_fetch_atomic64(qp, OH_OPCODE_COMPARE_SWAP, word, operand, expected);
     if (kind != OH_UPDATE_add)
-        return oh_net_update(link, kind, word, operand);
-    return fetches ? oh_net_atomic(link, OH_OPCODE_FETCH_ADD, word, operand, 0)
-                   : oh_net_word{0, oh_net_add(link, word, operand)};
+        return oh_net_update_by_cas(qp, kind, word, operand);
+    return fetches ? oh_net_fetch_atomic64(qp, OH_OPCODE_FETCH_ADD, word, operand, 0)
+                   : oh_net_word{0, oh_net_add(qp, word, operand)};
 }
 
 OH_INLINE oh_masked_operands_t oh_masked_operands(oh_update_kind kind, uint32_t operand, uint32_t expected)
@@ -258,16 +260,16 @@ OH_INLINE oh_masked_operands_t oh_masked_operands(oh_update_kind kind, uint32_t 
     }
 }
 
-OH_INLINE oh_net_word oh_net_apply(const oh_link &link, oh_update_kind kind, const uint32_t *word, uint32_t operand,
-                                   uint32_t expected, bool fetches)
+OH_INLINE oh_net_word oh_net_update(const oh_qp &qp, oh_update_kind kind, const uint32_t *word, uint32_t operand,
+                                    uint32_t expected, bool fetches)
 {
     if (kind == OH_UPDATE_FLOAT_ADD)
-        return oh_net_update(link, kind, word, operand);
+        return oh_net_update_by_cas(qp, kind, word, operand);
     uint32_t opcode =
         kind == OH_UPDATE_add || kind == OH_UPDATE_xor ? OH_OPCODE_MASKED_ADD : OH_OPCODE_MASKED_COMPARE_SWAP;
     oh_masked_operands_t operands = oh_masked_operands(kind, operand, expected);
-    return fetches ? oh_net_masked(link, opcode, word, operands)
-                   : oh_net_word{0, oh_post_masked(link, opcode, word, operands)};
+    return fetches ? oh_net_fetch_atomic32(qp, opcode, word, operands)
+                   : oh_net_word{0, oh_net_post_atomic32(qp, opcode, word, operands)};
 }
 
 #endif

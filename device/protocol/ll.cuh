@@ -267,12 +267,12 @@ struct oh_ll_buffer {
             int pe = peers.pe(i);
             if (!uses_network(pe))
                 continue;
-            oh_link link = oh_link_to(dev, pe);
+            oh_qp qp = oh_qp_to(dev, pe);
             char *message = slot(pe, half, true);
             *(uint64_t *)message = header;
             uint64_t wqe_end =
-                oh_post_write(link, slot(dev.pe, half), {(uint64_t)message, link.queue->endpoint->heap.key},
-                              OH_LL_HEADER_BYTES + 8 * units, {&counters_of(dev.pe)->arrived, 1, ONEHOP_ADD});
+                oh_post_write_signal(qp, slot(dev.pe, half), {(uint64_t)message, qp.state->endpoint->heap.lkey},
+                                     OH_LL_HEADER_BYTES + 8 * units, {&counters_of(dev.pe)->arrived, 1, ONEHOP_ADD});
             counters_of(pe)->wqe_ends[epoch % 2] = wqe_end;
             status = wqe_end ? ONEHOP_OK : oh_status(dev);
         }
@@ -285,7 +285,7 @@ struct oh_ll_buffer {
 #pragma unroll 1
         for (int pe = group.rank; oh_spans_domains(dev) && pe < dev.n_pes && !status; pe += group.size) {
             uint64_t *wqe_end = &counters_of(pe)->wqe_ends[~epoch % 2];
-            if (*wqe_end && !oh_await_completion(oh_link_to(dev, pe), *wqe_end))
+            if (*wqe_end && !oh_await_cqe(oh_qp_to(dev, pe), *wqe_end))
                 status = oh_status(dev);
             *wqe_end = 0;
         }

@@ -81,7 +81,7 @@ static onehop_status_t fill(const oh_world_t *world, uint64_t start, uint64_t en
 /* Collective. Unmaps a range below `annex_used`, which the NIC must let go of first. It then reaches only the heap. */
 static onehop_status_t open_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
 {
-    OH_TRY(oh_network_cover(world, call, 0));
+    OH_TRY(oh_network_register_annex(world, call, 0));
     unmap(&world->heap, start, end);
     return ONEHOP_OK;
 }
@@ -94,7 +94,7 @@ static onehop_status_t close_gap(oh_world_t *world, oh_call_t call, uint64_t sta
     OH_TRY(oh_party_agree(&world->team.party, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
     onehop_status_t status = oh_party_agree(&world->team.party, call, fill(world, start, end));
     if (status == ONEHOP_OK)
-        status = oh_network_cover(world, call, world->heap.annex_used);
+        status = oh_network_register_annex(world, call, world->heap.annex_used);
     return status == ONEHOP_OK ? status : oh_control_fail(world->control, status);
 }
 
@@ -180,7 +180,7 @@ static onehop_status_t map_everywhere(oh_world_t *world, onehop_status_t status,
         OH_TRY(open_gap(world, OH_CALL_ATTACH, offset, offset + bytes));
     status = oh_heap_extend(world, offset, allocation, bytes);
     if (status == ONEHOP_OK)
-        status = oh_network_cover(world, OH_CALL_ATTACH, is_in_gap ? heap->annex_used : offset + bytes);
+        status = oh_network_register_annex(world, OH_CALL_ATTACH, is_in_gap ? heap->annex_used : offset + bytes);
     if (status == ONEHOP_OK)
         return ONEHOP_OK;
     oh_outcome_t refusal = oh_outcome_of(status);
@@ -232,7 +232,7 @@ static onehop_status_t unmap_highest(oh_world_t *world)
     oh_heap_t *heap = &world->heap;
     const oh_attachment_t *next = heap->attachments->below;
     uint64_t used = next ? next->offset + next->bytes : 0;
-    OH_TRY(oh_network_cover(world, OH_CALL_DETACH, used));
+    OH_TRY(oh_network_register_annex(world, OH_CALL_DETACH, used));
     unmap(heap, used, heap->annex_bytes);
     heap->annex_used = used;
     if (!next && heap->filler) {

@@ -133,7 +133,7 @@ static void lay_out_network(onehop_moe_t *moe, struct onehop_moe_internal *shape
     TAKE(far_returns, ranks * shape->back_stride);
     TAKE(returns_arrived, ranks);
     TAKE(staged_pieces, (1 + max_served) * shape->chunks);
-    TAKE(tickets, n_pes * team->dev.internal.n_lanes);
+    TAKE(tickets, n_pes * team->dev.internal.n_qps);
 }
 
 void oh_moe_lay_out(onehop_moe_t *moe)

@@ -12,47 +12,46 @@ static onehop_status_t write_field(const oh_world_t *world, void *field, const v
                              "write the network's keys");
 }
 
-static onehop_status_t write_keys(const oh_world_t *world, oh_local_range_t own, const uint32_t *remote_keys)
+static onehop_status_t write_keys(const oh_world_t *world, oh_local_range_t own, const uint32_t *rkeys)
 {
     const oh_network_t *network = &world->network;
     OH_TRY(write_field(world, &network->endpoint->heap, &own, sizeof own));
-    for (uint32_t i = 0; i < network->queues.count; i++)
-        OH_TRY(
-            write_field(world, &network->rings[i].remote_key, &remote_keys[i / network->n_lanes], sizeof *remote_keys));
+    for (uint32_t i = 0; i < network->qp_set.count; i++)
+        OH_TRY(write_field(world, &network->qps[i].rkey, &rkeys[i / network->n_qps], sizeof *rkeys));
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's keys");
 }
 
-onehop_status_t oh_network_cover(oh_world_t *world, oh_call_t call, uint64_t annex_used)
+onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uint64_t annex_used)
 {
     oh_network_t *network = &world->network;
     if (!network->is_up)
         return ONEHOP_OK;
     char *base = world->heap.base;
     uint64_t bytes = world->heap.slot_bytes + annex_used;
-    oh_region_t wider = {0};
-    const oh_region_t *region = annex_used ? &wider : &network->heap;
-    onehop_status_t status = annex_used ? oh_region_open(&network->nic, base, bytes, OH_GPU_HEAP, &wider) : ONEHOP_OK;
+    oh_mr_t wider = {0};
+    const oh_mr_t *mr = annex_used ? &wider : &network->heap_mr;
+    onehop_status_t status = annex_used ? oh_mr_register(&network->nic, base, bytes, OH_GPU_HEAP, &wider) : ONEHOP_OK;
     if (status != ONEHOP_OK)
         status =
             OH_ERROR(status, "the heap and the attached buffers cannot be registered as one range: %s", oh_message());
-    uint32_t *keys;
-    status = oh_party_collect(&world->team.party, call, status, (void **)&keys, &region->remote_key, sizeof *keys);
+    uint32_t *rkeys;
+    status = oh_party_collect(&world->team.party, call, status, (void **)&rkeys, &mr->rkey, sizeof *rkeys);
     if (status == ONEHOP_OK) {
-        oh_local_range_t own = {(uintptr_t)base, (uintptr_t)base + bytes, region->local_key, 0};
-        status = oh_party_agree(&world->team.party, call, write_keys(world, own, keys));
+        oh_local_range_t own = {(uintptr_t)base, (uintptr_t)base + bytes, mr->lkey, 0};
+        status = oh_party_agree(&world->team.party, call, write_keys(world, own, rkeys));
         if (status != ONEHOP_OK) /* some queues may have the new keys, and some the old */
             status = oh_control_fail(world->control, status);
     }
-    free(keys);
-    oh_region_close(status == ONEHOP_OK ? &network->with_annex : &wider);
+    free(rkeys);
+    oh_mr_deregister(status == ONEHOP_OK ? &network->heap_and_annex_mr : &wider);
     if (status == ONEHOP_OK)
-        network->with_annex = wider;
+        network->heap_and_annex_mr = wider;
     return status;
 }
 
 #else
 
-onehop_status_t oh_network_cover(oh_world_t *world, oh_call_t call, uint64_t annex_used)
+onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uint64_t annex_used)
 {
     (void)world, (void)call, (void)annex_used;
     return ONEHOP_OK;

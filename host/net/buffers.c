@@ -41,7 +41,7 @@ static onehop_status_t write_count(oh_world_t *world)
 static onehop_status_t publish(oh_world_t *world, const oh_registration_t *registration)
 {
     oh_endpoint_t *endpoint = world->network.endpoint;
-    oh_local_range_t range = {(uintptr_t)registration->buffer, 0, registration->region.local_key, 0};
+    oh_local_range_t range = {(uintptr_t)registration->buffer, 0, registration->mr.lkey, 0};
     uint64_t end = range.start + registration->bytes;
     OH_TRY(write_table(world, &endpoint->registered[registration->entry], &range, sizeof range));
     OH_TRY(write_table(world, &endpoint->registered[registration->entry].end, &end, sizeof end));
@@ -53,8 +53,8 @@ static onehop_status_t try_to_register(oh_world_t *world, oh_registration_t *reg
 {
     if ((registration->entry = claim_entry(world)) >= OH_MAX_REGISTERED)
         return OH_ERROR(ONEHOP_ERR_NOMEM, "%d buffers are registered already", OH_MAX_REGISTERED);
-    onehop_status_t status = oh_region_open(&world->network.nic, registration->buffer, registration->bytes,
-                                            on_gpu ? OH_GPU_BUFFER : OH_HOST_BUFFER, &registration->region);
+    onehop_status_t status = oh_mr_register(&world->network.nic, registration->buffer, registration->bytes,
+                                            on_gpu ? OH_GPU_BUFFER : OH_HOST_BUFFER, &registration->mr);
     if (status == ONEHOP_OK)
         return publish(world, registration);
     release_entry(world, registration->entry);
@@ -71,7 +71,7 @@ void oh_network_register(oh_world_t *world, oh_registration_t *registration, boo
 
 void oh_network_unregister(oh_world_t *world, oh_registration_t *registration)
 {
-    if (!registration->region.handle)
+    if (!registration->mr.handle)
         return;
     const uint64_t empty = 0;
     if (write_table(world, &world->network.endpoint->registered[registration->entry].end, &empty, sizeof empty) ==
@@ -80,7 +80,7 @@ void oh_network_unregister(oh_world_t *world, oh_registration_t *registration)
         release_entry(world, registration->entry);
     if (world->control) /* a finished kernel's put may still be reading it */
         oh_network_drain(world);
-    oh_region_close(&registration->region);
+    oh_mr_deregister(&registration->mr);
 }
 
 #else

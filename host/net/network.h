@@ -27,7 +27,7 @@ void oh_network_unregister(oh_world_t *world, oh_registration_t *registration);
 
 /* Collective, with no kernel running and the queues drained. From then on the NICs reach the heaps and the first
  * `annex_used` bytes after them. If it fails and the world does not, nothing has changed. */
-onehop_status_t oh_network_cover(oh_world_t *world, oh_call_t call, uint64_t annex_used);
+onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uint64_t annex_used);
 
 /* ---- network_watch.c: no CUDA call ---- */
 

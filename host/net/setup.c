@@ -10,25 +10,25 @@
 
 /* Offsets into the network's part of the heap. All up to `staging` starts each trial as zeros. */
 typedef struct {
-    uint64_t rings, trial_health, masked_lock, sinks, probes, staging, end;
+    uint64_t qps, selftest_health, masked_lock, sinks, probes, staging, end;
 } layout_t;
 
 /* Senders spread over several sinks, since a NIC serialises the atomics on one word. */
-enum { N_SINKS = 32, SINK_BYTES = 128, CHUNK_SLACK = 128, RESULT_CHUNK_BYTES = OH_RESULT_BYTES + OH_SEGMENT_BYTES };
-enum { RESULT_POOL_BYTES = OH_POOL_CHUNKS * RESULT_CHUNK_BYTES };
+enum { N_SINKS = 32, SINK_BYTES = 128, SLOT_SLACK = 128, RESULT_SLOT_STRIDE = OH_RESULT_SLOT_BYTES + OH_SEGMENT_BYTES };
+enum { RESULT_POOL_BYTES = OH_POOL_SLOTS * RESULT_SLOT_STRIDE };
 
-_Static_assert(sizeof(oh_send_queue_t) == OH_QUEUE_ALIGNMENT, "kernels keep tags in the low bits of a queue's address");
+_Static_assert(sizeof(oh_qp_state_t) == OH_QP_ALIGNMENT, "kernels keep tags in the low bits of a queue's address");
 
 static layout_t layout_of(const oh_world_t *world)
 {
-    uint64_t n_queues = (uint64_t)world->mesh.n_pes * world->options.queues;
-    layout_t layout = {.rings = oh_round_up(sizeof(oh_endpoint_t), OH_QUEUE_ALIGNMENT)};
-    layout.trial_health = layout.rings + n_queues * sizeof(oh_send_queue_t);
-    layout.masked_lock = layout.trial_health + OH_BLOCK_ALIGNMENT;
+    uint64_t all_qps = (uint64_t)world->mesh.n_pes * world->options.queues;
+    layout_t layout = {.qps = oh_round_up(sizeof(oh_endpoint_t), OH_QP_ALIGNMENT)};
+    layout.selftest_health = layout.qps + all_qps * sizeof(oh_qp_state_t);
+    layout.masked_lock = layout.selftest_health + OH_BLOCK_ALIGNMENT;
     layout.sinks = layout.masked_lock + SINK_BYTES;
     layout.probes = layout.sinks + (uint64_t)(N_SINKS + 1) * SINK_BYTES;
-    layout.staging = oh_round_up(layout.probes + n_queues * sizeof(oh_probe_t), OH_BLOCK_ALIGNMENT);
-    layout.end = layout.staging + (uint64_t)OH_POOL_CHUNKS * (OH_STAGED_BYTES + CHUNK_SLACK);
+    layout.staging = oh_round_up(layout.probes + all_qps * sizeof(oh_probe_t), OH_BLOCK_ALIGNMENT);
+    layout.end = layout.staging + (uint64_t)OH_POOL_SLOTS * (OH_STAGING_SLOT_BYTES + SLOT_SLACK);
     return layout;
 }
 
@@ -39,15 +39,15 @@ uint64_t oh_network_heap_bytes(const oh_world_t *world)
 
 #if OH_HAS_LIBIBVERBS
 
-#define LONGEST_TRIAL (5 * OH_SECOND)
+#define MAX_SELFTEST_NS (5 * OH_SECOND)
 
 /* What a PE tells all others. */
 typedef struct {
     oh_nic_address_t address;
     uint64_t heap;
-    uint32_t heap_key;
-    uint16_t orders_writes, needs_flushes;
-} card_t;
+    uint32_t heap_rkey;
+    uint16_t orders_writes, needs_add_after_writes;
+} peer_info_t;
 
 typedef struct {
     oh_world_t *world;
@@ -56,10 +56,10 @@ typedef struct {
     layout_t layout;
     char *in_heap;
     char *results;
-    oh_masked_t *masked;                   /* by PE, after the results */
-    oh_failure_record_t *record;           /* the trials' own, so that they do not fail the world */
-    card_t *cards;                         /* by PE */
-    uint32_t *own_numbers, *their_numbers; /* of the queue pairs, by queue */
+    oh_masked_t *masked;              /* by PE, after the results */
+    oh_failure_record_t *record;      /* the trials' own, so that they do not fail the world */
+    peer_info_t *infos;               /* by PE */
+    uint32_t *own_qpns, *remote_qpns; /* of the queue pairs, by queue */
 } builder_t;
 
 static bool is_mapped_by_another_gpu(const oh_world_t *world)
@@ -70,65 +70,65 @@ static bool is_mapped_by_another_gpu(const oh_world_t *world)
     return false;
 }
 
-static onehop_status_t open_nic(builder_t *builder, card_t *card)
+static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
 {
     oh_world_t *world = builder->world;
     oh_network_t *network = builder->network;
     const size_t result_bytes = RESULT_POOL_BYTES + (size_t)world->mesh.n_pes * sizeof(oh_masked_t);
-    if (!builder->own_numbers || !builder->their_numbers || !network->addresses)
+    if (!builder->own_qpns || !builder->remote_qpns || !network->addresses)
         return OH_NO_HOST_MEMORY();
     OH_TRY(oh_nic_open(&world->options, world->placement.nic ? world->placement.nic->name : NULL,
                        oh_mesh_place_on_node(&world->mesh), &network->nic));
-    OH_TRY(oh_region_open(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap));
+    OH_TRY(oh_mr_register(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap_mr));
     network->pinned.next_slab_bytes =
         oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
     OH_TRY(oh_arena_prepare(&network->pinned));
-    if (!(builder->results = oh_arena_take(&network->pinned, result_bytes, RESULT_CHUNK_BYTES)) ||
+    if (!(builder->results = oh_arena_take(&network->pinned, result_bytes, RESULT_SLOT_STRIDE)) ||
         !(builder->record = oh_arena_take(&network->pinned, sizeof *builder->record, sizeof(uint64_t))))
         return ONEHOP_ERR_NOMEM;
     builder->masked = (oh_masked_t *)(builder->results + RESULT_POOL_BYTES);
-    OH_TRY(oh_region_open(&network->nic, builder->results, result_bytes, OH_HOST_BUFFER, &network->results));
+    OH_TRY(oh_mr_register(&network->nic, builder->results, result_bytes, OH_HOST_BUFFER, &network->results_mr));
     OH_TRY(oh_runtime_status(oh_preload_network_test(), "load the network's self-test"));
     int ordering = oh_gpu_attribute(world->gpu.ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
     int needed = is_mapped_by_another_gpu(world) ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES
                                                  : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
-    *card = (card_t){network->nic.address, (uintptr_t)world->heap.base, network->heap.remote_key,
-                     ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, ordering < needed};
+    *info = (peer_info_t){network->nic.address, (uintptr_t)world->heap.base, network->heap_mr.rkey,
+                          ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, ordering < needed};
     return ONEHOP_OK;
 }
 
-static onehop_status_t connect_queues(const builder_t *builder)
+static onehop_status_t connect_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
-    oh_queues_t *queues = &builder->network->queues;
+    oh_qp_set_t *set = &builder->network->qp_set;
     uint64_t own_sink =
         (uintptr_t)builder->in_heap + builder->layout.sinks + (uint64_t)(1 + world->mesh.pe % N_SINKS) * SINK_BYTES;
-    for (uint32_t i = 0; i < queues->count; i++) {
-        oh_send_queue_t *ring = &queues->rings[i];
-        const card_t *card = &builder->cards[i / builder->network->n_lanes];
-        ring->peer = (int32_t)(i / builder->network->n_lanes);
-        ring->lane = i % builder->network->n_lanes;
-        ring->remote_key = card->heap_key;
-        ring->remote_offset = (int64_t)(card->heap - (uintptr_t)world->heap.base);
-        ring->remote_sink = own_sink + (uint64_t)ring->remote_offset;
-        ring->peer_orders_writes = card->orders_writes;
-        ring->last_add = card->needs_flushes ? 0 : OH_NO_ADD_NEEDED;
-        ring->endpoint = builder->network->endpoint;
-        ring->health = (oh_health_t *)(builder->in_heap + builder->layout.trial_health);
-        queues->pairs[i].masked = &builder->masked[ring->peer];
-        builder->masked[ring->peer] = (oh_masked_t){.lock = (uintptr_t)builder->in_heap + builder->layout.masked_lock +
-                                                            (uint64_t)ring->remote_offset,
-                                                    .own_key = builder->network->results.local_key,
-                                                    .results = builder->results,
-                                                    .result_bytes = RESULT_POOL_BYTES};
+    for (uint32_t i = 0; i < set->count; i++) {
+        oh_qp_state_t *state = &set->states[i];
+        const peer_info_t *info = &builder->infos[i / builder->network->n_qps];
+        state->peer = (int32_t)(i / builder->network->n_qps);
+        state->qp_index = i % builder->network->n_qps;
+        state->rkey = info->heap_rkey;
+        state->remote_offset = (int64_t)(info->heap - (uintptr_t)world->heap.base);
+        state->remote_sink = own_sink + (uint64_t)state->remote_offset;
+        state->peer_orders_writes = info->orders_writes;
+        state->last_add = info->needs_add_after_writes ? 0 : OH_NO_ADD_NEEDED;
+        state->endpoint = builder->network->endpoint;
+        state->health = (oh_health_t *)(builder->in_heap + builder->layout.selftest_health);
+        set->host_qps[i].masked = &builder->masked[state->peer];
+        builder->masked[state->peer] = (oh_masked_t){.lock = (uintptr_t)builder->in_heap + builder->layout.masked_lock +
+                                                             (uint64_t)state->remote_offset,
+                                                     .lkey = builder->network->results_mr.lkey,
+                                                     .results = builder->results,
+                                                     .result_bytes = RESULT_POOL_BYTES};
         /* A late packet of an earlier trial must not fit this one. */
-        uint32_t first_packet = (uint32_t)oh_hash(world->mesh.id, &queues->mode, sizeof queues->mode);
-        oh_remote_end_t remote = {&card->address, builder->their_numbers[i], first_packet};
-        onehop_status_t status = oh_queues_connect(queues, i, remote, &world->options);
+        uint32_t psn = (uint32_t)oh_hash(world->mesh.id, &set->mode, sizeof set->mode);
+        oh_remote_qp_t remote = {&info->address, builder->remote_qpns[i], psn};
+        onehop_status_t status = oh_qp_set_connect(set, i, remote, &world->options);
         if (status != ONEHOP_OK)
-            return OH_ERROR(status, "connecting to PE %d: %s", ring->peer, oh_message());
+            return OH_ERROR(status, "connecting to PE %d: %s", state->peer, oh_message());
     }
-    return oh_queues_serve(queues, world->placement.pins ? &world->placement.cores : NULL);
+    return oh_qp_set_start_thread(set, world->placement.pins ? &world->placement.cores : NULL);
 }
 
 /* A copy from pageable memory has read its source when it returns. */
@@ -145,13 +145,13 @@ static onehop_status_t fill_heap(const builder_t *builder)
     const layout_t *layout = &builder->layout;
     oh_endpoint_t endpoint = {
         .heap = {(uintptr_t)world->heap.base, (uintptr_t)world->heap.base + world->heap.slot_bytes,
-                 network->heap.local_key, 0},
+                 network->heap_mr.lkey, 0},
         .sink = (uintptr_t)builder->in_heap + layout->sinks,
-        .max_bytes = network->nic.max_bytes,
-        .staging = {.chunks = builder->in_heap + layout->staging,
-                    .key = network->heap.local_key,
-                    .chunk_bytes = OH_STAGED_BYTES + CHUNK_SLACK},
-        .results = {.chunks = builder->results, .key = network->results.local_key, .chunk_bytes = RESULT_CHUNK_BYTES}};
+        .max_message_bytes = network->nic.max_message_bytes,
+        .staging = {.slots = builder->in_heap + layout->staging,
+                    .lkey = network->heap_mr.lkey,
+                    .slot_bytes = OH_STAGING_SLOT_BYTES + SLOT_SLACK},
+        .results = {.slots = builder->results, .lkey = network->results_mr.lkey, .slot_bytes = RESULT_SLOT_STRIDE}};
     /* A trial has no record for an interrupted wait, so that claim starts out taken. */
     oh_health_t healthy = {.record = builder->record,
                            .interrupted = {ONEHOP_ERR_NETWORK, NULL},
@@ -160,30 +160,30 @@ static onehop_status_t fill_heap(const builder_t *builder)
     OH_TRY(oh_runtime_status(cudaMemsetAsync(builder->in_heap, 0, layout->staging, world->gpu.stream),
                              "clear the network's tables"));
     OH_TRY(upload(world, network->endpoint, &endpoint, sizeof endpoint));
-    OH_TRY(upload(world, network->rings, network->queues.rings, network->queues.count * sizeof *network->rings));
-    OH_TRY(upload(world, builder->in_heap + layout->trial_health, &healthy, sizeof healthy));
+    OH_TRY(upload(world, network->qps, network->qp_set.states, network->qp_set.count * sizeof *network->qps));
+    OH_TRY(upload(world, builder->in_heap + layout->selftest_health, &healthy, sizeof healthy));
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
 }
 
 /* Hands the queues from the trial's health word to the world's, with the counters where the trial left them. */
-static onehop_status_t adopt_queues(const builder_t *builder)
+static onehop_status_t adopt_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
     const oh_network_t *network = builder->network;
-    for (uint32_t i = 0; i < network->queues.count; i++)
-        OH_TRY(upload(world, &network->rings[i].health, &world->monitor.health, sizeof(void *)));
+    for (uint32_t i = 0; i < network->qp_set.count; i++)
+        OH_TRY(upload(world, &network->qps[i].health, &world->monitor.health, sizeof(void *)));
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
 }
 
-static onehop_status_t test_queues(const builder_t *builder)
+static onehop_status_t test_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
     onehop_dev_t dev = world->team.dev;
-    dev.internal.queues = builder->network->rings;
-    dev.internal.n_lanes = builder->network->n_lanes;
+    dev.internal.qps = builder->network->qps;
+    dev.internal.n_qps = builder->network->n_qps;
     /* The PEs that pass at once wait for this one, within the world's timeout. */
     dev.internal.timeout_ns =
-        world->options.timeout ? OH_MIN(world->options.timeout / 4 + 1, LONGEST_TRIAL) : LONGEST_TRIAL;
+        world->options.timeout ? OH_MIN(world->options.timeout / 4 + 1, MAX_SELFTEST_NS) : MAX_SELFTEST_NS;
     oh_probe_t *probes = (oh_probe_t *)(builder->in_heap + builder->layout.probes);
     OH_TRY(oh_runtime_status(
         oh_launch_network_test((oh_launch_t){.stream = world->gpu.stream}, &dev, probes, world->mesh.id),
@@ -192,7 +192,7 @@ static onehop_status_t test_queues(const builder_t *builder)
     if (status != ONEHOP_OK) /* the kernel may still run, so no other mode can be tried */
         return oh_control_fail(world->control, OH_ERROR_ON(world->mesh.pe, status));
     if (builder->record->status == ONEHOP_OK)
-        return adopt_queues(builder);
+        return adopt_qps(builder);
     oh_network_describe(world, builder->record);
     return ONEHOP_ERR_NETWORK;
 }
@@ -211,27 +211,27 @@ static onehop_status_t agree_on_cause(const builder_t *builder, oh_outcome_t tes
 static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
 {
     oh_network_t *network = builder->network;
-    oh_queues_t *queues = &network->queues;
-    uint32_t count = (uint32_t)builder->party->n_pes * network->n_lanes;
+    oh_qp_set_t *set = &network->qp_set;
+    uint32_t count = (uint32_t)builder->party->n_pes * network->n_qps;
     onehop_status_t status =
-        oh_queues_open(&network->nic, mode, count, (uint32_t)builder->world->options.queue_depth, queues);
+        oh_qp_set_open(&network->nic, mode, count, (uint32_t)builder->world->options.queue_depth, set);
     for (uint32_t i = 0; i < count && status == ONEHOP_OK; i++)
-        builder->own_numbers[i] = queues->rings[i].number;
-    OH_TRY(oh_party_exchange(builder->party, OH_CALL_INIT, status, builder->their_numbers, builder->own_numbers,
-                             network->n_lanes * sizeof *builder->own_numbers));
-    status = connect_queues(builder);
+        builder->own_qpns[i] = set->states[i].qpn;
+    OH_TRY(oh_party_exchange(builder->party, OH_CALL_INIT, status, builder->remote_qpns, builder->own_qpns,
+                             network->n_qps * sizeof *builder->own_qpns));
+    status = connect_qps(builder);
     OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
-    return agree_on_cause(builder, oh_outcome_of(test_queues(builder)));
+    return agree_on_cause(builder, oh_outcome_of(test_qps(builder)));
 }
 
 static onehop_status_t choose_mode(builder_t *builder)
 {
     oh_world_t *world = builder->world;
-    card_t card = {0};
-    onehop_status_t status = open_nic(builder, &card);
-    OH_TRY(oh_party_collect(builder->party, OH_CALL_INIT, status, (void **)&builder->cards, &card, sizeof card));
+    peer_info_t info = {0};
+    onehop_status_t status = open_nic(builder, &info);
+    OH_TRY(oh_party_collect(builder->party, OH_CALL_INIT, status, (void **)&builder->infos, &info, sizeof info));
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
-        builder->network->addresses[pe] = builder->cards[pe].address;
+        builder->network->addresses[pe] = builder->infos[pe].address;
     uint64_t wanted = world->options.net;
     for (uint64_t mode = wanted == OH_NET_AUTO ? OH_NET_IBGDA : wanted;; mode++) {
         if ((status = try_mode(builder, mode)) == ONEHOP_OK)
@@ -242,7 +242,7 @@ static onehop_status_t choose_mode(builder_t *builder)
             return status;
         if (world->mesh.pe == 0)
             oh_warn("trying network mode %s after %s", oh_net_name(mode + 1), oh_message());
-        oh_queues_close(&builder->network->queues);
+        oh_qp_set_close(&builder->network->qp_set);
     }
 }
 
@@ -255,25 +255,25 @@ static onehop_status_t bring_up(oh_world_t *world, char *in_heap)
                          .party = &world->team.party,
                          .layout = layout_of(world),
                          .in_heap = in_heap,
-                         .own_numbers = calloc(n_pes * world->options.queues, sizeof(uint32_t)),
-                         .their_numbers = calloc(n_pes * world->options.queues, sizeof(uint32_t))};
-    network->n_lanes = (uint32_t)world->options.queues;
+                         .own_qpns = calloc(n_pes * world->options.queues, sizeof(uint32_t)),
+                         .remote_qpns = calloc(n_pes * world->options.queues, sizeof(uint32_t))};
+    network->n_qps = (uint32_t)world->options.queues;
     network->endpoint = (oh_endpoint_t *)in_heap;
-    network->rings = (oh_send_queue_t *)(in_heap + builder.layout.rings);
+    network->qps = (oh_qp_state_t *)(in_heap + builder.layout.qps);
     network->addresses = calloc(n_pes, sizeof *network->addresses);
     onehop_status_t status = choose_mode(&builder);
-    free(builder.cards);
-    free(builder.own_numbers);
-    free(builder.their_numbers);
+    free(builder.infos);
+    free(builder.own_qpns);
+    free(builder.remote_qpns);
     return status;
 }
 
 void oh_network_close(oh_network_t *network)
 {
-    oh_queues_close(&network->queues);
-    oh_region_close(&network->results);
-    oh_region_close(&network->with_annex);
-    oh_region_close(&network->heap);
+    oh_qp_set_close(&network->qp_set);
+    oh_mr_deregister(&network->results_mr);
+    oh_mr_deregister(&network->heap_and_annex_mr);
+    oh_mr_deregister(&network->heap_mr);
     oh_nic_close(&network->nic);
     oh_arena_free(&network->pinned);
     free(network->addresses);

@@ -3,7 +3,7 @@
 #include "base/log.h"
 #include "base/options/units.h"
 #include "host/net/network.h"
-#include "ibgda/completions.h"
+#include "ibgda/cq.h"
 
 #include <stdio.h>
 
@@ -13,34 +13,34 @@ oh_network_text_t oh_network_text(const oh_network_t *network)
     oh_network_text_t shown;
     snprintf(shown.text, sizeof shown.text, "%s port %d (%s, GID %d, MTU %d), with the heap registered by %s",
              nic->address.name, nic->port, nic->address.is_ethernet ? "RoCE" : "InfiniBand", nic->gid_index,
-             128 << nic->address.mtu, network->heap.method);
+             128 << nic->address.mtu, network->heap_mr.method);
     return shown;
 }
 
 /* The PE to blame comes first. */
-static oh_network_text_t name_ends(const oh_world_t *world, const oh_send_queue_t *ring)
+static oh_network_text_t name_ends(const oh_world_t *world, const oh_qp_state_t *qp)
 {
     oh_network_text_t ends;
     const oh_nic_address_t *addresses = world->network.addresses;
-    snprintf(ends.text, sizeof ends.text, "PE %d (NIC %s), on queue %u from PE %d (NIC %s),", ring->peer,
-             addresses[ring->peer].name, ring->lane, world->mesh.pe, addresses[world->mesh.pe].name);
+    snprintf(ends.text, sizeof ends.text, "PE %d (NIC %s), on queue %u from PE %d (NIC %s),", qp->peer,
+             addresses[qp->peer].name, qp->qp_index, world->mesh.pe, addresses[world->mesh.pe].name);
     return ends;
 }
 
-static onehop_status_t describe_error(const oh_world_t *world, const oh_send_queue_t *ring)
+static onehop_status_t describe_error(const oh_world_t *world, const oh_qp_state_t *qp)
 {
-    oh_ring_error_t error = oh_ring_error(ring);
-    return OH_ERROR_OF(
-        ring->peer, ONEHOP_ERR_NETWORK, "%s was sent %s that failed: %s (syndrome 0x%02x, vendor 0x%02x); %s",
-        name_ends(world, ring).text, error.request, error.meaning, error.syndrome, error.vendor_syndrome, error.remedy);
+    oh_qp_error_t error = oh_qp_error(qp);
+    return OH_ERROR_OF(qp->peer, ONEHOP_ERR_NETWORK,
+                       "%s was sent %s that failed: %s (syndrome 0x%02x, vendor 0x%02x); %s", name_ends(world, qp).text,
+                       error.operation, error.meaning, error.syndrome, error.vendor_syndrome, error.remedy);
 }
 
-static onehop_status_t describe_silence(const oh_world_t *world, const oh_send_queue_t *ring, uint64_t waited)
+static onehop_status_t describe_silence(const oh_world_t *world, const oh_qp_state_t *qp, uint64_t waited)
 {
     bool is_roce = world->network.nic.address.is_ethernet;
-    return OH_ERROR_OF(
-        ring->peer, ONEHOP_ERR_TIMEOUT, "%s did not answer within %s; check the link between the two NICs%s",
-        name_ends(world, ring).text, oh_format_time(waited).text, is_roce ? ", and ONEHOP_GID_INDEX" : "");
+    return OH_ERROR_OF(qp->peer, ONEHOP_ERR_TIMEOUT,
+                       "%s did not answer within %s; check the link between the two NICs%s", name_ends(world, qp).text,
+                       oh_format_time(waited).text, is_roce ? ", and ONEHOP_GID_INDEX" : "");
 }
 
 static const char *name_step(uint64_t step)
@@ -53,66 +53,66 @@ static const char *name_step(uint64_t step)
 }
 
 /* NULL if there is none. */
-static const oh_send_queue_t *ring_in(const oh_world_t *world, const oh_incident_t *incident)
+static const oh_qp_state_t *qp_of(const oh_world_t *world, const oh_incident_t *incident)
 {
-    const oh_queues_t *queues = &world->network.queues;
-    uint64_t index = (uint64_t)incident->detail * world->network.n_lanes + incident->address;
-    return index < queues->count ? &queues->rings[index] : NULL;
+    const oh_qp_set_t *set = &world->network.qp_set;
+    uint64_t index = (uint64_t)incident->detail * world->network.n_qps + incident->address;
+    return index < set->count ? &set->states[index] : NULL;
 }
 
 oh_symptom_t oh_network_symptom(const oh_world_t *world, const oh_failure_record_t *record)
 {
     if (record->status == ONEHOP_ERR_TIMEOUT)
         return OH_TIMED_OUT;
-    const oh_send_queue_t *ring = ring_in(world, &record->incident);
-    return ring && oh_ring_error(ring).syndrome == OH_RETRIES_EXCEEDED ? OH_UNANSWERED : OH_FAULT;
+    const oh_qp_state_t *qp = qp_of(world, &record->incident);
+    return qp && oh_qp_error(qp).syndrome == OH_RETRIES_EXCEEDED ? OH_UNANSWERED : OH_FAULT;
 }
 
 onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
-    const oh_send_queue_t *ring = ring_in(world, incident);
-    if (!ring)
+    const oh_qp_state_t *qp = qp_of(world, incident);
+    if (!qp)
         return OH_ERROR(record->status, "a kernel on PE %d failed on a queue that does not exist", world->mesh.pe);
-    if (incident->cause == OH_NIC_REPORTED_ERROR || oh_ring_is_broken(ring))
-        return describe_error(world, ring);
+    if (incident->cause == OH_NIC_REPORTED_ERROR || oh_qp_is_broken(qp))
+        return describe_error(world, qp);
     if (incident->cause == OH_NIC_GAVE_WRONG_DATA)
         return OH_ERROR(record->status, "%s failed the self-test: %s; turn off ACS, and set the IOMMU to pass-through",
-                        name_ends(world, ring).text, name_step(incident->expected));
+                        name_ends(world, qp).text, name_step(incident->expected));
     if (incident->cause == OH_WAITED_FOR_ATOMIC)
         return OH_ERROR(
             record->status,
             "%s had a word changed under an atomic for %s; on a busy word use an integer add, which the NIC "
             "does in one step",
-            name_ends(world, ring).text, oh_format_time(record->timeout_ns).text);
-    return describe_silence(world, ring, record->timeout_ns);
+            name_ends(world, qp).text, oh_format_time(record->timeout_ns).text);
+    return describe_silence(world, qp, record->timeout_ns);
 }
 
 void oh_network_watch(oh_world_t *world)
 {
-    const oh_queues_t *queues = &world->network.queues;
+    const oh_qp_set_t *set = &world->network.qp_set;
     if (!world->network.is_up || oh_control_is_failing(world->control))
         return;
-    for (uint32_t i = 0; i < queues->count; i++)
-        if (oh_ring_is_broken(&queues->rings[i])) {
-            oh_control_fail(world->control, describe_error(world, &queues->rings[i]));
+    for (uint32_t i = 0; i < set->count; i++)
+        if (oh_qp_is_broken(&set->states[i])) {
+            oh_control_fail(world->control, describe_error(world, &set->states[i]));
             return;
         }
 }
 
 onehop_status_t oh_network_drain(oh_world_t *world)
 {
-    const oh_queues_t *queues = &world->network.queues;
+    const oh_qp_set_t *set = &world->network.qp_set;
     if (!world->network.is_up)
         return ONEHOP_OK;
     uint64_t deadline = oh_deadline_in(world->options.timeout), warning_time = oh_warning_time();
-    for (const oh_send_queue_t *ring = queues->rings; ring < queues->rings + queues->count; ring++)
-        for (uint16_t ticket = oh_ring_last_posted(ring); !oh_ring_has_completed(ring, ticket);) {
+    for (const oh_qp_state_t *qp = set->states; qp < set->states + set->count; qp++)
+        for (uint16_t wqe_end = oh_qp_last_posted(qp); !oh_qp_has_completed(qp, wqe_end);) {
             OH_TRY(oh_control_failure(world->control));
             if (oh_expired(deadline))
-                return oh_control_fail(world->control, describe_silence(world, ring, world->options.timeout));
+                return oh_control_fail(world->control, describe_silence(world, qp, world->options.timeout));
             if (oh_warning_is_due(&warning_time))
-                oh_warn_of_wait(world->mesh.pe, oh_pe_list_of(ring->peer).text, "a request to the NIC");
+                oh_warn_of_wait(world->mesh.pe, oh_pe_list_of(qp->peer).text, "a request to the NIC");
             oh_sleep(OH_MILLISECOND / 50);
         }
     oh_network_watch(world);

@@ -32,8 +32,8 @@ static onehop_dev_t stream_handle(const onehop_team_t *team)
 
 onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call)
 {
-    return team->unmapped_pe < 0 || team->dev.internal.queues ? ONEHOP_OK
-                                                              : oh_refuse_unmapped(team, call, team->unmapped_pe);
+    return team->unmapped_pe < 0 || team->dev.internal.qps ? ONEHOP_OK
+                                                           : oh_refuse_unmapped(team, call, team->unmapped_pe);
 }
 
 static cudaError_t launch_barrier(oh_launch_t config, const void *team)

@@ -16,7 +16,7 @@ onehop_status_t oh_check_pe(const onehop_team_t *team, const char *call, int pe)
     if (pe < 0 || pe >= team->party.n_pes)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: there is no PE %d; the team has 0 to %d", call, pe,
                         team->party.n_pes - 1);
-    return is_mapped(team, pe) || team->dev.internal.queues ? ONEHOP_OK : oh_refuse_unmapped(team, call, pe);
+    return is_mapped(team, pe) || team->dev.internal.qps ? ONEHOP_OK : oh_refuse_unmapped(team, call, pe);
 }
 
 onehop_status_t oh_check_symmetric(const onehop_team_t *team, const char *call, const char *name, const void *address,
@@ -42,8 +42,7 @@ static onehop_status_t check_signal(const onehop_team_t *team, const char *call,
     OH_TRY(check_signal_word(team, call, signal.word));
     if (signal.op != ONEHOP_SET && signal.op != ONEHOP_ADD)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: op is %d; pass ONEHOP_SET or ONEHOP_ADD", call, signal.op);
-    if (signal.op == ONEHOP_ADD && !team->world->heap.peer_atomics && !team->dev.internal.queues &&
-        pe != team->party.pe)
+    if (signal.op == ONEHOP_ADD && !team->world->heap.peer_atomics && !team->dev.internal.qps && pe != team->party.pe)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "%s: PE %d cannot take ONEHOP_ADD, as this job's GPUs are linked without native atomics "
                         "(PCIe); use ONEHOP_SET, with a word for each sender" OH_OR_SHOW_THE_GPUS,

@@ -25,7 +25,7 @@ int onehop_n_channels(const onehop_team_t *team)
 
 const char *onehop_network_mode(const onehop_team_t *team)
 {
-    return oh_net_name(team && team->world->network.is_up ? team->world->network.queues.mode : OH_NET_NONE);
+    return oh_net_name(team && team->world->network.is_up ? team->world->network.qp_set.mode : OH_NET_NONE);
 }
 
 onehop_dev_t onehop_dev(const onehop_team_t *team)

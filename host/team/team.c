@@ -77,8 +77,8 @@ void oh_team_adopt_network(onehop_team_t *team)
     const oh_world_t *world = team->world;
     if (!world->network.is_up || team->unmapped_pe < 0)
         return;
-    team->dev.internal.queues = world->network.rings;
-    team->dev.internal.n_lanes = world->network.n_lanes;
+    team->dev.internal.qps = world->network.qps;
+    team->dev.internal.n_qps = world->network.n_qps;
 }
 
 onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int *world_pes, int n_pes, int pe,

@@ -8,8 +8,8 @@
 enum { OH_WQE_BYTES = 64, OH_SEGMENT_BYTES = 16, OH_MAX_INLINE_BYTES = 28 };
 
 enum {
-    OH_OPCODE_WRITE = 0x08,
-    OH_OPCODE_READ = 0x10,
+    OH_OPCODE_RDMA_WRITE = 0x08,
+    OH_OPCODE_RDMA_READ = 0x10,
     OH_OPCODE_COMPARE_SWAP = 0x11,
     OH_OPCODE_FETCH_ADD = 0x12,
     OH_OPCODE_MASKED_COMPARE_SWAP = 0x14,
@@ -29,19 +29,19 @@ typedef struct {
 } oh_masked_operands_t;
 
 /* A fenced request starts once the earlier reads and atomics of its queue have completed. */
-enum { OH_WQE_SIGNALLED = 0x08, OH_WQE_FENCED = 0x80 };
+enum { OH_WQE_CQ_UPDATE = 0x08, OH_WQE_FENCED = 0x80 };
 
 #define OH_INLINE_SEGMENT 0x80000000u
 
 /* Every request is signalled, so completion n belongs to request n. Its last four bytes are its "tail". */
-enum { OH_CQE_BYTES = 64, OH_CQE_VENDOR_SYNDROME = 54, OH_CQE_SYNDROME = 55, OH_CQE_OPCODE = 56, OH_CQE_TAIL = 60 };
+enum { OH_CQE_BYTES = 64, OH_CQE_VENDOR_SYNDROME = 54, OH_CQE_SYNDROME = 55, OH_CQE_WQE_OPCODE = 56, OH_CQE_TAIL = 60 };
 enum { OH_CQE_DONE = 0, OH_CQE_ERROR = 13, OH_CQE_INVALID = 15 };
 
 /* The tail, read as a little-endian word, holds the request's 16-bit index, the parity of the lap and the kind. */
-#define OH_TAIL(index, lap, kind)                                                                                      \
-    (((uint32_t)(index) >> 8 & 0xff) | ((uint32_t)(index) << 8 & 0xff00) | (uint32_t)(lap) << 24 |                     \
-     (uint32_t)(kind) << 28)
-#define OH_TAIL_KIND(tail) ((tail) >> 28)
-#define OH_TAIL_PLACE(tail) (0x0100ffff & (tail))
+#define OH_MAKE_CQE_TAIL(index, owner, opcode)                                                                         \
+    (((uint32_t)(index) >> 8 & 0xff) | ((uint32_t)(index) << 8 & 0xff00) | (uint32_t)(owner) << 24 |                   \
+     (uint32_t)(opcode) << 28)
+#define OH_CQE_TAIL_OPCODE(tail) ((tail) >> 28)
+#define OH_CQE_TAIL_POSITION(tail) (0x0100ffff & (tail))
 
 #endif

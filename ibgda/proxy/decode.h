@@ -10,31 +10,31 @@ typedef struct {
     bool is_fenced, is_inline;
     uint32_t bytes;
     uint64_t local, remote; /* inline, `local` points into the ring */
-    uint32_t local_key, remote_key;
+    uint32_t lkey, rkey;
     uint64_t operand, compare;
     oh_masked_operands_t masked;
-} oh_request_t;
+} oh_decoded_wqe_t;
 
 static inline bool oh_is_masked(uint8_t opcode)
 {
     return opcode == OH_OPCODE_MASKED_COMPARE_SWAP || opcode == OH_OPCODE_MASKED_ADD;
 }
 
-static inline const uint8_t *oh_request_at(const oh_send_queue_t *ring, uint64_t index)
+static inline const uint8_t *oh_wqe_at(const oh_qp_state_t *qp, uint64_t index)
 {
-    return (const uint8_t *)ring->requests + (index & (ring->n_requests - 1)) * OH_WQE_BYTES;
+    return (const uint8_t *)qp->wqes + (index & (qp->n_wqes - 1)) * OH_WQE_BYTES;
 }
 
 /* Whether the ring's slot for `index` holds that request, and not an older one. */
-bool oh_request_is_written(const oh_send_queue_t *ring, uint64_t index);
+bool oh_wqe_is_written(const oh_qp_state_t *qp, uint64_t index);
 
 /* False unless it is a request that onehop's kernels write. */
-bool oh_request_decode(const oh_send_queue_t *ring, uint64_t index, oh_request_t *request);
+bool oh_wqe_decode(const oh_qp_state_t *qp, uint64_t index, oh_decoded_wqe_t *decoded);
 
 /* The index after the last request that a doorbell announces, given one at most 65,535 before it. */
-uint64_t oh_doorbell_index(uint64_t doorbell, uint64_t earlier);
+uint64_t oh_doorbell_wqe_end(uint64_t doorbell, uint64_t earlier);
 
 /* `syndrome` is 0 for success. */
-void oh_request_complete(const oh_send_queue_t *ring, uint64_t index, uint8_t syndrome, uint8_t vendor_syndrome);
+void oh_write_cqe(const oh_qp_state_t *qp, uint64_t index, uint8_t syndrome, uint8_t vendor_syndrome);
 
 #endif

@@ -7,72 +7,72 @@
 #include <endian.h>
 #include <string.h>
 
-static enum ibv_wc_status post(oh_masked_t *masked, struct ibv_send_wr work, void *local, uint32_t bytes)
+static enum ibv_wc_status post(oh_masked_t *masked, struct ibv_send_wr wr, void *local, uint32_t bytes)
 {
-    struct ibv_sge buffer = {(uintptr_t)local, bytes, masked->own_key};
+    struct ibv_sge buffer = {(uintptr_t)local, bytes, masked->lkey};
     struct ibv_send_wr *refused;
-    work.sg_list = &buffer;
-    work.num_sge = 1;
-    work.send_flags |= IBV_SEND_SIGNALED;
+    wr.sg_list = &buffer;
+    wr.num_sge = 1;
+    wr.send_flags |= IBV_SEND_SIGNALED;
     masked->n_awaited++;
-    return ibv_post_send(masked->pair, &work, &refused) ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_SUCCESS;
+    return ibv_post_send(masked->qp, &wr, &refused) ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_SUCCESS;
 }
 
 /* Whether it was 0 shows in either byte order. */
-static enum ibv_wc_status turn_lock(oh_masked_t *masked, const oh_send_queue_t *ring, bool takes)
+static enum ibv_wc_status set_lock(oh_masked_t *masked, const oh_qp_state_t *state, bool takes)
 {
     masked->step = takes ? OH_MASKED_LOCKS : OH_MASKED_UNLOCKS;
-    struct ibv_send_wr work = {
+    struct ibv_send_wr wr = {
         .opcode = IBV_WR_ATOMIC_CMP_AND_SWP,
-        .wr.atomic = {.remote_addr = masked->lock, .compare_add = !takes, .swap = takes, .rkey = ring->remote_key}};
-    return post(masked, work, &masked->lock_found, sizeof masked->lock_found);
+        .wr.atomic = {.remote_addr = masked->lock, .compare_add = !takes, .swap = takes, .rkey = state->rkey}};
+    return post(masked, wr, &masked->lock_found, sizeof masked->lock_found);
 }
 
 /* The batch's entry for a request's word, which is added if need be; NULL if there is no room. */
-static struct oh_masked_word *word_of(oh_masked_t *masked, const oh_request_t *request)
+static struct oh_masked_word *word_of(oh_masked_t *masked, const oh_decoded_wqe_t *wqe)
 {
     struct oh_masked_word *word = masked->words;
-    while (word < masked->words + masked->n_words && word->address != request->remote)
+    while (word < masked->words + masked->n_words && word->address != wqe->remote)
         word++;
     if (word == masked->words + OH_MAX_MASKED_WORDS)
         return NULL;
     if (word == masked->words + masked->n_words)
-        masked->words[masked->n_words++] = (struct oh_masked_word){request->remote, request->remote_key, 0, 0};
+        masked->words[masked->n_words++] = (struct oh_masked_word){wqe->remote, wqe->rkey, 0, 0};
     return word;
 }
 
 /* Adds to the batch all that has come and fits. */
-static void gather(oh_masked_t *masked, const oh_send_queue_t *ring, uint64_t first, uint64_t end)
+static void gather(oh_masked_t *masked, const oh_qp_state_t *state, uint64_t first, uint64_t end)
 {
-    oh_request_t request;
-    while (first + masked->n_requests < end && oh_request_decode(ring, first + masked->n_requests, &request) &&
-           oh_is_masked(request.opcode) && request.remote % sizeof(uint32_t) == 0 && word_of(masked, &request))
-        masked->n_requests++;
+    oh_decoded_wqe_t wqe;
+    while (first + masked->n_wqes < end && oh_wqe_decode(state, first + masked->n_wqes, &wqe) &&
+           oh_is_masked(wqe.opcode) && wqe.remote % sizeof(uint32_t) == 0 && word_of(masked, &wqe))
+        masked->n_wqes++;
 }
 
-static uint32_t apply(const oh_request_t *request, uint32_t old)
+static uint32_t apply(const oh_decoded_wqe_t *wqe, uint32_t old)
 {
-    const oh_masked_operands_t *with = &request->masked;
-    if (request->opcode == OH_OPCODE_MASKED_ADD)
+    const oh_masked_operands_t *with = &wqe->masked;
+    if (wqe->opcode == OH_OPCODE_MASKED_ADD)
         return ((old & ~with->compare) + (with->value & ~with->compare)) ^ ((old ^ with->value) & with->compare);
     return (old ^ with->compare) & with->compare_mask ? old : old ^ ((old ^ with->value) & with->swap_mask);
 }
 
 /* A kernel reads its result only after the completion. */
-static void apply_batch(oh_masked_t *masked, const oh_send_queue_t *ring, uint64_t first)
+static void apply_batch(oh_masked_t *masked, const oh_qp_state_t *state, uint64_t first)
 {
     for (uint32_t i = 0; i < masked->n_words; i++)
         masked->words[i].updated = masked->words[i].found;
-    for (uint32_t i = 0; i < masked->n_requests; i++) {
-        oh_request_t request;
-        struct oh_masked_word *word = oh_request_decode(ring, first + i, &request) ? word_of(masked, &request) : NULL;
+    for (uint32_t i = 0; i < masked->n_wqes; i++) {
+        oh_decoded_wqe_t wqe;
+        struct oh_masked_word *word = oh_wqe_decode(state, first + i, &wqe) ? word_of(masked, &wqe) : NULL;
         if (!word) /* a stray write has hit the ring */
             continue;
         uint32_t result = htobe32(word->updated);
-        uint64_t slot = request.local - (uintptr_t)masked->results;
+        uint64_t slot = wqe.local - (uintptr_t)masked->results;
         if (slot <= masked->result_bytes - sizeof result)
             memcpy(masked->results + slot, &result, sizeof result);
-        word->updated = apply(&request, word->updated);
+        word->updated = apply(&wqe, word->updated);
     }
 }
 
@@ -83,52 +83,52 @@ static enum ibv_wc_status move_words(oh_masked_t *masked, bool writes)
     masked->step = writes ? OH_MASKED_WRITES : OH_MASKED_READS;
     for (uint32_t i = 0; i < masked->n_words && status == IBV_WC_SUCCESS; i++) {
         struct oh_masked_word *word = &masked->words[i];
-        struct ibv_send_wr work = {.opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
-                                   .send_flags = writes ? IBV_SEND_INLINE : 0,
-                                   .wr.rdma = {word->address, word->key}};
+        struct ibv_send_wr wr = {.opcode = writes ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ,
+                                 .send_flags = writes ? IBV_SEND_INLINE : 0,
+                                 .wr.rdma = {word->address, word->rkey}};
         if (!writes || word->updated != word->found)
-            status = post(masked, work, writes ? &word->updated : &word->found, sizeof word->found);
+            status = post(masked, wr, writes ? &word->updated : &word->found, sizeof word->found);
     }
     return status;
 }
 
-static enum ibv_wc_status take_next_step(oh_masked_t *masked, const oh_send_queue_t *ring, uint64_t first, uint64_t end)
+static enum ibv_wc_status take_next_step(oh_masked_t *masked, const oh_qp_state_t *state, uint64_t first, uint64_t end)
 {
     switch (masked->step) {
     case OH_MASKED_LOCKS:
         if (masked->lock_found)
-            return turn_lock(masked, ring, true);
-        gather(masked, ring, first, end);
+            return set_lock(masked, state, true);
+        gather(masked, state, first, end);
         return move_words(masked, false);
     case OH_MASKED_READS:
-        apply_batch(masked, ring, first);
+        apply_batch(masked, state, first);
         return move_words(masked, true);
     default:
-        return turn_lock(masked, ring, false);
+        return set_lock(masked, state, false);
     }
 }
 
 static oh_masked_progress_t moved(oh_masked_t *masked, enum ibv_wc_status status)
 {
     if (status != IBV_WC_SUCCESS) /* the lock may stay taken, but the world fails */
-        masked->pair = NULL;
+        masked->qp = NULL;
     return (oh_masked_progress_t){.failure = (int)status, .has_moved = true};
 }
 
-oh_masked_progress_t oh_masked_advance(oh_masked_t *masked, const oh_send_queue_t *ring, struct ibv_qp *pair,
+oh_masked_progress_t oh_masked_advance(oh_masked_t *masked, const oh_qp_state_t *state, struct ibv_qp *qp,
                                        uint64_t first, uint64_t end)
 {
-    if (!masked->pair) {
-        masked->pair = pair;
-        masked->n_requests = masked->n_words = masked->n_awaited = 0;
-        gather(masked, ring, first, end);
-        return moved(masked, masked->n_requests ? turn_lock(masked, ring, true) : IBV_WC_REM_INV_REQ_ERR);
+    if (!masked->qp) {
+        masked->qp = qp;
+        masked->n_wqes = masked->n_words = masked->n_awaited = 0;
+        gather(masked, state, first, end);
+        return moved(masked, masked->n_wqes ? set_lock(masked, state, true) : IBV_WC_REM_INV_REQ_ERR);
     }
-    if (masked->pair != pair)
+    if (masked->qp != qp)
         return (oh_masked_progress_t){0};
     while (masked->n_awaited) {
         struct ibv_wc done;
-        int n_done = ibv_poll_cq(pair->send_cq, 1, &done);
+        int n_done = ibv_poll_cq(qp->send_cq, 1, &done);
         if (n_done == 0)
             return (oh_masked_progress_t){0};
         if (n_done < 0 || done.status != IBV_WC_SUCCESS)
@@ -136,11 +136,11 @@ oh_masked_progress_t oh_masked_advance(oh_masked_t *masked, const oh_send_queue_
         masked->n_awaited--;
     }
     if (masked->step == OH_MASKED_UNLOCKS) {
-        masked->pair = NULL;
-        return (oh_masked_progress_t){.n_done = masked->n_requests, .has_moved = true};
+        masked->qp = NULL;
+        return (oh_masked_progress_t){.n_done = masked->n_wqes, .has_moved = true};
     }
-    enum ibv_wc_status status = take_next_step(masked, ring, first, end);
+    enum ibv_wc_status status = take_next_step(masked, state, first, end);
     if (status != IBV_WC_SUCCESS && masked->step != OH_MASKED_LOCKS) /* a pair that refused one post may take this */
-        turn_lock(masked, ring, false);
+        set_lock(masked, state, false);
     return moved(masked, status);
 }

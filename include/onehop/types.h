@@ -105,11 +105,11 @@ struct onehop_dev_internal {
     uint64_t heap_bytes;
     uint64_t timeout_ns;
     int32_t channel, n_channels;
-    uint32_t peer_atomics;        /* whether the links carry atomics */
-    uint32_t n_lanes;             /* queues to each PE, a power of two */
-    struct oh_send_queue *queues; /* [world PE][lane]; NULL for a team that needs no network, or has none */
-    const int32_t *world_pes;     /* NULL for the world */
-    char *ll_buffers;             /* one for each channel */
+    uint32_t peer_atomics;    /* whether the links carry atomics */
+    uint32_t n_qps;           /* queues to each PE, a power of two */
+    struct oh_qp_state *qps;  /* [world PE][lane]; NULL for a team that needs no network, or has none */
+    const int32_t *world_pes; /* NULL for the world */
+    char *ll_buffers;         /* one for each channel */
     uint32_t slot_bytes;
     unsigned short n_domains; /* of NVLink */
     unsigned char algorithm, diagnostics;

@@ -12,10 +12,10 @@ enum { DEPTH = 64, QP_NUMBER = 0x010203, SINK = 0x5000, SINK_KEY = 77, LOCK = 0x
 enum { NUMBERS_REQUESTS = 1, WRAPS = 2, POST_FAILS = 4, POLL_FAILS = 8, COMPLETION_FAILS = 16, REPEATS = 32 };
 
 static struct {
-    oh_send_queue_t ring;
+    oh_qp_state_t ring;
     unsigned flags;
     uint64_t first, n_posted, n_polled;
-    oh_pair_t pair;
+    oh_host_qp_t host_qp;
     uint64_t next, first_bad; /* requests: to be posted; that must not succeed */
     bool is_locked;
 } run;
@@ -28,7 +28,7 @@ static void check_local(const struct ibv_sge *local, const struct mlx5_wqe_data_
 
 static void check_work(const struct ibv_send_wr *work, uint64_t index)
 {
-    const char *wqe = (const char *)run.ring.requests + index % DEPTH * MLX5_SEND_WQE_BB;
+    const char *wqe = (const char *)run.ring.wqes + index % DEPTH * MLX5_SEND_WQE_BB;
     const struct mlx5_wqe_ctrl_seg *control = (const void *)wqe;
     const struct mlx5_wqe_raddr_seg *remote = (const void *)(wqe + 16);
     const uint32_t first_word = be32toh(control->opmod_idx_opcode), opcode = first_word & 0xff;
@@ -68,7 +68,7 @@ static void check_work(const struct ibv_send_wr *work, uint64_t index)
 
 static bool is_masked_on(uint64_t index, uint64_t address)
 {
-    const uint8_t *wqe = (const uint8_t *)run.ring.requests + index % DEPTH * MLX5_SEND_WQE_BB;
+    const uint8_t *wqe = (const uint8_t *)run.ring.wqes + index % DEPTH * MLX5_SEND_WQE_BB;
     return wqe[0] == 0x08 && (wqe[3] == 0x14 || wqe[3] == 0x15) &&
            be64toh(((const struct mlx5_wqe_raddr_seg *)(wqe + 16))->raddr) == address;
 }
@@ -81,21 +81,22 @@ static void check_masked_step(const struct ibv_send_wr *work)
         run.is_locked = !run.is_locked;
         return;
     }
-    uint64_t index = run.pair.retired;
-    while (index < run.pair.rung && !is_masked_on(index, work->wr.rdma.remote_addr))
+    uint64_t index = run.host_qp.retired;
+    while (index < run.host_qp.doorbell_end && !is_masked_on(index, work->wr.rdma.remote_addr))
         index++;
-    PROMISE(run.is_locked && index < run.pair.rung && work->sg_list->length == 4 && work->wr.rdma.remote_addr % 4 == 0);
+    PROMISE(run.is_locked && index < run.host_qp.doorbell_end && work->sg_list->length == 4 &&
+            work->wr.rdma.remote_addr % 4 == 0);
 }
 
 static int post_send(struct ibv_qp *pair, struct ibv_send_wr *work, struct ibv_send_wr **refused)
 {
     (void)pair;
-    run.next = run.pair.posted;
+    run.next = run.host_qp.posted;
     for (; work; work = work->next) {
         *refused = work;
         if (run.flags & POST_FAILS && run.n_posted == 2)
             return ENOMEM;
-        if (run.pair.masked->pair)
+        if (run.host_qp.masked->qp)
             check_masked_step(work);
         else
             check_work(work, run.next++);
@@ -108,8 +109,8 @@ static int poll_cq(struct ibv_cq *queue, int most, struct ibv_wc *done)
 {
     (void)queue;
     const bool breaks = run.flags & POLL_FAILS && run.n_polled == 3;
-    if ((breaks || run.flags & COMPLETION_FAILS) && run.pair.retired < run.first_bad)
-        run.first_bad = run.pair.retired;
+    if ((breaks || run.flags & COMPLETION_FAILS) && run.host_qp.retired < run.first_bad)
+        run.first_bad = run.host_qp.retired;
     if (breaks)
         return -1;
     int count = 0;
@@ -123,7 +124,7 @@ static uint32_t fill_ring(input_t *input)
     uint32_t count = 0;
     for (const input_t whole = *input; input->size && count < DEPTH; count++) {
         const uint64_t index = run.first + count;
-        struct mlx5_wqe_ctrl_seg *control = (void *)((char *)run.ring.requests + index % DEPTH * MLX5_SEND_WQE_BB);
+        struct mlx5_wqe_ctrl_seg *control = (void *)((char *)run.ring.wqes + index % DEPTH * MLX5_SEND_WQE_BB);
         take_bytes(input, control, MLX5_SEND_WQE_BB);
         if (run.flags & NUMBERS_REQUESTS) {
             control->opmod_idx_opcode =
@@ -147,34 +148,35 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     run.n_posted = run.n_polled = 0;
     run.first_bad = UINT64_MAX;
     run.is_locked = false;
-    run.ring = (oh_send_queue_t){.requests = calloc(DEPTH, MLX5_SEND_WQE_BB),
-                                 .completions = calloc(DEPTH, OH_CQE_BYTES),
-                                 .n_requests = DEPTH,
-                                 .n_completions = DEPTH,
-                                 .number = QP_NUMBER,
-                                 .remote_sink = SINK,
-                                 .remote_key = SINK_KEY};
-    PROMISE(run.ring.requests && run.ring.completions);
+    run.ring = (oh_qp_state_t){.wqes = calloc(DEPTH, MLX5_SEND_WQE_BB),
+                               .cqes = calloc(DEPTH, OH_CQE_BYTES),
+                               .n_wqes = DEPTH,
+                               .n_cqes = DEPTH,
+                               .qpn = QP_NUMBER,
+                               .remote_sink = SINK,
+                               .rkey = SINK_KEY};
+    PROMISE(run.ring.wqes && run.ring.cqes);
     const uint32_t count = fill_ring(&input);
 
     char results[64];
-    oh_masked_t masked = {.lock = LOCK, .own_key = OWN_KEY, .results = results, .result_bytes = sizeof results};
-    run.pair = (oh_pair_t){.pair = &queue_pair,
-                           .completions = &completions,
-                           .rung = oh_doorbell_index(htobe64(((run.first + count) & 0xffff) << 40), run.first),
-                           .posted = run.first,
-                           .retired = run.first,
-                           .masked = &masked};
-    while (run.pair.retired != run.pair.rung)
-        PROMISE(oh_proxy_serve(&run.ring, &run.pair));
-    PROMISE(run.pair.retired == run.first + count && (!run.is_locked || run.pair.refused));
+    oh_masked_t masked = {.lock = LOCK, .lkey = OWN_KEY, .results = results, .result_bytes = sizeof results};
+    run.host_qp =
+        (oh_host_qp_t){.qp = &queue_pair,
+                       .cq = &completions,
+                       .doorbell_end = oh_doorbell_wqe_end(htobe64(((run.first + count) & 0xffff) << 40), run.first),
+                       .posted = run.first,
+                       .retired = run.first,
+                       .masked = &masked};
+    while (run.host_qp.retired != run.host_qp.doorbell_end)
+        PROMISE(oh_proxy_serve(&run.ring, &run.host_qp));
+    PROMISE(run.host_qp.retired == run.first + count && (!run.is_locked || run.host_qp.refused));
     for (uint64_t index = run.first; index < run.first + count; index++) {
-        struct mlx5_cqe64 *done = (struct mlx5_cqe64 *)run.ring.completions + index % DEPTH;
-        const bool is_good = index < run.first_bad && index < run.pair.posted;
+        struct mlx5_cqe64 *done = (struct mlx5_cqe64 *)run.ring.cqes + index % DEPTH;
+        const bool is_good = index < run.first_bad && index < run.host_qp.posted;
         PROMISE(be16toh(done->wqe_counter) == (uint16_t)index && mlx5dv_get_cqe_owner(done) == index / DEPTH % 2);
         PROMISE(mlx5dv_get_cqe_opcode(done) == (is_good ? MLX5_CQE_REQ : MLX5_CQE_REQ_ERR));
     }
-    free(run.ring.requests);
-    free(run.ring.completions);
+    free(run.ring.wqes);
+    free(run.ring.cqes);
     return 0;
 }

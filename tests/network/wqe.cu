@@ -8,14 +8,14 @@
 #include <stdio.h>
 #include <string.h>
 
-__global__ void write_requests(const oh_send_queue_t *queue, const wqe_inputs_t *inputs)
+__global__ void write_requests(const oh_qp_state_t *queue, const wqe_inputs_t *inputs)
 {
     wqe_inputs_t in = *inputs;
-    oh_keyed local = {in.local, in.local_key};
+    oh_local_address local = {in.local, in.lkey};
     oh_inline_payload payload;
     memcpy(&payload, in.payload, sizeof payload);
-    oh_wqe_transfer(queue, in.first_index + WRITE, OH_OPCODE_WRITE, in.remote, local, in.bytes);
-    oh_wqe_transfer(queue, in.first_index + READ, OH_OPCODE_READ, in.remote, local, in.bytes);
+    oh_wqe_transfer(queue, in.first_index + WRITE, OH_OPCODE_RDMA_WRITE, in.remote, local, in.bytes);
+    oh_wqe_transfer(queue, in.first_index + READ, OH_OPCODE_RDMA_READ, in.remote, local, in.bytes);
     oh_wqe_atomic(queue, in.first_index + FETCH_ADD, OH_OPCODE_FETCH_ADD, in.remote, in.first_operand, 0, local);
     oh_wqe_atomic(queue, in.first_index + COMPARE_SWAP, OH_OPCODE_COMPARE_SWAP, in.remote, in.second_operand,
                   in.first_operand, local);
@@ -30,7 +30,7 @@ __global__ void write_requests(const oh_send_queue_t *queue, const wqe_inputs_t 
 
 struct pinned_t {
     alignas(OH_WQE_BYTES) char ring[RING_BLOCKS][OH_WQE_BYTES];
-    oh_send_queue_t queue;
+    oh_qp_state_t queue;
     oh_endpoint_t endpoint;
     wqe_inputs_t inputs;
 };
@@ -51,11 +51,11 @@ int main(int argc, char **argv)
         memset(pinned->ring, 0xa5, sizeof pinned->ring);
         pinned->inputs = in;
         pinned->endpoint.sink = in.local - sizeof(uint64_t); /* a DUMP reads the word after it */
-        pinned->endpoint.heap.key = in.local_key;
-        pinned->queue.requests = pinned->ring[0];
-        pinned->queue.n_requests = RING_BLOCKS;
-        pinned->queue.number = in.number;
-        pinned->queue.remote_key = in.remote_key;
+        pinned->endpoint.heap.lkey = in.lkey;
+        pinned->queue.wqes = pinned->ring[0];
+        pinned->queue.n_wqes = RING_BLOCKS;
+        pinned->queue.qpn = in.qpn;
+        pinned->queue.rkey = in.rkey;
         pinned->queue.endpoint = &pinned->endpoint;
         write_requests<<<1, 1>>>(&pinned->queue, &pinned->inputs);
         if (cudaDeviceSynchronize() != cudaSuccess)

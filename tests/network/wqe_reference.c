@@ -1,6 +1,6 @@
 #include "tests/network/wqe_reference.h"
 
-#include "ibgda/completions.h"
+#include "ibgda/cq.h"
 #include "ibgda/proxy/decode.h"
 #include "tests/unit/check.h"
 
@@ -9,7 +9,7 @@
 
 _Static_assert(OH_WQE_BYTES == (int)MLX5_SEND_WQE_BB && OH_CQE_BYTES == sizeof(struct mlx5_cqe64), "sizes");
 _Static_assert(OH_CQE_TAIL == offsetof(struct mlx5_cqe64, wqe_counter) &&
-                   OH_CQE_OPCODE == offsetof(struct mlx5_err_cqe, s_wqe_opcode_qpn) &&
+                   OH_CQE_WQE_OPCODE == offsetof(struct mlx5_err_cqe, s_wqe_opcode_qpn) &&
                    OH_CQE_SYNDROME == offsetof(struct mlx5_err_cqe, syndrome) &&
                    OH_CQE_VENDOR_SYNDROME == offsetof(struct mlx5_err_cqe, vendor_err_synd),
                "a completion's fields");
@@ -39,7 +39,7 @@ wqe_inputs_t wqe_inputs(int trial)
     for (unsigned char *byte = (unsigned char *)&in; trial && byte < (unsigned char *)(&in + 1); byte++)
         *byte = (unsigned char)draw(&seed, 256);
     if (trial) {
-        in.number &= 0xffffff;
+        in.qpn &= 0xffffff;
         in.bytes = 1 + in.bytes % (1u << 30);
         in.short_bytes = 1 + in.short_bytes % 12;
         in.long_bytes = 13 + in.long_bytes % 16;
@@ -96,23 +96,23 @@ static size_t build(const wqe_inputs_t *in, int request, block_t *block)
                                       0x14};
     size_t bytes = 64;
     memset(block, 0, sizeof *block);
-    block->remote = (struct mlx5_wqe_raddr_seg){htobe64(in->remote), htobe32(in->remote_key), 0};
+    block->remote = (struct mlx5_wqe_raddr_seg){htobe64(in->remote), htobe32(in->rkey), 0};
     if (request == DUMP) {
-        mlx5dv_set_data_seg(&block->dumped, 1, in->local_key, in->local);
+        mlx5dv_set_data_seg(&block->dumped, 1, in->lkey, in->local);
         bytes = 32;
     } else if (request >= MASKED_ADD) {
         uint32_t operands[4];
         memcpy(operands, in->payload, sizeof operands);
         block->operands.swap_add = htobe64((uint64_t)operands[0] << 32 | operands[1]);
         block->operands.compare = htobe64((uint64_t)operands[2] << 32 | operands[3]);
-        mlx5dv_set_data_seg(&block->result, 4, in->local_key, in->local);
+        mlx5dv_set_data_seg(&block->result, 4, in->lkey, in->local);
     } else if (request <= READ) {
-        mlx5dv_set_data_seg(&block->data, in->bytes, in->local_key, in->local);
+        mlx5dv_set_data_seg(&block->data, in->bytes, in->lkey, in->local);
         bytes = 48;
     } else if (request <= COMPARE_SWAP) {
         block->operands.swap_add = htobe64(request == FETCH_ADD ? in->first_operand : in->second_operand);
         block->operands.compare = htobe64(request == FETCH_ADD ? 0 : in->first_operand);
-        mlx5dv_set_data_seg(&block->result, 8, in->local_key, in->local);
+        mlx5dv_set_data_seg(&block->result, 8, in->lkey, in->local);
     } else {
         uint32_t length = request == LONG_INLINE ? in->long_bytes : in->short_bytes;
         block->length.byte_count = htobe32(MLX5_INLINE_SEG | length);
@@ -120,46 +120,46 @@ static size_t build(const wqe_inputs_t *in, int request, block_t *block)
         bytes = offsetof(block_t, payload) + length;
     }
     mlx5dv_set_ctrl_seg(&block->control, (uint16_t)(in->first_index + (uint64_t)request), opcodes[request],
-                        request >= MASKED_ADD ? 0x08 : 0, in->number,
+                        request >= MASKED_ADD ? 0x08 : 0, in->qpn,
                         MLX5_WQE_CTRL_CQ_UPDATE | (is_fenced(request) ? MLX5_WQE_CTRL_FENCE : 0),
                         (uint8_t)((bytes + 15) / 16), 0, 0);
     return bytes;
 }
 
-static void check_decoded(const wqe_inputs_t *in, const oh_send_queue_t *ring, int request)
+static void check_decoded(const wqe_inputs_t *in, const oh_qp_state_t *ring, int request)
 {
-    oh_request_t read;
+    oh_decoded_wqe_t read;
     uint64_t index = in->first_index + (uint64_t)request;
-    CHECK(!oh_request_decode(ring, index + RING_BLOCKS, &read) && oh_request_decode(ring, index, &read));
-    CHECK(request == DUMP || (read.remote == in->remote && read.remote_key == in->remote_key));
+    CHECK(!oh_wqe_decode(ring, index + RING_BLOCKS, &read) && oh_wqe_decode(ring, index, &read));
+    CHECK(request == DUMP || (read.remote == in->remote && read.rkey == in->rkey));
     CHECK(read.is_fenced == is_fenced(request) && read.is_inline == (request >= SHORT_INLINE && request < DUMP));
     CHECK(request < MASKED_ADD || memcmp(&read.masked, in->payload, sizeof read.masked) == 0);
     CHECK(read.is_inline ? memcmp((const void *)(uintptr_t)read.local, in->payload, read.bytes) == 0
-                         : read.local == in->local && read.local_key == in->local_key);
+                         : read.local == in->local && read.lkey == in->lkey);
     CHECK(request != COMPARE_SWAP || (read.operand == in->second_operand && read.compare == in->first_operand));
 }
 
 /* The proxy's completions, as mlx5dv.h's getters read them; and one that a ConnectX wrote. */
-static void check_completions(const wqe_inputs_t *in, oh_send_queue_t ring)
+static void check_completions(const wqe_inputs_t *in, oh_qp_state_t ring)
 {
     static const uint8_t captured[] = {0x88, 0x13, 0x11, 0x08, 0x18, 0xb2, 0x00, 0x00, 0x01, 0xd0};
     struct mlx5_cqe64 entries[RING_BLOCKS] = {0}, *entry = &entries[in->first_index % RING_BLOCKS];
-    ring.completions = (char *)entries;
-    ring.n_completions = RING_BLOCKS;
-    oh_request_complete(&ring, in->first_index, 0, 0);
+    ring.cqes = (char *)entries;
+    ring.n_cqes = RING_BLOCKS;
+    oh_write_cqe(&ring, in->first_index, 0, 0);
     CHECK(mlx5dv_get_cqe_opcode(entry) == MLX5_CQE_REQ && be16toh(entry->wqe_counter) == (uint16_t)in->first_index);
     CHECK(mlx5dv_get_cqe_owner(entry) == in->first_index / RING_BLOCKS % 2);
     memcpy((char *)(entry + 1) - sizeof captured, captured, sizeof captured);
-    oh_ring_error_t error = oh_ring_error(&ring);
-    CHECK(strcmp(error.meaning, "remote access error") == 0 && strcmp(error.request, "an atomic") == 0 &&
+    oh_qp_error_t error = oh_qp_error(&ring);
+    CHECK(strcmp(error.meaning, "remote access error") == 0 && strcmp(error.operation, "an atomic") == 0 &&
           error.vendor_syndrome == 0x88);
 }
 
-void wqe_check(int trial, const oh_send_queue_t *ring)
+void wqe_check(int trial, const oh_qp_state_t *ring)
 {
     wqe_inputs_t in = wqe_inputs(trial);
     for (int request = 0; request < N_REQUESTS; request++) {
-        const uint8_t *wqe = (const uint8_t *)ring->requests + (in.first_index + (uint64_t)request) % RING_BLOCKS * 64;
+        const uint8_t *wqe = (const uint8_t *)ring->wqes + (in.first_index + (uint64_t)request) % RING_BLOCKS * 64;
         block_t block;
         size_t bytes = build(&in, request, &block);
         CHECK_THAT(memcmp(wqe, &block, bytes) == 0, "trial %d, request %d", trial, request);

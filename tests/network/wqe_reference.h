@@ -11,7 +11,7 @@ enum { MASKED_ADD = DUMP + 1, MASKED_SWAP, N_REQUESTS, RING_BLOCKS = 16 };
 
 typedef struct {
     uint64_t first_index, remote, local, first_operand, second_operand;
-    uint32_t number, remote_key, local_key, bytes, short_bytes, long_bytes;
+    uint32_t qpn, rkey, lkey, bytes, short_bytes, long_bytes;
     unsigned char payload[OH_MAX_INLINE_BYTES];
 } wqe_inputs_t;
 
@@ -19,7 +19,7 @@ typedef struct {
 wqe_inputs_t wqe_inputs(int trial);
 
 /* Ends the process unless the ring holds that trial's requests. */
-void wqe_check(int trial, const oh_send_queue_t *ring);
+void wqe_check(int trial, const oh_qp_state_t *ring);
 
 #ifdef __cplusplus
 }

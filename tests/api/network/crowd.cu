@@ -74,7 +74,7 @@ static void run_crowd(test_t *t, int requests)
 /* A NIC's own index cannot be set, so the idle queue's counters jump by whole wraps of it. */
 static void start_below(test_t *t, int bits)
 {
-    oh_send_queue_t queue, *on_gpu = t->dev.internal.queues + far_pe(t);
+    oh_qp_state_t queue, *on_gpu = t->dev.internal.qps + far_pe(t);
     test_download(t, &queue, on_gpu, sizeof queue);
     if (t->pe != 0)
         return;
@@ -86,7 +86,7 @@ static void start_below(test_t *t, int bits)
 
 static void check_passed(test_t *t, int bits)
 {
-    CHECK(t->pe != 0 || test_read_word(t, &t->dev.internal.queues[far_pe(t)].completed) > 1ull << bits);
+    CHECK(t->pe != 0 || test_read_word(t, &t->dev.internal.qps[far_pe(t)].completed) > 1ull << bits);
 }
 
 static void requests_200000(test_t *t)

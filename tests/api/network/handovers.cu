@@ -2,7 +2,7 @@
  * other. Their flags are relaxed, and only set the scene for --check. */
 #include "network.cuh"
 
-constexpr int WORDS = 64, ROUNDS = 20, LETTERS = OH_POOL_CHUNKS + 1;
+constexpr int WORDS = 64, ROUNDS = 20, LETTERS = OH_POOL_SLOTS + 1;
 
 struct letter_t {
     uint32_t words[WORDS];

@@ -107,7 +107,7 @@ template <size_t OFFSET> static void bad_int(test_t *t)
 
 __global__ void load_often(probe_t probe, uint64_t *target, int pe)
 {
-    const int loads = 5 * OH_POOL_CHUNKS;
+    const int loads = 5 * OH_POOL_SLOTS;
     for (int i = 0; i < loads; i++)
         EXPECT(onehop_load(probe.dev, target, pe) == 0);
 }

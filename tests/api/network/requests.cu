@@ -103,7 +103,7 @@ static void more_buffers_than_keys(test_t *t)
 /* Every chunk is lent more than once. */
 static void more_than_the_staging_holds(test_t *t)
 {
-    const size_t pieces = 2 * OH_POOL_CHUNKS + 1, bytes = pieces * OH_STAGED_BYTES - 7;
+    const size_t pieces = 2 * OH_POOL_SLOTS + 1, bytes = pieces * OH_STAGING_SLOT_BYTES - 7;
     round_trip(t, device_array<char>(t, bytes + 1) + 1, bytes, pieces);
 }
 
@@ -134,12 +134,12 @@ static void signals(test_t *t)
 /* The rings and records lie close together, in pages that a child process does not share. */
 static void pinned_rings(test_t *t)
 {
-    const size_t count = t->n_pes * t->dev.internal.n_lanes, page = sysconf(_SC_PAGESIZE);
-    host_array<oh_send_queue_t> queues(count);
-    test_download(t, queues.data, t->dev.internal.queues, queues.bytes);
+    const size_t count = t->n_pes * t->dev.internal.n_qps, page = sysconf(_SC_PAGESIZE);
+    host_array<oh_qp_state_t> queues(count);
+    test_download(t, queues.data, t->dev.internal.qps, queues.bytes);
     uintptr_t lowest = UINTPTR_MAX, highest = 0;
     for (size_t i = 0; i < count; i++)
-        for (char *place : {queues[i].requests, queues[i].completions, (char *)queues[i].record}) {
+        for (char *place : {queues[i].wqes, queues[i].cqes, (char *)queues[i].dbrec}) {
             lowest = (uintptr_t)place < lowest ? (uintptr_t)place : lowest;
             highest = (uintptr_t)place > highest ? (uintptr_t)place : highest;
         }

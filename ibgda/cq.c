@@ -1,4 +1,4 @@
-#include "ibgda/completions.h"
+#include "ibgda/cq.h"
 
 #include "ibgda/proxy/decode.h"
 
@@ -6,72 +6,72 @@
 
 enum { FLUSHED = 0x05 };
 
-static const uint8_t *completion_at(const oh_send_queue_t *ring, uint32_t index)
+static const uint8_t *cqe_at(const oh_qp_state_t *qp, uint32_t index)
 {
-    return (const uint8_t *)ring->completions + (size_t)(index & (ring->n_completions - 1)) * OH_CQE_BYTES;
+    return (const uint8_t *)qp->cqes + (size_t)(index & (qp->n_cqes - 1)) * OH_CQE_BYTES;
 }
 
-static uint32_t tail_at(const oh_send_queue_t *ring, uint32_t index)
+static uint32_t tail_at(const oh_qp_state_t *qp, uint32_t index)
 {
     /* Shows us the rest of the completion. */
-    return __atomic_load_n((const uint32_t *)(completion_at(ring, index) + OH_CQE_TAIL), __ATOMIC_ACQUIRE);
+    return __atomic_load_n((const uint32_t *)(cqe_at(qp, index) + OH_CQE_TAIL), __ATOMIC_ACQUIRE);
 }
 
 static bool reports_error(uint32_t tail)
 {
-    return OH_TAIL_KIND(tail) != OH_CQE_DONE && OH_TAIL_KIND(tail) != OH_CQE_INVALID;
+    return OH_CQE_TAIL_OPCODE(tail) != OH_CQE_DONE && OH_CQE_TAIL_OPCODE(tail) != OH_CQE_INVALID;
 }
 
-static uint16_t last_rung(const oh_send_queue_t *ring)
+static uint16_t read_dbrec(const oh_qp_state_t *qp)
 {
-    return (uint16_t)be32toh(__atomic_load_n(ring->record, __ATOMIC_ACQUIRE));
+    return (uint16_t)be32toh(__atomic_load_n(qp->dbrec, __ATOMIC_ACQUIRE));
 }
 
 /* A kernel may have left its doorbell to another that still runs. */
-uint16_t oh_ring_last_posted(const oh_send_queue_t *ring)
+uint16_t oh_qp_last_posted(const oh_qp_state_t *qp)
 {
-    uint16_t rung = last_rung(ring), ticket = rung;
-    for (uint32_t left = ring->depth; left && oh_request_is_written(ring, ticket); left--)
-        ticket++;
+    uint16_t doorbell_end = read_dbrec(qp), wqe_end = doorbell_end;
+    for (uint32_t left = qp->depth; left && oh_wqe_is_written(qp, wqe_end); left--)
+        wqe_end++;
     /* A slot that was reused meanwhile cuts the count short, but then a newer doorbell covers those requests. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    uint16_t rung_since = last_rung(ring);
-    return rung_since != rung ? rung_since : ticket;
+    uint16_t doorbell_end_now = read_dbrec(qp);
+    return doorbell_end_now != doorbell_end ? doorbell_end_now : wqe_end;
 }
 
-static bool is_passed(const oh_send_queue_t *ring, uint16_t ticket)
+static bool is_passed(const oh_qp_state_t *qp, uint16_t wqe_end)
 {
-    uint16_t index = ticket - 1;
-    uint32_t tail = tail_at(ring, index);
-    if (OH_TAIL_KIND(tail) == OH_CQE_INVALID)
-        return ticket == 0; /* nothing was ever posted: by the time 16 bits wrap, every slot has been written */
+    uint16_t index = wqe_end - 1;
+    uint32_t tail = tail_at(qp, index);
+    if (OH_CQE_TAIL_OPCODE(tail) == OH_CQE_INVALID)
+        return wqe_end == 0; /* nothing was ever posted: by the time 16 bits wrap, every slot has been written */
     return (int16_t)(be16toh((uint16_t)tail) - index) >= 0;
 }
 
 /* The second test is for a caller that has fallen half a wrap behind. */
-bool oh_ring_has_completed(const oh_send_queue_t *ring, uint16_t ticket)
+bool oh_qp_has_completed(const oh_qp_state_t *qp, uint16_t wqe_end)
 {
-    return is_passed(ring, ticket) || is_passed(ring, oh_ring_last_posted(ring));
+    return is_passed(qp, wqe_end) || is_passed(qp, oh_qp_last_posted(qp));
 }
 
-bool oh_ring_is_broken(const oh_send_queue_t *ring)
+bool oh_qp_is_broken(const oh_qp_state_t *qp)
 {
-    return reports_error(tail_at(ring, last_rung(ring) - 1u));
+    return reports_error(tail_at(qp, read_dbrec(qp) - 1u));
 }
 
-static const char *request_name(uint8_t opcode)
+static const char *wqe_name(uint8_t opcode)
 {
     bool is_atomic = opcode == OH_OPCODE_FETCH_ADD || opcode == OH_OPCODE_COMPARE_SWAP || oh_is_masked(opcode);
-    return opcode == OH_OPCODE_WRITE  ? "a write"
-           : opcode == OH_OPCODE_READ ? "a read"
-           : is_atomic                ? "an atomic"
-                                      : "a request";
+    return opcode == OH_OPCODE_RDMA_WRITE  ? "a write"
+           : opcode == OH_OPCODE_RDMA_READ ? "a read"
+           : is_atomic                     ? "an atomic"
+                                           : "a request";
 }
 
 #define CHECK_ADDRESSES "check the call's addresses; ONEHOP_DEBUG_CHECKS does so in the kernel"
 #define SEE_DMESG "see the NIC driver's messages in dmesg"
 
-static const oh_ring_error_t known_errors[] = {
+static const oh_qp_error_t known_errors[] = {
     {.syndrome = 0x01, .meaning = "local length error", .remedy = SEE_DMESG},
     {.syndrome = 0x02,
      .meaning = "local queue pair operation error",
@@ -101,17 +101,17 @@ static const oh_ring_error_t known_errors[] = {
 };
 
 /* No slot is reused past a failed request, so its completion is still there, among flushed ones. */
-oh_ring_error_t oh_ring_error(const oh_send_queue_t *ring)
+oh_qp_error_t oh_qp_error(const oh_qp_state_t *qp)
 {
     const uint8_t *cqe = NULL;
-    for (uint32_t i = 0; i < ring->n_completions && (!cqe || cqe[OH_CQE_SYNDROME] == FLUSHED); i++)
-        if (reports_error(tail_at(ring, i)))
-            cqe = completion_at(ring, i);
-    oh_ring_error_t error = {.meaning = "unknown error", .remedy = SEE_DMESG};
+    for (uint32_t i = 0; i < qp->n_cqes && (!cqe || cqe[OH_CQE_SYNDROME] == FLUSHED); i++)
+        if (reports_error(tail_at(qp, i)))
+            cqe = cqe_at(qp, i);
+    oh_qp_error_t error = {.meaning = "unknown error", .remedy = SEE_DMESG};
     for (size_t i = 0; cqe && i < sizeof known_errors / sizeof *known_errors; i++)
         if (known_errors[i].syndrome == cqe[OH_CQE_SYNDROME])
             error = known_errors[i];
-    error.request = request_name(cqe ? cqe[OH_CQE_OPCODE] : 0);
+    error.operation = wqe_name(cqe ? cqe[OH_CQE_WQE_OPCODE] : 0);
     error.syndrome = cqe ? cqe[OH_CQE_SYNDROME] : 0;
     error.vendor_syndrome = cqe ? cqe[OH_CQE_VENDOR_SYNDROME] : 0;
     return error;
