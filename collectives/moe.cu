@@ -69,7 +69,7 @@ cudaError_t oh_preload_moe(bool has_network, oh_moe_occupancy_t *occupancy)
             return error;
         if (cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, occupancy->threads, 0))
             return error;
-        occupancy->blocks_an_sm = min(occupancy->blocks_an_sm, blocks);
+        occupancy->blocks_per_sm = min(occupancy->blocks_per_sm, blocks);
     }
     return cudaFuncGetAttributes(&attributes, (const void *)moe_refusal);
 }

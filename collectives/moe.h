@@ -9,7 +9,7 @@ extern "C" {
 
 typedef struct {
     int threads; /* of a block */
-    int blocks_an_sm;
+    int blocks_per_sm;
 } oh_moe_occupancy_t;
 
 /* Loads the kernels for a team with or without a network. */

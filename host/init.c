@@ -233,7 +233,7 @@ static onehop_status_t destroy_world(oh_world_t *world, onehop_status_t status)
     oh_recorder_close(world);
     oh_control_close(world->control);
     world->control = NULL;
-    oh_moe_forget_all(world);
+    oh_moe_free_all(world);
     while (world->team.next)
         oh_team_delete(world->team.next);
     if (world->gpu.stream)

@@ -14,14 +14,14 @@ template <bool kNetwork>
 OH_INLINE void oh_moe_dispatch(const onehop_moe_dev_t &moe, const onehop_moe_dispatch_t &args, onehop_moe_phase_t phase)
 {
     oh_moe_call call = {moe.dev, moe.internal, 0};
-    bool is_well = oh_moe_take_phase(call, OH_DISPATCH_SEND, phase);
-    if (phase != ONEHOP_MOE_RECV && is_well)
-        is_well = oh_dispatch_send<kNetwork>(call, args);
-    is_well = is_well && oh_moe_check_in<kNetwork>(
-                             call, OH_SERIES_DISPATCH, phase,
-                             phase == ONEHOP_MOE_RECV ? 0 : (uint64_t)args.n_tokens * moe.internal.out_bytes);
+    bool ok = oh_moe_take_phase(call, OH_DISPATCH_SEND, phase);
+    if (phase != ONEHOP_MOE_RECV && ok)
+        ok = oh_dispatch_send<kNetwork>(call, args);
+    ok = ok && oh_moe_record_call<kNetwork>(
+                   call, OH_SERIES_DISPATCH, phase,
+                   phase == ONEHOP_MOE_RECV ? 0 : (uint64_t)args.n_tokens * moe.internal.dispatch_bytes);
     if (phase != ONEHOP_MOE_SEND)
-        oh_dispatch_receive<kNetwork>(call, args, is_well);
+        oh_dispatch_receive<kNetwork>(call, args, ok);
 }
 
 OH_INLINE bool oh_follows_dispatch(const oh_moe_call &call, const onehop_moe_combine_t &args, uint32_t n_tokens,
@@ -40,15 +40,15 @@ OH_INLINE void oh_moe_combine(const onehop_moe_dev_t &moe, const onehop_moe_comb
     const oh_moe_state_t *state = moe.internal.state;
     const uint32_t n_tokens = oh_load_global(&state->n_tokens), is_summed = oh_load_global(&state->is_summed),
                    token_bound = oh_load_global(&state->token_bound);
-    bool is_well = oh_moe_take_phase(call, OH_COMBINE_SEND, phase) &&
-                   (phase == ONEHOP_MOE_SEND || oh_follows_dispatch(call, args, n_tokens, is_summed));
-    if (phase != ONEHOP_MOE_RECV && is_well)
-        is_well = oh_combine_send<kNetwork>(call, args, token_bound);
-    is_well = is_well && oh_moe_check_in<kNetwork>(
-                             call, OH_SERIES_COMBINE, phase,
-                             phase == ONEHOP_MOE_SEND ? 0 : (uint64_t)args.n_tokens * moe.internal.back_bytes);
+    bool ok = oh_moe_take_phase(call, OH_COMBINE_SEND, phase) &&
+              (phase == ONEHOP_MOE_SEND || oh_follows_dispatch(call, args, n_tokens, is_summed));
+    if (phase != ONEHOP_MOE_RECV && ok)
+        ok = oh_combine_send<kNetwork>(call, args, token_bound);
+    ok = ok && oh_moe_record_call<kNetwork>(
+                   call, OH_SERIES_COMBINE, phase,
+                   phase == ONEHOP_MOE_SEND ? 0 : (uint64_t)args.n_tokens * moe.internal.combine_bytes);
     if (phase != ONEHOP_MOE_SEND)
-        oh_combine_receive<kNetwork>(call, args, token_bound, is_well);
+        oh_combine_receive<kNetwork>(call, args, token_bound, ok);
 }
 
 #endif

@@ -8,147 +8,147 @@
 #include "grid.cuh"
 
 /* The note has a word from each of these lanes, and a scale from the first lane of each 128 channels. */
-enum { OH_KEY_LANE = 1, OH_CHECKSUM_LANE = 2, OH_LANES_A_SCALE = 8 };
+enum { OH_KEY_LANE = 1, OH_CHECKSUM_LANE = 2, OH_LANES_PER_SCALE = 8 };
 
-struct oh_piece {
+struct oh_moe_chunk {
     oh_vector data;
-    uint32_t note;
+    uint32_t trailer;
 };
 
 /* One-to-one, so a change to one word always shows; and far from linear, or like changes to many could cancel. */
-OH_INLINE uint32_t oh_checksum_term(uint32_t position, uint32_t word)
+OH_INLINE uint32_t oh_checksum_mix(uint32_t position, uint32_t word)
 {
     uint32_t mixed = word * (2 * position + 1) * 0x9e3779b1;
     mixed = (mixed ^ mixed >> 15) * 0x85ebca6b;
     return (mixed ^ mixed >> 13) * 0xc2b2ae35;
 }
 
-OH_INLINE uint32_t oh_checksum_of(const oh_vector &data, uint32_t note = 0)
+OH_INLINE uint32_t oh_checksum_of(const oh_vector &data, uint32_t trailer = 0)
 {
-    uint32_t sum = oh_checksum_term(128 + oh_lane(), note);
+    uint32_t sum = oh_checksum_mix(128 + oh_lane(), trailer);
 #pragma unroll
     for (int i = 0; i < 4; i++)
-        sum += oh_checksum_term(4 * oh_lane() + i, data.word[i]);
-    return min(oh_sum_of_lanes(sum), OH_SENTINEL - 1);
+        sum += oh_checksum_mix(4 * oh_lane() + i, data.word[i]);
+    return min(oh_sum_over_lanes(sum), OH_SENTINEL - 1);
 }
 
 /* This lane's share of one piece of a row. The piece after the last is the header. */
-struct oh_piece_place {
-    uint32_t data_at, note_at;
-    bool has_data, has_scale, has_note;
+struct oh_dispatch_view {
+    uint32_t data_offset, trailer_offset;
+    bool has_data, has_scale, has_trailer;
 
-    OH_INLINE oh_piece_place(const onehop_moe_internal &moe, uint32_t piece, bool exists, bool is_header)
+    OH_INLINE oh_dispatch_view(const onehop_moe_internal &moe, uint32_t chunk, bool exists, bool is_header)
     {
         uint32_t lane = oh_lane();
-        data_at = piece * OH_MOE_PIECE_BYTES + lane * sizeof(oh_vector);
-        has_data = exists & (is_header ? lane < moe.top_k : data_at < moe.out_bytes);
+        data_offset = chunk * OH_MOE_CHUNK_BYTES + lane * sizeof(oh_vector);
+        has_data = exists & (is_header ? lane < moe.top_k : data_offset < moe.dispatch_bytes);
         has_scale = !is_header & has_data & (moe.n_scales != 0) &
-                    ((lane & (moe.scale_format == ONEHOP_MOE_SCALE_UE8M0 ? 31 : OH_LANES_A_SCALE - 1)) == 0);
-        has_note =
+                    ((lane & (moe.scale_format == ONEHOP_MOE_SCALE_UE8M0 ? 31 : OH_LANES_PER_SCALE - 1)) == 0);
+        has_trailer =
             has_scale | (exists & ((lane == OH_KEY_LANE) | ((lane == OH_CHECKSUM_LANE) & (moe.has_checksums != 0))));
-        note_at = moe.out_pieces * OH_MOE_PIECE_BYTES + OH_MOE_HEADER_BYTES + piece * OH_MOE_NOTE_BYTES +
-                  sizeof(uint32_t) * (lane % OH_LANES_A_SCALE ? 3 + lane : lane / OH_LANES_A_SCALE);
+        trailer_offset = moe.dispatch_chunks * OH_MOE_CHUNK_BYTES + OH_MOE_HEADER_BYTES + chunk * OH_MOE_TRAILER_BYTES +
+                         sizeof(uint32_t) * (lane % OH_LANES_PER_SCALE ? 3 + lane : lane / OH_LANES_PER_SCALE);
     }
 
-    OH_INLINE oh_piece_place(const onehop_moe_internal &moe, uint32_t piece)
-        : oh_piece_place(moe, piece, true, piece == moe.out_pieces)
+    OH_INLINE oh_dispatch_view(const onehop_moe_internal &moe, uint32_t chunk)
+        : oh_dispatch_view(moe, chunk, true, chunk == moe.dispatch_chunks)
     {
     }
 
     /* Which of its row's scales this lane has. */
     OH_INLINE uint32_t scale(const onehop_moe_internal &moe) const
     {
-        return moe.scale_format == ONEHOP_MOE_SCALE_UE8M0 ? data_at / OH_MOE_PIECE_BYTES : data_at / 128;
+        return moe.scale_format == ONEHOP_MOE_SCALE_UE8M0 ? data_offset / OH_MOE_CHUNK_BYTES : data_offset / 128;
     }
 
-    OH_INLINE oh_piece load(const char *row) const
+    OH_INLINE oh_moe_chunk load(const char *row) const
     {
-        return {has_data ? oh_load_relaxed((const oh_vector *)(row + data_at)) : oh_vector{},
-                has_note ? oh_load_relaxed((const uint32_t *)(row + note_at)) : 0};
+        return {has_data ? oh_load_relaxed((const oh_vector *)(row + data_offset)) : oh_vector{},
+                has_trailer ? oh_load_relaxed((const uint32_t *)(row + trailer_offset)) : 0};
     }
 
-    OH_INLINE void store(char *row, const oh_piece &piece) const
+    OH_INLINE void store(char *row, const oh_moe_chunk &chunk) const
     {
         if (has_data)
-            oh_store_relaxed((oh_vector *)(row + data_at), piece.data);
-        if (has_note)
-            oh_store_relaxed((uint32_t *)(row + note_at), piece.note);
+            oh_store_relaxed((oh_vector *)(row + data_offset), chunk.data);
+        if (has_trailer)
+            oh_store_relaxed((uint32_t *)(row + trailer_offset), chunk.trailer);
     }
 
-    OH_INLINE void arm(char *row) const
+    OH_INLINE void reset(char *row) const
     {
         store(row, {oh_filled_with(OH_SENTINEL), OH_SENTINEL});
     }
 
-    OH_INLINE uint32_t checksum(const oh_piece &piece) const
+    OH_INLINE uint32_t checksum(const oh_moe_chunk &chunk) const
     {
-        return oh_checksum_of(has_data ? piece.data : oh_vector{}, has_scale ? piece.note : 0);
+        return oh_checksum_of(has_data ? chunk.data : oh_vector{}, has_scale ? chunk.trailer : 0);
     }
 };
 
-OH_INLINE bool oh_is_incomplete(const oh_piece &piece)
+OH_INLINE bool oh_is_incomplete(const oh_moe_chunk &chunk)
 {
-    return oh_is_incomplete(piece.data) | (piece.note == OH_SENTINEL);
+    return oh_is_incomplete(chunk.data) | (chunk.trailer == OH_SENTINEL);
 }
 
-OH_INLINE oh_piece oh_keyed_with(const oh_piece &piece, uint32_t key)
+OH_INLINE oh_moe_chunk oh_xor_key(const oh_moe_chunk &chunk, uint32_t key)
 {
-    const uint32_t *word = piece.data.word;
-    return {{{word[0] ^ key, word[1] ^ key, word[2] ^ key, word[3] ^ key}}, piece.note ^ key};
+    const uint32_t *word = chunk.data.word;
+    return {{{word[0] ^ key, word[1] ^ key, word[2] ^ key, word[3] ^ key}}, chunk.trailer ^ key};
 }
 
-OH_INLINE oh_piece oh_sealed(const onehop_moe_internal &moe, const oh_piece_place &place, oh_piece piece)
+OH_INLINE oh_moe_chunk oh_encode_chunk(const onehop_moe_internal &moe, const oh_dispatch_view &view, oh_moe_chunk chunk)
 {
     if (moe.has_checksums) {
-        uint32_t checksum = place.checksum(piece);
-        piece.note = oh_lane() == OH_CHECKSUM_LANE ? checksum : piece.note;
+        uint32_t checksum = view.checksum(chunk);
+        chunk.trailer = oh_lane() == OH_CHECKSUM_LANE ? checksum : chunk.trailer;
     }
-    piece.note = oh_lane() == OH_KEY_LANE ? 0 : piece.note;
-    oh_piece sealed = piece;
+    chunk.trailer = oh_lane() == OH_KEY_LANE ? 0 : chunk.trailer;
+    oh_moe_chunk encoded = chunk;
 #pragma unroll 1
-    for (uint32_t key = 1; oh_lanes_where(oh_is_incomplete(sealed)); key++) /* each word rules out one key */
-        sealed = oh_keyed_with(piece, key);
-    return sealed;
+    for (uint32_t key = 1; oh_ballot(oh_is_incomplete(encoded)); key++) /* each word rules out one key */
+        encoded = oh_xor_key(chunk, key);
+    return encoded;
 }
 
-OH_INLINE oh_piece oh_unsealed(const oh_piece &piece)
+OH_INLINE oh_moe_chunk oh_decode_chunk(const oh_moe_chunk &chunk)
 {
-    return oh_keyed_with(piece, oh_from_lane(piece.note, OH_KEY_LANE));
+    return oh_xor_key(chunk, oh_shfl(chunk.trailer, OH_KEY_LANE));
 }
 
 /* With checksums only. */
-OH_INLINE bool oh_is_intact(const oh_piece_place &place, const oh_piece &unsealed)
+OH_INLINE bool oh_is_intact(const oh_dispatch_view &view, const oh_moe_chunk &decoded)
 {
-    return place.checksum(unsealed) == oh_from_lane(unsealed.note, OH_CHECKSUM_LANE);
+    return view.checksum(decoded) == oh_shfl(decoded.trailer, OH_CHECKSUM_LANE);
 }
 
 /* Waits for the pieces at `place(0)` and so on, unseals them, and arms their slots again. */
-template <int kCount, class Place>
-OH_INLINE bool oh_take_pieces(const oh_moe_call &call, char *row, Place place, oh_moe_wait_t what, int sender,
-                              oh_piece (&pieces)[kCount])
+template <int kCount, class ViewOf>
+OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *row, ViewOf view, oh_moe_wait_t what, int sender,
+                                 oh_moe_chunk (&chunks)[kCount])
 {
     auto poll = [&] {
         bool is_incomplete = false;
 #pragma unroll
         for (int i = 0; i < kCount; i++)
-            pieces[i] = place(i).load(row);
+            chunks[i] = view(i).load(row);
 #pragma unroll
-        for (const oh_piece &piece : pieces)
-            is_incomplete |= oh_is_incomplete(piece);
+        for (const oh_moe_chunk &chunk : chunks)
+            is_incomplete |= oh_is_incomplete(chunk);
         return !is_incomplete;
     };
-    if (oh_lanes_where(!call.await(what, poll, [&] { return sender; })))
+    if (oh_ballot(!call.await(what, poll, [&] { return sender; })))
         return false;
 #pragma unroll
     for (int i = 0; i < kCount; i++) {
-        place(i).arm(row); /* the end of this kernel shows that to the sender, which first awaits the row's return */
-        pieces[i] = oh_unsealed(pieces[i]);
+        view(i).reset(row); /* the end of this kernel shows that to the sender, which first awaits the row's return */
+        chunks[i] = oh_decode_chunk(chunks[i]);
     }
     bool is_intact = true;
     if (call.moe.has_checksums) {
 #pragma unroll
         for (int i = 0; i < kCount; i++)
-            is_intact &= oh_is_intact(place(i), pieces[i]);
+            is_intact &= oh_is_intact(view(i), chunks[i]);
     }
     return is_intact || call.refuse_corrupt(what, sender);
 }
@@ -161,32 +161,33 @@ OH_INLINE float oh_float_from_bf16(uint32_t pair, int half)
 }
 
 /* A lane's 16 channels as FP8. A NaN stays one, and has no say in the scale. */
-OH_INLINE oh_piece oh_quantised(const oh_vector (&channels)[2], uint32_t scale_format)
+OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_t scale_format)
 {
-    const float largest_fp8 = 448, min_peak = 1e-4f;
+    const float fp8_max = 448, min_peak = 1e-4f;
     auto channel = [&](int i) { return oh_float_from_bf16(channels[i / 8].word[i % 8 / 2], i % 2); };
-    float peak = min_peak;
+    float amax = min_peak;
 #pragma unroll
     for (int i = 0; i < 16; i++)
-        peak = fmaxf(peak, fabsf(channel(i)));
+        amax = fmaxf(amax, fabsf(channel(i)));
 #pragma unroll
-    for (int distance = 1; distance < OH_LANES_A_SCALE; distance *= 2)
-        peak = fmaxf(peak, __shfl_xor_sync(OH_ALL_LANES, peak, distance));
-    bool rounds = scale_format != ONEHOP_MOE_SCALE_FP32;
-    oh_piece piece = {{}, __float_as_uint(__fdiv_rn(peak, largest_fp8))};
-    piece.note = rounds ? (piece.note + 0x007fffff) & 0x7f800000 : piece.note;
-    float factor = __fdiv_rn(rounds ? 1 : largest_fp8, rounds ? __uint_as_float(piece.note) : peak);
+    for (int distance = 1; distance < OH_LANES_PER_SCALE; distance *= 2)
+        amax = fmaxf(amax, __shfl_xor_sync(OH_ALL_LANES, amax, distance));
+    bool is_pow2 = scale_format != ONEHOP_MOE_SCALE_FP32;
+    oh_moe_chunk chunk = {{}, __float_as_uint(__fdiv_rn(amax, fp8_max))};
+    chunk.trailer = is_pow2 ? (chunk.trailer + 0x007fffff) & 0x7f800000 : chunk.trailer;
+    float factor = __fdiv_rn(is_pow2 ? 1 : fp8_max, is_pow2 ? __uint_as_float(chunk.trailer) : amax);
 #pragma unroll
     for (int i = 0; i < 16; i += 2)
-        piece.data.word[i / 4] |=
+        chunk.data.word[i / 4] |=
             oh_round_to_e4m3_pair(__fmul_rn(channel(i), factor), __fmul_rn(channel(i + 1), factor)) << i % 4 * 8;
-    return piece;
+    return chunk;
 }
 
 /* The exponents of the warp's four scales, in every lane. */
-OH_INLINE uint32_t oh_packed_exponents(const oh_piece_place &place, uint32_t scale)
+OH_INLINE uint32_t oh_packed_exponents(const oh_dispatch_view &view, uint32_t scale)
 {
-    return oh_sum_of_lanes(place.has_data ? scale >> 23 << (oh_lane() & ~(OH_LANES_A_SCALE - 1)) : 0, OH_LANES_A_SCALE);
+    return oh_sum_over_lanes(view.has_data ? scale >> 23 << (oh_lane() & ~(OH_LANES_PER_SCALE - 1)) : 0,
+                             OH_LANES_PER_SCALE);
 }
 
 #endif

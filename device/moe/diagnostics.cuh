@@ -10,40 +10,40 @@ OH_INLINE bool oh_moe_time_arrivals(const oh_moe_call &call, bool is_combine, on
 {
     const onehop_dev_t &dev = call.dev;
     const uint64_t calls = 2 * call.round + 1 + is_combine;
-    bool is_well = true;
+    bool ok = true;
 #pragma unroll 1
-    for (int pe = oh_lane(); pe < dev.n_pes && phase != ONEHOP_MOE_RECV && is_well; pe += 32) {
-        if (kNetwork && !call.is_near(pe))
-            is_well = oh_net_add(oh_qp_at(dev, pe, 0), call.moe.arrivals + dev.pe, 1);
+    for (int pe = oh_lane(); pe < dev.n_pes && phase != ONEHOP_MOE_RECV && ok; pe += 32) {
+        if (kNetwork && !call.is_on_nvlink(pe))
+            ok = oh_net_add(oh_qp_at(dev, pe, 0), call.moe.calls_begun + dev.pe, 1);
         else
-            oh_store_relaxed(call.on_near(pe, call.moe.arrivals + dev.pe), calls);
+            oh_store_relaxed(call.peer_ptr(pe, call.moe.calls_begun + dev.pe), calls);
     }
     __syncwarp();
-    int pe = phase == ONEHOP_MOE_SEND || !is_well ? dev.n_pes : oh_lane();
+    int pe = phase == ONEHOP_MOE_SEND || !ok ? dev.n_pes : oh_lane();
     oh_stopwatch watch = {true};
     auto poll = [&] {
 #pragma unroll 1
-        for (; pe < dev.n_pes && oh_load_relaxed(call.moe.arrivals + pe) >= calls; pe += 32)
+        for (; pe < dev.n_pes && oh_load_relaxed(call.moe.calls_begun + pe) >= calls; pe += 32)
             watch.charge(dev, pe);
         watch.tick();
         return pe >= dev.n_pes;
     };
-    is_well &= call.await(is_combine ? OH_MOE_AWAITED_RETURN : OH_MOE_AWAITED_TABLE, poll, [&] { return pe; });
-    return !oh_lanes_where(!is_well);
+    ok &= call.await(is_combine ? OH_MOE_AWAITED_RETURN : OH_MOE_AWAITED_TABLE, poll, [&] { return pe; });
+    return !oh_ballot(!ok);
 }
 
 /* By every warp that is well, between the sends and the first wait. The work falls to the one in the middle, which
  * rows and chores reach last. */
 template <bool kNetwork>
-OH_INLINE bool oh_moe_check_in(const oh_moe_call &call, oh_series_t series, onehop_moe_phase_t phase, uint64_t bytes)
+OH_INLINE bool oh_moe_record_call(const oh_moe_call &call, oh_series_t series, onehop_moe_phase_t phase, uint64_t bytes)
 {
-    if (oh_worker() != oh_workers() / 2)
+    if (oh_moe_warp() != oh_moe_n_warps() / 2)
         return true;
     if (oh_lane() == 0) {
         onehop_dev_t on_stream = call.dev;
         on_stream.internal.channel = on_stream.internal.n_channels;
         oh_journal_slot(on_stream).fill(on_stream, series, call.round + 1,
-                                        OH_SIGNATURE(bytes, 0, 0, phase, call.moe.number));
+                                        OH_SIGNATURE(bytes, 0, 0, phase, call.moe.object_number));
     }
     /* Not oh_times_waits: a peer may make this call from the host, whatever this kernel was compiled with. */
     return !(call.dev.internal.diagnostics & OH_TIMES_WAITS) ||

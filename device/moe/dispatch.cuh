@@ -5,19 +5,19 @@
 #include "chunk.cuh"
 #include "tables.cuh"
 
-/* The words of a rank in the header. */
+/* The words of a topk_slot in the header. */
 enum { OH_HEADER_EXPERT, OH_HEADER_WEIGHT, OH_HEADER_IS_SUMMED };
 
 /* `pes` names a PE in each of `lanes`. */
-OH_INLINE void oh_fan_out(const oh_moe_call &call, char *row, const oh_piece_place &place, const oh_piece &sealed,
+OH_INLINE void oh_fan_out(const oh_moe_call &call, char *row, const oh_dispatch_view &view, const oh_moe_chunk &encoded,
                           uint32_t lanes, int pes)
 {
 #pragma unroll 1
     for (; lanes; lanes &= lanes - 1)
-        place.store(call.on_near(oh_from_lane(pes, oh_first_of(lanes)), row), sealed);
+        view.store(call.peer_ptr(oh_shfl(pes, oh_first_lane(lanes)), row), encoded);
 }
 
-/* ---- Sending. Lane k has rank k of the token's top-k. ---- */
+/* ---- Sending. Lane k has topk_slot k of the token's top-k. ---- */
 
 struct oh_token_input {
     oh_vector channels[2];
@@ -28,20 +28,20 @@ struct oh_token_input {
         return call.moe.n_scales && !args.x_scales;
     }
 
-    OH_INLINE oh_token_input(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token, uint32_t piece)
+    OH_INLINE oh_token_input(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token, uint32_t chunk)
     {
         const onehop_moe_internal &moe = call.moe;
-        oh_piece_place place(moe, piece);
-        bool is_header = piece == moe.out_pieces, has_channels = place.has_data & !is_header;
-        bool widens = is_quantised_here(call, args);
-        auto *x =
-            (const oh_vector *)((const char *)args.x + ((uint64_t)token * moe.out_bytes + place.data_at << widens));
+        oh_dispatch_view view(moe, chunk);
+        bool is_header = chunk == moe.dispatch_chunks, has_channels = view.has_data & !is_header;
+        bool quantises = is_quantised_here(call, args);
+        auto *x = (const oh_vector *)((const char *)args.x +
+                                      ((uint64_t)token * moe.dispatch_bytes + view.data_offset << quantises));
         auto *words = is_header ? (const uint32_t *)args.topk_weights : (const uint32_t *)args.x_scales;
         channels[0] = has_channels ? oh_load_global(x) : oh_vector{};
-        channels[1] = has_channels & widens ? oh_load_global(x + 1) : oh_vector{};
-        word = (is_header ? place.has_data : place.has_scale) & (words != nullptr)
+        channels[1] = has_channels & quantises ? oh_load_global(x + 1) : oh_vector{};
+        word = (is_header ? view.has_data : view.has_scale) & (words != nullptr)
                    ? oh_load_global(
-                         words + (is_header ? token * moe.top_k + oh_lane() : token * moe.n_scales + place.scale(moe)))
+                         words + (is_header ? token * moe.top_k + oh_lane() : token * moe.n_scales + view.scale(moe)))
                    : __float_as_uint(1);
     }
 };
@@ -51,33 +51,36 @@ OH_INLINE bool oh_is_summed(const oh_moe_call &call, const onehop_moe_dispatch_t
     return args.topk_weights || call.moe.is_rank_major;
 }
 
-OH_INLINE oh_piece oh_piece_of(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t piece,
-                               const oh_token_input &input, int expert)
+OH_INLINE oh_moe_chunk oh_make_chunk(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t chunk,
+                                     const oh_token_input &input, int expert)
 {
-    if (piece == call.moe.out_pieces)
+    if (chunk == call.moe.dispatch_chunks)
         return {{{(uint32_t)(expert + 1), input.word, oh_is_summed(call, args), 0}}, 0};
     if (!oh_token_input::is_quantised_here(call, args))
         return {input.channels[0], input.word};
-    oh_piece quantised = oh_quantised(input.channels, call.moe.scale_format);
+    oh_moe_chunk quantised = oh_quantise_chunk(input.channels, call.moe.scale_format);
     if (call.moe.scale_format == ONEHOP_MOE_SCALE_UE8M0)
-        quantised.note = oh_packed_exponents(oh_piece_place(call.moe, piece), quantised.note);
+        quantised.trailer = oh_packed_exponents(oh_dispatch_view(call.moe, chunk), quantised.trailer);
     return quantised;
 }
 
-/* `hop` is the PE to which this rank's token went. */
+/* `hop` is the PE to which this topk_slot's token went. */
 template <bool kNetwork>
-OH_INLINE void oh_note_terms(const oh_moe_call &call, uint32_t token, bool is_summed, int expert, int hop)
+OH_INLINE void oh_record_combine_sources(const oh_moe_call &call, uint32_t token, bool is_summed, int expert,
+                                         int next_hop)
 {
-    uint32_t rank = oh_lane(), leader = oh_leader_by(is_summed ? hop : expert);
-    if (rank >= call.moe.top_k)
+    uint32_t topk_slot = oh_lane(), leader = oh_match_leader(is_summed ? next_hop : expert);
+    if (topk_slot >= call.moe.top_k)
         return;
-    oh_moe_term_t *term = call.moe.terms + token * call.moe.top_k + rank;
-    bool is_far = kNetwork && expert >= 0 && !call.is_near(hop);
-    *term = {(unsigned char)(is_summed ? hop : call.pe_of(expert)),
-             (unsigned char)(expert < 0 ? (uint32_t)OH_MOE_NO_TERM : leader),
-             (unsigned char)rank,
-             is_far,
-             {kNetwork ? term->pieces + (is_far && leader == rank ? call.moe.back_pieces : 0) : 0}};
+    oh_moe_combine_source_t *combine_source = call.moe.combine_sources + token * call.moe.top_k + topk_slot;
+    bool is_via_net = kNetwork && expert >= 0 && !call.is_on_nvlink(next_hop);
+    *combine_source = {
+        (unsigned char)(is_summed ? next_hop : call.pe_of(expert)),
+        (unsigned char)(expert < 0 ? (uint32_t)OH_MOE_NO_LEADER : leader),
+        (unsigned char)topk_slot,
+        is_via_net,
+        {kNetwork ? combine_source->chunks_due + (is_via_net && leader == topk_slot ? call.moe.combine_chunks : 0)
+                  : 0}};
 }
 
 template <bool kNetwork>
@@ -88,97 +91,100 @@ OH_INLINE bool oh_send_token(const oh_moe_call &call, const onehop_moe_dispatch_
     oh_token_input input(call, args, token, first);
     int expert = max(oh_load_expert(moe, args.topk_ids, token, min(oh_lane(), moe.top_k - 1)), OH_NO_EXPERT);
     expert = oh_lane() < moe.top_k ? expert : OH_NO_EXPERT;
-    int hop = expert < 0 ? -1 : call.pe_of(expert);
-    bool is_far = kNetwork && expert >= 0 && !call.is_near(hop);
-    hop = is_far ? moe.routes[hop].relay : hop;
-    bool leads = (oh_leader_by(hop) == oh_lane()) & (expert >= 0);
-    uint32_t near = oh_lanes_where(leads & !is_far), far = kNetwork ? oh_lanes_where(leads & is_far) : 0;
+    int next_hop = expert < 0 ? -1 : call.pe_of(expert);
+    bool is_via_net = kNetwork && expert >= 0 && !call.is_on_nvlink(next_hop);
+    next_hop = is_via_net ? moe.routes[next_hop].outbound_relay : next_hop;
+    bool leads = (oh_match_leader(next_hop) == oh_lane()) & (expert >= 0);
+    uint32_t nvlink_lanes = oh_ballot(leads & !is_via_net), net_lanes = kNetwork ? oh_ballot(leads & is_via_net) : 0;
 #pragma unroll 1
-    for (uint32_t piece = first; piece < end && near | far; piece++) {
-        oh_piece_place place(moe, piece);
-        oh_piece sealed = oh_sealed(moe, place, oh_piece_of(call, args, piece, input, expert));
-        if (piece + 1 < end)
-            input = oh_token_input(call, args, token, piece + 1);
-        oh_fan_out(call, oh_row_in(moe.rows, call, call.dev.pe, token), place, sealed, near, hop);
-        if (far)
-            place.store(oh_row_in(moe.staged_rows, call, 0, token), sealed);
+    for (uint32_t chunk = first; chunk < end && nvlink_lanes | net_lanes; chunk++) {
+        oh_dispatch_view view(moe, chunk);
+        oh_moe_chunk encoded = oh_encode_chunk(moe, view, oh_make_chunk(call, args, chunk, input, expert));
+        if (chunk + 1 < end)
+            input = oh_token_input(call, args, token, chunk + 1);
+        oh_fan_out(call, oh_dispatch_slot(moe.dispatch_slots, call, call.dev.pe, token), view, encoded, nvlink_lanes,
+                   next_hop);
+        if (net_lanes)
+            view.store(oh_dispatch_slot(moe.staged_rows, call, 0, token), encoded);
     }
-    if (end > moe.out_pieces)
-        oh_note_terms<kNetwork>(call, token, oh_is_summed(call, args), expert, hop);
-    return !kNetwork || oh_stage_chunk(call, args.n_tokens, token / 32, end - first);
+    if (end > moe.dispatch_chunks)
+        oh_record_combine_sources<kNetwork>(call, token, oh_is_summed(call, args), expert, next_hop);
+    return !kNetwork || oh_stage_token_group(call, args.n_tokens, token / 32, end - first);
 }
 
 template <bool kNetwork> OH_INLINE bool oh_dispatch_send(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
 {
-    if (oh_worker() == 0 && oh_lane() == 0) {
+    if (oh_moe_warp() == 0 && oh_lane() == 0) {
         call.moe.state->n_tokens = args.n_tokens;
         call.moe.state->is_summed = oh_is_summed(call, args);
     }
     return oh_send_tables<kNetwork>(call, args) &&
-           oh_share_rows(args.n_tokens, call.moe.out_pieces + 1,
-                         [&](uint32_t token, uint32_t first, uint32_t end) {
-                             return oh_send_token<kNetwork>(call, args, token, first, end);
-                         }) &&
-           (!kNetwork || oh_share_chores(1, [&](uint32_t) { return oh_post_tables(call); }));
+           oh_distribute_rows(args.n_tokens, call.moe.dispatch_chunks + 1,
+                              [&](uint32_t token, uint32_t first, uint32_t end) {
+                                  return oh_send_token<kNetwork>(call, args, token, first, end);
+                              }) &&
+           (!kNetwork || oh_distribute_tasks(1, [&](uint32_t) { return oh_post_tables(call); }));
 }
 
 /* ---- Relaying ---- */
 
 /* The ranks of a header, and which of them are the first to name each PE in `pes`. */
-struct oh_header_ranks {
+struct oh_header_topk {
     int expert, pe;
     uint32_t leader, leaders;
 
-    OH_INLINE oh_header_ranks(const oh_moe_call &call, const oh_piece &header, uint64_t pes)
+    OH_INLINE oh_header_topk(const oh_moe_call &call, const oh_moe_chunk &header, uint64_t pes)
     {
         expert = oh_lane() < call.moe.top_k ? (int)header.data.word[OH_HEADER_EXPERT] - 1 : OH_NO_EXPERT;
         pe = expert < 0 ? -1 : call.pe_of(expert);
-        leader = oh_leader_by(pe);
-        leaders = oh_lanes_where(expert >= 0 && leader == oh_lane() && pes >> pe & 1);
+        leader = oh_match_leader(pe);
+        leaders = oh_ballot(expert >= 0 && leader == oh_lane() && pes >> pe & 1);
     }
 
-    /* Where the relay takes the sum from this rank's PE. */
+    /* Where the relay takes the sum from this topk_slot's PE. */
     OH_INLINE uint32_t relay_slot() const
     {
         return __popc(leaders & ((1u << leader) - 1));
     }
 };
 
-OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served, uint32_t token, uint32_t first, uint32_t end)
+OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, uint32_t token, uint32_t first,
+                              uint32_t end)
 {
     const onehop_moe_internal &moe = call.moe;
-    const int source = moe.routes[served].nth_served;
+    const int source = moe.routes[served_index].served_source;
     if (!oh_list_has(call, source, OH_MOE_LIST_OF_RELAY, token))
         return true;
-    const uint64_t *arrived = moe.rows_arrived + served * moe.chunks + token / 32;
+    const uint64_t *arrived = moe.rows_arrived + served_index * moe.n_token_groups + token / 32;
     auto has_arrived = [&] { return oh_load_acquire(arrived) == call.round + 1; }; /* and shows the row */
-    if (oh_lanes_where(!call.await(OH_MOE_AWAITED_ROW, has_arrived, [&] { return source; })))
+    if (oh_ballot(!call.await(OH_MOE_AWAITED_ROW, has_arrived, [&] { return source; })))
         return false;
-    const char *row = oh_row_in(moe.relayed_rows, call, served, token);
-    const oh_piece_place header_place(moe, moe.out_pieces);
-    oh_piece next = oh_piece_place(moe, first).load(row);
-    const oh_piece header = oh_unsealed(header_place.load(row));
+    const char *row = oh_dispatch_slot(moe.relay_dispatch_slots, call, served_index, token);
+    const oh_dispatch_view header_place(moe, moe.dispatch_chunks);
+    oh_moe_chunk next = oh_dispatch_view(moe, first).load(row);
+    const oh_moe_chunk header = oh_decode_chunk(header_place.load(row));
     if (moe.has_checksums && !oh_is_intact(header_place, header))
         return call.refuse_corrupt(OH_MOE_AWAITED_ROW, source);
-    const oh_header_ranks ranks(call, header, moe.fanned_pes);
+    const oh_header_topk topk(call, header, moe.forward_pes);
 #pragma unroll 1
-    for (uint32_t piece = first; piece < end; piece++) {
-        oh_piece_place place(moe, piece);
-        oh_piece sealed = next;
-        if (piece + 1 < end)
-            next = oh_piece_place(moe, piece + 1).load(row);
-        if (moe.has_checksums && !oh_is_intact(place, oh_unsealed(sealed)))
+    for (uint32_t chunk = first; chunk < end; chunk++) {
+        oh_dispatch_view view(moe, chunk);
+        oh_moe_chunk encoded = next;
+        if (chunk + 1 < end)
+            next = oh_dispatch_view(moe, chunk + 1).load(row);
+        if (moe.has_checksums && !oh_is_intact(view, oh_decode_chunk(encoded)))
             return call.refuse_corrupt(OH_MOE_AWAITED_ROW, source);
-        oh_fan_out(call, oh_row_in(moe.rows, call, source, token), place, sealed, ranks.leaders, ranks.pe);
+        oh_fan_out(call, oh_dispatch_slot(moe.dispatch_slots, call, source, token), view, encoded, topk.leaders,
+                   topk.pe);
     }
-    if (end > moe.out_pieces && oh_lane() < moe.top_k) {
-        bool is_term = ranks.leaders >> oh_lane() & 1 && header.data.word[OH_HEADER_IS_SUMMED];
-        moe.relay_terms[(served * moe.max_tokens + token) * moe.top_k + oh_lane()] = {
-            (unsigned char)ranks.pe,
-            (unsigned char)(is_term ? oh_lane() : (uint32_t)OH_MOE_NO_TERM),
-            (unsigned char)ranks.relay_slot(),
+    if (end > moe.dispatch_chunks && oh_lane() < moe.top_k) {
+        bool is_source = topk.leaders >> oh_lane() & 1 && header.data.word[OH_HEADER_IS_SUMMED];
+        moe.relay_combine_sources[(served_index * moe.max_tokens + token) * moe.top_k + oh_lane()] = {
+            (unsigned char)topk.pe,
+            (unsigned char)(is_source ? oh_lane() : (uint32_t)OH_MOE_NO_LEADER),
+            (unsigned char)topk.relay_slot(),
             false,
-            {oh_first_of(ranks.leaders)}};
+            {oh_first_lane(topk.leaders)}};
     }
     return true;
 }
@@ -188,55 +194,55 @@ OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served, uint32_t
 /* The rows of the output that a token fills. Lane i has the i-th. */
 struct oh_output_rows {
     uint32_t count = 0;
-    uint32_t place = 0; /* the local expert, above the row's number within it */
+    uint32_t position = 0; /* the local expert, above the row's number within it */
 
     OH_INLINE bool find(const oh_moe_call &call, uint32_t token_bound, int source, uint32_t token)
     {
         const onehop_moe_internal &moe = call.moe;
-        const uint32_t n_lists = moe.is_rank_major ? 1 : moe.n_local;
+        const uint32_t n_lists = moe.is_rank_major ? 1 : moe.n_local_experts;
 #pragma unroll 1
         for (uint32_t first = 0; first < n_lists; first += 32) {
-            oh_tally tally = oh_tally_lists(call, token_bound,
-                                            moe.is_rank_major ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first,
-                                            min(n_lists - first, 32u), moe.is_rank_major ? source : 0, source, token);
-            if (!tally.is_known)
+            oh_prefix_count prefix = oh_count_tokens_before(
+                call, token_bound, moe.is_rank_major ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first,
+                min(n_lists - first, 32u), moe.is_rank_major ? source : 0, source, token);
+            if (!prefix.ok)
                 return false;
-            uint32_t own = ((first + oh_lane()) << OH_MOE_ROW_BITS) + tally.before +
+            uint32_t own = ((first + oh_lane()) << OH_MOE_ROW_BITS) + prefix.n_before +
                            (moe.is_rank_major ? source * moe.max_tokens : 0);
 #pragma unroll 1
-            for (uint32_t lanes = oh_lanes_where(tally.has_it); lanes; lanes &= lanes - 1, count++) {
-                uint32_t found = oh_from_lane(own, oh_first_of(lanes));
-                place = oh_lane() == count ? found : place;
+            for (uint32_t lanes = oh_ballot(prefix.has_token); lanes; lanes &= lanes - 1, count++) {
+                uint32_t found = oh_shfl(own, oh_first_lane(lanes));
+                position = oh_lane() == count ? found : position;
             }
         }
         return true;
     }
 
-    static OH_INLINE uint32_t row_of(const oh_moe_call &call, uint32_t place)
+    static OH_INLINE uint32_t row_of(const oh_moe_call &call, uint32_t position)
     {
-        return (place >> OH_MOE_ROW_BITS) * call.dev.n_pes * call.moe.max_tokens + place % (1 << OH_MOE_ROW_BITS);
+        return (position >> OH_MOE_ROW_BITS) * call.dev.n_pes * call.moe.max_tokens + position % (1 << OH_MOE_ROW_BITS);
     }
 
     /* With consecutive pieces, from `at(0)` on. */
-    template <int kCount, class Place>
-    OH_INLINE void fill(const oh_moe_call &call, const onehop_moe_dispatch_t &args, Place at,
-                        const oh_piece (&pieces)[kCount]) const
+    template <int kCount, class ViewOf>
+    OH_INLINE void fill(const oh_moe_call &call, const onehop_moe_dispatch_t &args, ViewOf at,
+                        const oh_moe_chunk (&chunks)[kCount]) const
     {
         const onehop_moe_internal &moe = call.moe;
-        const uint32_t scale = at(0).scale(moe), a_scale = moe.is_rank_major ? 1 : call.dev.n_pes * moe.max_tokens;
-        const uint32_t a_piece = a_scale * (at(1).scale(moe) - scale);
+        const uint32_t scale = at(0).scale(moe), scale_stride = moe.is_rank_major ? 1 : call.dev.n_pes * moe.max_tokens;
+        const uint32_t chunk_stride = scale_stride * (at(1).scale(moe) - scale);
 #pragma unroll 1
         for (uint32_t nth = 0; nth < count; nth++) {
-            uint32_t to = oh_from_lane(place, nth), expert = to >> OH_MOE_ROW_BITS, row = to % (1 << OH_MOE_ROW_BITS);
-            char *data = (char *)args.recv_x + (uint64_t)row_of(call, to) * moe.out_bytes + at(0).data_at;
-            uint32_t *scales = (uint32_t *)args.recv_scales + (uint64_t)(expert * moe.n_scales + scale) * a_scale +
+            uint32_t to = oh_shfl(position, nth), expert = to >> OH_MOE_ROW_BITS, row = to % (1 << OH_MOE_ROW_BITS);
+            char *data = (char *)args.recv_x + (uint64_t)row_of(call, to) * moe.dispatch_bytes + at(0).data_offset;
+            uint32_t *scales = (uint32_t *)args.recv_scales + (uint64_t)(expert * moe.n_scales + scale) * scale_stride +
                                (moe.is_rank_major ? row * moe.n_scales : row);
 #pragma unroll
             for (int i = 0; i < kCount; i++) {
                 if (at(i).has_data)
-                    oh_store_global((oh_vector *)(data + i * OH_MOE_PIECE_BYTES), pieces[i].data);
+                    oh_store_global((oh_vector *)(data + i * OH_MOE_CHUNK_BYTES), chunks[i].data);
                 if (at(i).has_scale)
-                    oh_store_global(scales + i * a_piece, pieces[i].note);
+                    oh_store_global(scales + i * chunk_stride, chunks[i].trailer);
             }
         }
     }
@@ -246,42 +252,42 @@ struct oh_output_rows {
 OH_INLINE float oh_merged_weight(float weight, uint32_t leader)
 {
 #pragma unroll 1
-    for (uint32_t lanes = oh_lanes_where(leader < oh_lane()); lanes; lanes &= lanes - 1) {
-        float more = oh_from_lane(weight, oh_first_of(lanes));
-        weight = oh_from_lane(leader, oh_first_of(lanes)) == oh_lane() ? __fadd_rn(weight, more) : weight;
+    for (uint32_t lanes = oh_ballot(leader < oh_lane()); lanes; lanes &= lanes - 1) {
+        float more = oh_shfl(weight, oh_first_lane(lanes));
+        weight = oh_shfl(leader, oh_first_lane(lanes)) == oh_lane() ? __fadd_rn(weight, more) : weight;
     }
     return weight;
 }
 
 /* Keeps what the combine needs of a header, and gives the caller the rest. */
 template <bool kNetwork>
-OH_INLINE void oh_note_held(const oh_moe_call &call, const onehop_moe_dispatch_t &args, const oh_output_rows &rows,
-                            int source, uint32_t token, const oh_piece &header)
+OH_INLINE void oh_record_recv_meta(const oh_moe_call &call, const onehop_moe_dispatch_t &args,
+                                   const oh_output_rows &rows, int source, uint32_t token, const oh_moe_chunk &header)
 {
     const onehop_moe_internal &moe = call.moe;
-    const oh_header_ranks ranks(call, header, moe.fanned_pes);
-    const uint32_t rank = oh_lane(), local = ranks.expert - call.dev.pe * moe.n_local,
+    const oh_header_topk topk(call, header, moe.forward_pes);
+    const uint32_t topk_slot = oh_lane(), local = topk.expert - call.dev.pe * moe.n_local_experts,
                    index = source * moe.max_tokens + token;
-    const bool is_here = ranks.pe == call.dev.pe, is_summed = header.data.word[OH_HEADER_IS_SUMMED];
-    const uint32_t list = moe.is_rank_major ? 0 : local, leader = oh_leader_by(is_here ? list : ~rank);
+    const bool is_here = topk.pe == call.dev.pe, is_summed = header.data.word[OH_HEADER_IS_SUMMED];
+    const uint32_t list = moe.is_rank_major ? 0 : local, leader = oh_match_leader(is_here ? list : ~topk_slot);
     const float weight = __uint_as_float(header.data.word[OH_HEADER_WEIGHT]), merged = oh_merged_weight(weight, leader);
     uint32_t row = OH_MOE_NO_ROW;
 #pragma unroll 1
     for (uint32_t i = 0; i < rows.count; i++) {
-        uint32_t place = oh_from_lane(rows.place, i);
-        row = moe.is_rank_major || place >> OH_MOE_ROW_BITS == list ? rows.row_of(call, place) : row;
+        uint32_t position = oh_shfl(rows.position, i);
+        row = moe.is_rank_major || position >> OH_MOE_ROW_BITS == list ? rows.row_of(call, position) : row;
     }
-    if (rank < rows.count && args.recv_sources)
-        args.recv_sources[rows.row_of(call, rows.place)] = index;
-    if (rank >= moe.top_k)
+    if (topk_slot < rows.count && args.recv_sources)
+        args.recv_sources[rows.row_of(call, rows.position)] = index;
+    if (topk_slot >= moe.top_k)
         return;
-    uint32_t slot = !is_summed ? rank : kNetwork && !call.is_near(source) ? ranks.relay_slot() : ranks.leader;
-    moe.held[index * moe.top_k + rank] = {is_here && leader == rank ? row : OH_MOE_NO_ROW,
-                                          is_summed && !moe.is_rank_major ? merged : 1, slot, is_summed};
+    uint32_t slot = !is_summed ? topk_slot : kNetwork && !call.is_on_nvlink(source) ? topk.relay_slot() : topk.leader;
+    moe.recv_meta[index * moe.top_k + topk_slot] = {is_here && leader == topk_slot ? row : OH_MOE_NO_ROW,
+                                                    is_summed && !moe.is_rank_major ? merged : 1, slot, is_summed};
     if (moe.is_rank_major && args.recv_ids)
-        args.recv_ids[row * moe.top_k + rank] = is_here ? local : moe.no_expert;
+        args.recv_ids[row * moe.top_k + topk_slot] = is_here ? local : moe.no_expert;
     if (moe.is_rank_major && args.recv_weights)
-        args.recv_weights[row * moe.top_k + rank] = is_here ? weight : 0;
+        args.recv_weights[row * moe.top_k + topk_slot] = is_here ? weight : 0;
 }
 
 template <bool kNetwork>
@@ -295,27 +301,27 @@ OH_INLINE bool oh_receive_token(const oh_moe_call &call, const onehop_moe_dispat
     oh_output_rows rows;
     if (!rows.find(call, token_bound, source, token))
         return false;
-    const bool is_relayed = kNetwork && !call.is_near(source);
+    const bool is_relayed = kNetwork && !call.is_on_nvlink(source);
     const oh_moe_wait_t what = is_relayed ? OH_MOE_AWAITED_RELAYED_ROW : OH_MOE_AWAITED_ROW;
-    const int sender = is_relayed ? moe.routes[source].its_relay : source;
-    char *row = oh_row_in(moe.rows, call, source, token);
+    const int sender = is_relayed ? moe.routes[source].inbound_relay : source;
+    char *row = oh_dispatch_slot(moe.dispatch_slots, call, source, token);
     if (!rows.count)
         return true;
-    if (end > moe.out_pieces) {
-        oh_piece header[1];
-        if (!oh_take_pieces(
-                call, row, [&](int) { return oh_piece_place(moe, moe.out_pieces); }, what, sender, header))
+    if (end > moe.dispatch_chunks) {
+        oh_moe_chunk header[1];
+        if (!oh_receive_chunks(
+                call, row, [&](int) { return oh_dispatch_view(moe, moe.dispatch_chunks); }, what, sender, header))
             return false;
-        oh_note_held<kNetwork>(call, args, rows, source, token, header[0]);
+        oh_record_recv_meta<kNetwork>(call, args, rows, source, token, header[0]);
         end--;
     }
 #pragma unroll 1
     for (; first < end; first += batch) {
-        auto place = [&](int i) { return oh_piece_place(moe, first + i, first + i < end, false); };
-        oh_piece pieces[batch];
-        if (!oh_take_pieces(call, row, place, what, sender, pieces))
+        auto view = [&](int i) { return oh_dispatch_view(moe, first + i, first + i < end, false); };
+        oh_moe_chunk chunks[batch];
+        if (!oh_receive_chunks(call, row, view, what, sender, chunks))
             return false;
-        rows.fill(call, args, place, pieces);
+        rows.fill(call, args, view, chunks);
     }
     return true;
 }
@@ -336,51 +342,52 @@ OH_INLINE void oh_zero_counts(const oh_moe_call &call, const onehop_moe_dispatch
      * Survives mutation: the checker never lets a load pass its own thread's store. */
     oh_fence_sc_gpu();
 #pragma unroll 1
-    for (uint32_t i = oh_lane(); i < (call.moe.is_rank_major ? call.dev.n_pes : call.moe.n_local); i += 32)
+    for (uint32_t i = oh_lane(); i < (call.moe.is_rank_major ? call.dev.n_pes : call.moe.n_local_experts); i += 32)
         oh_store_relaxed((uint32_t *)args.recv_counts + i, 0u);
 }
 
 /* Of one source, or of 32 experts. */
 OH_INLINE bool oh_write_counts(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token_bound,
-                               uint32_t group)
+                               uint32_t list_group)
 {
     const onehop_moe_internal &moe = call.moe;
     const bool of_source = moe.is_rank_major;
-    const uint32_t first = of_source ? group : 32 * group, n_lists = of_source ? 1 : min(moe.n_local - first, 32u);
-    oh_tally tally =
-        oh_tally_lists(call, token_bound, of_source ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first, n_lists,
-                       of_source ? group : 0, of_source ? group : call.dev.n_pes - 1, OH_MOE_MAX_TOKENS);
-    if (!tally.is_known)
+    const uint32_t first = of_source ? list_group : 32 * list_group,
+                   n_lists = of_source ? 1 : min(moe.n_local_experts - first, 32u);
+    oh_prefix_count prefix = oh_count_tokens_before(
+        call, token_bound, of_source ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first, n_lists,
+        of_source ? list_group : 0, of_source ? list_group : call.dev.n_pes - 1, OH_MOE_MAX_TOKENS);
+    if (!prefix.ok)
         return false;
     if (oh_lane() < n_lists)
-        oh_store_relaxed((uint32_t *)args.recv_counts + first + oh_lane(), tally.before);
-    oh_clear_ids(call, args, group * moe.max_tokens + tally.before, (group + 1) * moe.max_tokens);
+        oh_store_relaxed((uint32_t *)args.recv_counts + first + oh_lane(), prefix.n_before);
+    oh_clear_ids(call, args, list_group * moe.max_tokens + prefix.n_before, (list_group + 1) * moe.max_tokens);
     oh_fence_sc_gpu(); /* Survives mutation: as its twin in oh_zero_counts. */
-    return !oh_lanes_where(oh_status(call.dev) != ONEHOP_OK);
+    return !oh_ballot(oh_status(call.dev) != ONEHOP_OK);
 }
 
 /* By whole blocks, whose warps may already have failed. */
 template <bool kNetwork>
-OH_INLINE void oh_dispatch_receive(const oh_moe_call &call, const onehop_moe_dispatch_t &args, bool is_well)
+OH_INLINE void oh_dispatch_receive(const oh_moe_call &call, const onehop_moe_dispatch_t &args, bool ok)
 {
     const onehop_moe_internal &moe = call.moe;
     uint32_t bound;
-    is_well = oh_call_roll<kNetwork>(call, is_well, &bound);
-    if (oh_worker() == 0 && oh_lane() == 0)
+    ok = oh_await_tables<kNetwork>(call, ok, &bound);
+    if (oh_moe_warp() == 0 && oh_lane() == 0)
         moe.state->token_bound = bound;
-    if (kNetwork && is_well)
-        is_well =
-            oh_share_rows(bound * moe.n_served, moe.out_pieces + 1, [&](uint32_t i, uint32_t first, uint32_t end) {
-                return oh_relay_token(call, i % moe.n_served, i / moe.n_served, first, end);
-            });
-    is_well = is_well && oh_share_chores(moe.is_rank_major ? call.dev.n_pes : (moe.n_local + 31) / 32,
-                                         [&](uint32_t group) { return oh_write_counts(call, args, bound, group); });
-    is_well =
-        is_well &&
-        oh_share_rows(bound * call.dev.n_pes, moe.out_pieces + 1, [&](uint32_t i, uint32_t first, uint32_t end) {
-            return oh_receive_token<kNetwork>(call, args, bound, i % call.dev.n_pes, i / call.dev.n_pes, first, end);
-        });
-    if (!is_well)
+    if (kNetwork && ok)
+        ok = oh_distribute_rows(bound * moe.n_served, moe.dispatch_chunks + 1,
+                                [&](uint32_t i, uint32_t first, uint32_t end) {
+                                    return oh_relay_token(call, i % moe.n_served, i / moe.n_served, first, end);
+                                });
+    ok = ok && oh_distribute_tasks(moe.is_rank_major ? call.dev.n_pes : (moe.n_local_experts + 31) / 32,
+                                   [&](uint32_t list_group) { return oh_write_counts(call, args, bound, list_group); });
+    ok = ok && oh_distribute_rows(bound * call.dev.n_pes, moe.dispatch_chunks + 1,
+                                  [&](uint32_t i, uint32_t first, uint32_t end) {
+                                      return oh_receive_token<kNetwork>(call, args, bound, i % call.dev.n_pes,
+                                                                        i / call.dev.n_pes, first, end);
+                                  });
+    if (!ok)
         oh_zero_counts(call, args);
 }
 

@@ -10,29 +10,24 @@ constexpr uint32_t OH_ALL_LANES = ~0u;
 
 /* ---- Within a warp ---- */
 
-OH_INLINE uint32_t oh_first_of(uint32_t lanes)
-{
-    return __ffs(lanes) - 1;
-}
-
-OH_INLINE uint32_t oh_lanes_where(bool holds)
+OH_INLINE uint32_t oh_ballot(bool holds)
 {
     return __ballot_sync(OH_ALL_LANES, holds);
 }
 
-template <class T> OH_INLINE T oh_from_lane(T value, uint32_t lane)
+template <class T> OH_INLINE T oh_shfl(T value, uint32_t lane)
 {
     return __shfl_sync(OH_ALL_LANES, value, lane);
 }
 
 /* The first lane that has the same key. */
-OH_INLINE uint32_t oh_leader_by(int key)
+OH_INLINE uint32_t oh_match_leader(int key)
 {
-    return oh_first_of(__match_any_sync(OH_ALL_LANES, key));
+    return oh_first_lane(__match_any_sync(OH_ALL_LANES, key));
 }
 
 /* The sum over the lanes that are a multiple of `stride` apart. */
-OH_INLINE uint32_t oh_sum_of_lanes(uint32_t value, uint32_t stride = 1)
+OH_INLINE uint32_t oh_sum_over_lanes(uint32_t value, uint32_t stride = 1)
 {
 #pragma unroll 1
     for (; stride < 32; stride *= 2)
@@ -49,15 +44,15 @@ struct oh_moe_call {
 
     OH_INLINE int pe_of(int expert) const
     {
-        return (uint64_t)(uint32_t)expert * moe.inverse_n_local >> 31;
+        return (uint64_t)(uint32_t)expert * moe.inverse_n_local_experts >> 31;
     }
 
-    OH_INLINE bool is_near(int pe) const
+    OH_INLINE bool is_on_nvlink(int pe) const
     {
-        return moe.near_pes >> pe & 1;
+        return moe.nvlink_pes >> pe & 1;
     }
 
-    template <class T> OH_INLINE T *on_near(int pe, T *symmetric) const
+    template <class T> OH_INLINE T *peer_ptr(int pe, T *symmetric) const
     {
         int64_t offset = 0;
         oh_peer_offset(dev, pe, &offset);
@@ -67,9 +62,9 @@ struct oh_moe_call {
     /* This thread's own wait. `absent()` gives the PE to blame. */
     template <class Poll, class Absent> OH_INLINE bool await(oh_moe_wait_t what, Poll poll, Absent absent) const
     {
-        onehop_dev_t patient = dev;
-        patient.internal.timeout_ns += dev.internal.timeout_ns / 8 * what;
-        return oh_wait_until(patient, ONEHOP_OK, poll, [&] {
+        onehop_dev_t extended = dev;
+        extended.internal.timeout_ns += dev.internal.timeout_ns / 8 * what;
+        return oh_wait_until(extended, ONEHOP_OK, poll, [&] {
                    return oh_incident_t{OH_WAITED_IN_MOE, (int)absent(), 0, (uint64_t)what, round};
                }) == ONEHOP_OK;
     }
@@ -77,9 +72,9 @@ struct oh_moe_call {
     /* The same for other blocks, which may be in any of those waits. */
     template <class Poll> OH_INLINE bool await_grid(Poll poll) const
     {
-        onehop_dev_t patient = dev;
-        patient.internal.timeout_ns *= 2;
-        return oh_wait_until(patient, oh_status(dev), poll, [] {
+        onehop_dev_t extended = dev;
+        extended.internal.timeout_ns *= 2;
+        return oh_wait_until(extended, oh_status(dev), poll, [] {
                    return oh_incident_t{OH_WAITED_FOR_MOE_GRID, 0, 0, 0, 0};
                }) == ONEHOP_OK;
     }
@@ -104,13 +99,13 @@ OH_INLINE uint32_t oh_blocks_in_grid()
     return gridDim.x * gridDim.y * gridDim.z;
 }
 
-OH_INLINE uint32_t oh_workers()
+OH_INLINE uint32_t oh_moe_n_warps()
 {
     return oh_blocks_in_grid() * (oh_group_of(ONEHOP_BLOCK).size / 32);
 }
 
 /* This warp. Neighbours are in different blocks, so that a few tasks spread over the SMs. */
-OH_INLINE uint32_t oh_worker()
+OH_INLINE uint32_t oh_moe_warp()
 {
     return oh_group_of(ONEHOP_BLOCK).rank / 32 * oh_blocks_in_grid() + blockIdx.x +
            gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
@@ -118,25 +113,25 @@ OH_INLINE uint32_t oh_worker()
 
 /* Calls `task(row, first piece, end)` until one fails. Rows are cut as finely as there are warps for. Where some
  * take much longer than others, kMixed tasks for each warp even that out. */
-template <uint32_t kMixed = 1, class Task> OH_INLINE bool oh_share_rows(uint32_t rows, uint32_t pieces, Task task)
+template <uint32_t kMixed = 1, class Task> OH_INLINE bool oh_distribute_rows(uint32_t rows, uint32_t chunks, Task task)
 {
-    uint32_t fit = kMixed * oh_workers() / max(rows, 1u), cuts = max(max(fit / kMixed, min(fit, kMixed)), 1u);
-    uint32_t length = (pieces + cuts - 1) / cuts;
-    cuts = (pieces + length - 1) / length;
+    uint32_t fit = kMixed * oh_moe_n_warps() / max(rows, 1u), parts = max(max(fit / kMixed, min(fit, kMixed)), 1u);
+    uint32_t length = (chunks + parts - 1) / parts;
+    parts = (chunks + length - 1) / length;
 #pragma unroll 1
-    for (uint32_t i = oh_worker(); i < rows * cuts; i += oh_workers()) {
-        uint32_t row = i / cuts, first = (i - row * cuts) * length;
-        if (!task(row, first, min(first + length, pieces)))
+    for (uint32_t i = oh_moe_warp(); i < rows * parts; i += oh_moe_n_warps()) {
+        uint32_t row = i / parts, first = (i - row * parts) * length;
+        if (!task(row, first, min(first + length, chunks)))
             return false;
     }
     return true;
 }
 
-/* Calls `task(i)`, starting with the warps that oh_share_rows comes to last. */
-template <class Task> OH_INLINE bool oh_share_chores(uint32_t count, Task task)
+/* Calls `task(i)`, starting with the warps that oh_distribute_rows comes to last. */
+template <class Task> OH_INLINE bool oh_distribute_tasks(uint32_t count, Task task)
 {
 #pragma unroll 1
-    for (uint32_t i = oh_workers() - 1 - oh_worker(); i < count; i += oh_workers())
+    for (uint32_t i = oh_moe_n_warps() - 1 - oh_moe_warp(); i < count; i += oh_moe_n_warps())
         if (!task(i))
             return false;
     return true;
@@ -186,7 +181,7 @@ OH_INLINE bool oh_moe_take_turns(oh_moe_call &call, oh_moe_turn_t first, uint32_
 }
 
 /* A barrier of the grid, which stands in for a kernel's end between the phases of one kernel. */
-OH_INLINE void oh_moe_meet(const oh_moe_call &call, bool will_send)
+OH_INLINE void oh_moe_grid_sync(const oh_moe_call &call, bool will_send)
 {
     __syncthreads();
     if (oh_group_of(ONEHOP_BLOCK).rank == 0) {
@@ -195,8 +190,8 @@ OH_INLINE void oh_moe_meet(const oh_moe_call &call, bool will_send)
                                      */
         else
             oh_fence_acq_rel_gpu(); /* shows the block's writes to the blocks that acquire `meetings` */
-        uint64_t *word = &call.moe.state->meetings, held = oh_count_block_in(word, 1) >> OH_MOE_ARRIVAL_BITS;
-        call.await_grid([&] { return oh_load_acquire_gpu(word) >> OH_MOE_ARRIVAL_BITS != held; });
+        uint64_t *word = &call.moe.state->grid_syncs, passed = oh_count_block_in(word, 1) >> OH_MOE_ARRIVAL_BITS;
+        call.await_grid([&] { return oh_load_acquire_gpu(word) >> OH_MOE_ARRIVAL_BITS != passed; });
     }
     __syncthreads();
 }

@@ -38,19 +38,19 @@ OH_INLINE onehop_status_t oh_moe_in_kernel(const onehop_moe_dev_t &moe, const Ar
     if (onehop_status_t refused = oh_check_layout(moe.dev))
         return refused;
     if (moe.internal.routes && !oh_has_network(moe.dev))
-        return oh_refuse_peer(moe.dev, __ffsll(~moe.internal.near_pes) - 1);
+        return oh_refuse_peer(moe.dev, __ffsll(~moe.internal.nvlink_pes) - 1);
     if (!(threads % 32 == 0 || call.refuse(OH_MOE_PARTIAL_WARP, 0, threads)) ||
         !((uint32_t)n_tokens <= moe.internal.max_tokens ||
           call.refuse(OH_MOE_TOO_MANY_TOKENS, moe.internal.max_tokens, n_tokens)) ||
         !(has_buffers || call.refuse(OH_MOE_BAD_BUFFER)))
         return oh_status(moe.dev);
-    oh_moe_meet(call, sends);
+    oh_moe_grid_sync(call, sends);
     if (oh_has_network(moe.dev))
         oh_moe_run<true>(moe, args, phase);
     else
         oh_moe_run<false>(moe, args, phase);
     if (!sends)
-        oh_moe_meet(call, false);
+        oh_moe_grid_sync(call, false);
     return __syncthreads_or(oh_status(moe.dev)) ? oh_status(moe.dev) : ONEHOP_OK;
 }
 

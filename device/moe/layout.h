@@ -12,13 +12,13 @@
  *   routes          [PE]
  *   staged_tables   [PE][chunk][list], and `tables_arrived` [source], which counts them
  *   staged_rows     [T]
- *   relayed_rows    [served][T]
+ *   relay_dispatch_slots    [served][T]
  *   rows_arrived    [served][chunk]  the number of the last dispatch in which the chunk had a row
  *   rows_sent       [relay][chunk]   the same number, on the sender
- *   relay_returns   [served][T][relay_slots], armed; and `relay_terms` [served][T][K]
- *   staged_returns  [served][T]
- *   far_returns     [T][K], and `returns_arrived`, alike, which counts their pieces
- *   staged_pieces   [1 + served][chunk]  how much has been staged
+ *   relay_combine_slots   [served][T][relay_slots_per_token], armed; and `relay_combine_sources` [served][T][K]
+ *   staged_sums  [served][T]
+ *   net_combine_slots     [T][K], and `net_chunks_arrived`, alike, which counts their pieces
+ *   staged_chunks   [1 + served][chunk]  how much has been staged
  *   tickets         [PE][lane]       of the last request on each queue */
 #ifndef ONEHOP_DEVICE_MOE_LAYOUT_H
 #define ONEHOP_DEVICE_MOE_LAYOUT_H
@@ -33,9 +33,9 @@ enum {
     OH_MOE_MAX_EXPERTS = 1 << (32 - OH_MOE_ROW_BITS)
 };
 
-/* A dispatched row is its pieces, then a header of 16 bytes for each rank of the top-k, then a note for each piece and
- * for the header. A returned row is its pieces, and with checksums then a word for each. */
-enum { OH_MOE_PIECE_BYTES = 512, OH_MOE_HEADER_BYTES = 16 * OH_MOE_MAX_TOP_K, OH_MOE_NOTE_BYTES = 32 };
+/* A dispatched row is its pieces, then a header of 16 bytes for each topk_slot of the top-k, then a note for each piece
+ * and for the header. A returned row is its pieces, and with checksums then a word for each. */
+enum { OH_MOE_CHUNK_BYTES = 512, OH_MOE_HEADER_BYTES = 16 * OH_MOE_MAX_TOP_K, OH_MOE_TRAILER_BYTES = 32 };
 
 /* The tokens for this PE; those that it must relay; the source's `n_refused`, in the first chunk only; and for
  * expert-major output, the tokens for each local expert. */
@@ -49,7 +49,7 @@ typedef enum {
     OH_MOE_AWAITED_ROW,
     OH_MOE_AWAITED_RELAYED_ROW,
     OH_MOE_AWAITED_RETURN,
-    OH_MOE_AWAITED_FAR_RETURN,
+    OH_MOE_AWAITED_NET_RETURN,
     OH_MOE_AWAITED_TABLE
 } oh_moe_wait_t;
 
@@ -67,38 +67,38 @@ typedef enum {
 enum { OH_MOE_ARRIVAL_BITS = 16 };
 
 typedef struct oh_moe_state {
-    uint64_t turns, meetings;
-    uint64_t staged_groups;       /* of the tables for other nodes */
+    uint64_t turns, grid_syncs;
+    uint64_t staged_table_parts;  /* of the tables for other nodes */
     uint32_t n_tokens, is_summed; /* of the dispatch: whether PEs return sums rather than experts' rows */
     uint32_t token_bound;         /* no token that came in the dispatch has this number or a higher one */
     uint32_t n_refused;           /* dispatches that the host has refused, and that the program may have skipped */
     uint64_t combine_refused_at;  /* the turns taken by then */
 } oh_moe_state_t;
 
-enum { OH_MOE_NO_TERM = 0xff };
+enum { OH_MOE_NO_LEADER = 0xff };
 
-/* One rank of a token's top-k. The ranks that share a returned row have the first of them as their leader. */
-typedef struct oh_moe_term {
-    unsigned char pe, leader, slot, is_far;
+/* One topk_slot of a token's top-k. The ranks that share a returned row have the first of them as their leader. */
+typedef struct oh_moe_combine_source {
+    unsigned char pe, leader, slot, is_via_net;
     union {
-        uint32_t pieces;      /* on the source: what `returns_arrived` must reach */
-        uint32_t return_rank; /* on a relay: the slot of the source that takes the sum */
+        uint32_t chunks_due;  /* on the source: what `net_chunks_arrived` must reach */
+        uint32_t return_slot; /* on a relay: the slot of the source that takes the sum */
     };
-} oh_moe_term_t;
+} oh_moe_combine_source_t;
 
 #define OH_MOE_NO_ROW 0xffffffffu
 
-typedef struct oh_moe_held {
-    uint32_t row; /* of `expert_out`, for the first rank that names each local expert */
+typedef struct oh_moe_recv_meta {
+    uint32_t row; /* of `expert_out`, for the first topk_slot that names each local expert */
     float weight;
     uint32_t slot, is_summed;
-} oh_moe_held_t;
+} oh_moe_recv_meta_t;
 
 typedef struct oh_moe_route {
-    unsigned char relay, served_as;           /* of this PE, on that PE's node */
-    unsigned char its_relay, it_is_served_as; /* of that PE, on this node */
-    unsigned char nth_served;                 /* the source that this PE serves in this place */
-    unsigned char nth_farthest;               /* the PEs of other nodes, and then those of this one */
+    unsigned char outbound_relay, outbound_index; /* of this PE, on that PE's node */
+    unsigned char inbound_relay, inbound_index;   /* of that PE, on this node */
+    unsigned char served_source;                  /* the source that this PE serves in this place */
+    unsigned char send_order;                     /* the PEs of other nodes, and then those of this one */
     unsigned char unused[2];
 } oh_moe_route_t;
 

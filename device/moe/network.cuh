@@ -4,15 +4,15 @@
 #include "grid.cuh"
 
 /* The queue to `pe` that `spread` picks. */
-struct oh_moe_queue {
+struct oh_moe_qp {
     oh_qp qp;
-    uint64_t *ticket;
+    uint64_t *wqe_end;
 
-    OH_INLINE oh_moe_queue(const oh_moe_call &call, int pe, uint32_t spread)
+    OH_INLINE oh_moe_qp(const oh_moe_call &call, int pe, uint32_t spread)
     {
         uint32_t lane = spread & (call.dev.internal.n_qps - 1);
         qp = oh_qp_at(call.dev, pe, lane);
-        ticket = call.moe.tickets + pe * call.dev.internal.n_qps + lane;
+        wqe_end = call.moe.wqe_ends + pe * call.dev.internal.n_qps + lane;
     }
 
     OH_INLINE void write(uint64_t index, void *dst, const void *staged, uint32_t bytes) const
@@ -21,16 +21,16 @@ struct oh_moe_queue {
                         {(uint64_t)staged, qp.state->endpoint->heap.lkey}, bytes);
     }
 
-    OH_INLINE bool note(uint64_t posted) const
+    OH_INLINE bool track(uint64_t posted) const
     {
-        oh_atomic_max(ticket, posted);
+        oh_atomic_max(wqe_end, posted);
         return posted != 0;
     }
 
     /* By single lanes, from the heap. Those on one queue share a doorbell. */
     OH_INLINE bool put(void *dst, const void *staged, uint32_t bytes, uint64_t *signal, uint64_t addend) const
     {
-        return note(oh_post_coalesced<2>(qp, [&](uint64_t index) {
+        return track(oh_post_coalesced<2>(qp, [&](uint64_t index) {
             write(index, dst, staged, bytes);
             oh_wqe_add(qp.state, index + 1, oh_remote_address(qp, signal), addend);
         }));
@@ -44,10 +44,10 @@ struct oh_moe_queue {
 #pragma unroll 1
         while (rows && is_posted) {
             uint32_t left = __popc(rows & ~(rows << 1)), runs = min(left, oh_doorbell_batch(qp.state) - 1);
-            is_posted = note(oh_post_wqes(qp, runs + (runs == left), [&](uint64_t index) {
+            is_posted = track(oh_post_wqes(qp, runs + (runs == left), [&](uint64_t index) {
 #pragma unroll 1
                 for (uint32_t i = 0; i < runs; i++) {
-                    uint32_t run = rows & ~(rows + (rows & -rows)), at = oh_first_of(run) * stride;
+                    uint32_t run = rows & ~(rows + (rows & -rows)), at = oh_first_lane(run) * stride;
                     write(index + i, dst + at, staged + at, __popc(run) * stride);
                     rows -= run;
                 }
@@ -64,15 +64,15 @@ struct oh_moe_queue {
         bool is_posted =
             oh_net_put(qp, {ONEHOP_WARP, oh_lane(), 32}, dst, src, bytes, false, {signal, addend, ONEHOP_ADD});
         if (oh_lane() == 0)
-            note(oh_load_relaxed(&qp.state->reserved));
-        return !oh_lanes_where(!is_posted);
+            track(oh_load_relaxed(&qp.state->reserved));
+        return !oh_ballot(!is_posted);
     }
 };
 
 /* `served` is -1 for this PE's own tokens. */
-OH_INLINE uint32_t *oh_staged_pieces_of(const onehop_moe_internal &moe, int served, uint32_t chunk)
+OH_INLINE uint32_t *oh_staged_chunks_of(const onehop_moe_internal &moe, int served_index, uint32_t token_group)
 {
-    return moe.staged_pieces + (served + 1) * moe.chunks + chunk;
+    return moe.staged_chunks + (served_index + 1) * moe.n_token_groups + token_group;
 }
 
 /* Counts a warp's part of what several stage together. The warp that completes it may send it. */
@@ -89,56 +89,58 @@ OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t w
         }
     }
     __syncwarp();
-    return oh_from_lane(is_last, 0);
+    return oh_shfl(is_last, 0);
 }
 
-OH_INLINE char *oh_row_in(char *area, const oh_moe_call &call, uint32_t source, uint32_t token)
+OH_INLINE char *oh_dispatch_slot(char *area, const oh_moe_call &call, uint32_t source, uint32_t token)
 {
-    return area + (uint64_t)(source * call.moe.max_tokens + token) * call.moe.out_stride;
+    return area + (uint64_t)(source * call.moe.max_tokens + token) * call.moe.dispatch_stride;
 }
 
-OH_INLINE uint64_t *oh_staged_packet_for(const onehop_moe_internal &moe, int pe, uint32_t chunk, uint32_t list)
+OH_INLINE uint64_t *oh_staged_table_entry(const onehop_moe_internal &moe, int pe, uint32_t token_group, uint32_t list)
 {
-    return moe.staged_tables + (pe * moe.chunks + chunk) * moe.lists + list;
+    return moe.staged_tables + (pe * moe.n_token_groups + token_group) * moe.n_lists + list;
 }
 
 /* Counts pieces of a chunk's tokens, or its relays' lists. With the last, it sends each relay its tokens: posts on one
  * queue take turns, so one for each token would be slow. */
-OH_INLINE bool oh_stage_chunk(const oh_moe_call &call, uint32_t n_tokens, uint32_t chunk, uint32_t part)
+OH_INLINE bool oh_stage_token_group(const oh_moe_call &call, uint32_t n_tokens, uint32_t token_group, uint32_t part)
 {
     const onehop_moe_internal &moe = call.moe;
-    if (32 * chunk >= n_tokens ||
-        !oh_completes_staging(oh_staged_pieces_of(moe, -1, chunk), part,
-                              min(n_tokens - 32 * chunk, 32u) * (moe.out_pieces + 1) + (call.dev.n_pes + 31) / 32))
+    if (32 * token_group >= n_tokens ||
+        !oh_completes_staging(oh_staged_chunks_of(moe, -1, token_group), part,
+                              min(n_tokens - 32 * token_group, 32u) * (moe.dispatch_chunks + 1) +
+                                  (call.dev.n_pes + 31) / 32))
         return true;
     bool is_posted = true;
 #pragma unroll 1
     for (int relay = oh_lane(); relay < call.dev.n_pes && is_posted; relay += 32) {
-        uint32_t tokens =
-            call.is_near(relay) ? 0 : oh_load_global(oh_staged_packet_for(moe, relay, chunk, OH_MOE_LIST_OF_RELAY));
-        uint32_t served_as = moe.routes[relay].served_as;
-        uint64_t *sent = moe.rows_sent + relay * moe.chunks + chunk, since = call.round + 1 - *sent;
+        uint32_t tokens = call.is_on_nvlink(relay)
+                              ? 0
+                              : oh_load_global(oh_staged_table_entry(moe, relay, token_group, OH_MOE_LIST_OF_RELAY));
+        uint32_t outbound_index = moe.routes[relay].outbound_index;
+        uint64_t *sent = moe.rows_sent + relay * moe.n_token_groups + token_group, since = call.round + 1 - *sent;
         if (!tokens)
             continue;
         *sent = call.round + 1;
-        is_posted = oh_moe_queue(call, relay, 0)
-                        .put_runs(oh_row_in(moe.relayed_rows, call, served_as, 32 * chunk),
-                                  oh_row_in(moe.staged_rows, call, 0, 32 * chunk), moe.out_stride, tokens,
-                                  moe.rows_arrived + served_as * moe.chunks + chunk, since);
+        is_posted = oh_moe_qp(call, relay, 0)
+                        .put_runs(oh_dispatch_slot(moe.relay_dispatch_slots, call, outbound_index, 32 * token_group),
+                                  oh_dispatch_slot(moe.staged_rows, call, 0, 32 * token_group), moe.dispatch_stride,
+                                  tokens, moe.rows_arrived + outbound_index * moe.n_token_groups + token_group, since);
     }
-    return !oh_lanes_where(!is_posted);
+    return !oh_ballot(!is_posted);
 }
 
 /* By every block, once its warps have met at the end of a combine. Until a write has completed, the NIC may read its
  * source and place it again, on top of what another PE has put there for the next round. */
-OH_INLINE void oh_moe_finish_requests(const oh_moe_call &call)
+OH_INLINE void oh_moe_quiet(const oh_moe_call &call)
 {
     uint32_t n_qps = call.dev.internal.n_qps;
     oh_group block = oh_group_of(ONEHOP_BLOCK);
 #pragma unroll 1
     for (uint32_t i = block.rank; i < call.dev.n_pes * n_qps; i += block.size)
-        if (uint64_t ticket = oh_load_relaxed(call.moe.tickets + i))
-            if (!oh_await_cqe(oh_qp_at(call.dev, i / n_qps, i % n_qps), ticket))
+        if (uint64_t wqe_end = oh_load_relaxed(call.moe.wqe_ends + i))
+            if (!oh_await_cqe(oh_qp_at(call.dev, i / n_qps, i % n_qps), wqe_end))
                 return;
 }
 

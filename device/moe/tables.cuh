@@ -6,47 +6,47 @@
 
 enum { OH_NO_EXPERT = -1, OH_INVALID_EXPERT = -2 };
 
-OH_INLINE int oh_load_expert(const onehop_moe_internal &moe, const void *ids, uint32_t token, uint32_t rank)
+OH_INLINE int oh_load_expert(const onehop_moe_internal &moe, const void *ids, uint32_t token, uint32_t topk_slot)
 {
-    const uint32_t *words = (const uint32_t *)ids + (token * moe.top_k + rank) * moe.id_words;
+    const uint32_t *words = (const uint32_t *)ids + (token * moe.top_k + topk_slot) * moe.id_words;
     int id = oh_load_global(words), high = oh_load_global(words + moe.id_words - 1);
     return ((uint32_t)id + 1 <= moe.n_experts) & ((moe.id_words == 1) | (high == id >> 31)) ? id : OH_INVALID_EXPERT;
 }
 
 /* A packet is 32 tokens' bits, and those again under the round's tag. Every round rewrites every packet of its
  * generation, so one that has not arrived has the tag of two rounds ago; and any other tag is damage. */
-struct oh_table_tag {
+struct oh_table_flag {
     static constexpr uint32_t kStep = 0x9e3779b1;
-    uint32_t tag;
+    uint32_t flag;
 
-    OH_INLINE explicit oh_table_tag(const oh_moe_call &call) : tag((uint32_t)(call.round / 2 + 1) * kStep) {}
+    OH_INLINE explicit oh_table_flag(const oh_moe_call &call) : flag((uint32_t)(call.round / 2 + 1) * kStep) {}
 
-    OH_INLINE uint64_t on(uint32_t bits) const
+    OH_INLINE uint64_t pack(uint32_t bits) const
     {
-        return (uint64_t)(bits ^ tag) << 32 | bits;
+        return (uint64_t)(bits ^ flag) << 32 | bits;
     }
 
-    OH_INLINE bool is_on(uint64_t packet) const
+    OH_INLINE bool is_current(uint64_t entry) const
     {
-        return ((uint32_t)(packet >> 32) ^ (uint32_t)packet) == tag;
+        return ((uint32_t)(entry >> 32) ^ (uint32_t)entry) == flag;
     }
 
-    OH_INLINE bool is_damaged(uint64_t packet) const
+    OH_INLINE bool is_damaged(uint64_t entry) const
     {
-        return !is_on(packet) && ((uint32_t)(packet >> 32) ^ (uint32_t)packet) != tag - kStep;
+        return !is_current(entry) && ((uint32_t)(entry >> 32) ^ (uint32_t)entry) != flag - kStep;
     }
 };
 
-OH_INLINE uint64_t *oh_packet_of(const oh_moe_call &call, int source, uint32_t chunk, uint32_t list)
+OH_INLINE uint64_t *oh_table_entry(const oh_moe_call &call, int source, uint32_t token_group, uint32_t list)
 {
     uint32_t table = (uint32_t)call.round % 2 * call.dev.n_pes + source;
-    return call.moe.tables + (table * call.moe.chunks + chunk) * call.moe.lists + list;
+    return call.moe.tables + (table * call.moe.n_token_groups + token_group) * call.moe.n_lists + list;
 }
 
 /* For a packet that this block has awaited. */
-OH_INLINE uint32_t oh_listed_tokens(const oh_moe_call &call, int source, uint32_t list, uint32_t chunk)
+OH_INLINE uint32_t oh_listed_tokens(const oh_moe_call &call, int source, uint32_t list, uint32_t token_group)
 {
-    return (uint32_t)oh_load_relaxed(oh_packet_of(call, source, chunk, list));
+    return (uint32_t)oh_load_relaxed(oh_table_entry(call, source, token_group, list));
 }
 
 OH_INLINE bool oh_list_has(const oh_moe_call &call, int source, uint32_t list, uint32_t token)
@@ -70,64 +70,65 @@ OH_INLINE uint32_t oh_transposed(uint32_t bits)
 
 OH_INLINE bool oh_refuse_expert(const oh_moe_call &call, const void *ids, uint32_t token)
 {
-    uint32_t rank = 0;
+    uint32_t topk_slot = 0;
 #pragma unroll 1
-    while (rank + 1 < call.moe.top_k && oh_load_expert(call.moe, ids, token, rank) != OH_INVALID_EXPERT)
-        rank++;
-    uint32_t at = token * call.moe.top_k + rank;
+    while (topk_slot + 1 < call.moe.top_k && oh_load_expert(call.moe, ids, token, topk_slot) != OH_INVALID_EXPERT)
+        topk_slot++;
+    uint32_t at = token * call.moe.top_k + topk_slot;
     int64_t id = call.moe.id_words == 1 ? ((const int32_t *)ids)[at] : ((const int64_t *)ids)[at];
-    oh_fail(call.dev, ONEHOP_ERR_INVALID, {OH_BAD_EXPERT, (int)rank, token, call.moe.n_experts, (uint64_t)id});
+    oh_fail(call.dev, ONEHOP_ERR_INVALID, {OH_BAD_EXPERT, (int)topk_slot, token, call.moe.n_experts, (uint64_t)id});
     return false;
 }
 
 /* One chunk of tokens, in the lists of 32 PEs, relays or experts from `first` on. */
 template <bool kNetwork>
-OH_INLINE bool oh_send_packets(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t chunk,
+OH_INLINE bool oh_send_entries(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token_group,
                                uint32_t kind, uint32_t first)
 {
     const onehop_moe_internal &moe = call.moe;
-    const uint32_t batch = 8, token = chunk * 32 + oh_lane();
-    uint32_t named = 0;
+    const uint32_t batch = 8, token = token_group * 32 + oh_lane();
+    uint32_t targets = 0;
     bool is_invalid = false;
 #pragma unroll 1
-    for (uint32_t rank = 0; rank < moe.top_k && token < (uint32_t)args.n_tokens; rank += batch) {
+    for (uint32_t topk_slot = 0; topk_slot < moe.top_k && token < (uint32_t)args.n_tokens; topk_slot += batch) {
         int experts[batch];
 #pragma unroll
         for (uint32_t i = 0; i < batch; i++)
-            experts[i] = oh_load_expert(moe, args.topk_ids, token, min(rank + i, moe.top_k - 1));
+            experts[i] = oh_load_expert(moe, args.topk_ids, token, min(topk_slot + i, moe.top_k - 1));
 #pragma unroll
         for (int expert : experts) {
-            uint32_t item = kind == OH_MOE_LIST_OF_EXPERTS ? expert : call.pe_of(max(expert, 0));
+            uint32_t target = kind == OH_MOE_LIST_OF_EXPERTS ? expert : call.pe_of(max(expert, 0));
             if (kNetwork && kind == OH_MOE_LIST_OF_RELAY)
-                item = moe.routes[item].relay;
-            named |= (expert >= 0) & (item - first < 32) ? 1u << item % 32 : 0;
+                target = moe.routes[target].outbound_relay;
+            targets |= (expert >= 0) & (target - first < 32) ? 1u << target % 32 : 0;
             is_invalid |= expert == OH_INVALID_EXPERT;
         }
     }
-    if (oh_lanes_where(is_invalid)) { /* without these packets no peer can finish the dispatch */
+    if (oh_ballot(is_invalid)) { /* without these packets no peer can finish the dispatch */
         if (is_invalid)
             oh_refuse_expert(call, args.topk_ids, token);
         return false;
     }
-    uint64_t packet = oh_table_tag(call).on(oh_transposed(named));
-    uint32_t item = first + oh_lane(), pe = kind == OH_MOE_LIST_OF_EXPERTS ? call.pe_of(item) : item;
-    uint32_t list = kind == OH_MOE_LIST_OF_EXPERTS ? kind + item - pe * moe.n_local : kind;
-    if (item >= (kind == OH_MOE_LIST_OF_EXPERTS ? moe.n_experts : call.dev.n_pes))
+    uint64_t entry = oh_table_flag(call).pack(oh_transposed(targets));
+    uint32_t target = first + oh_lane(), pe = kind == OH_MOE_LIST_OF_EXPERTS ? call.pe_of(target) : target;
+    uint32_t list = kind == OH_MOE_LIST_OF_EXPERTS ? kind + target - pe * moe.n_local_experts : kind;
+    if (target >= (kind == OH_MOE_LIST_OF_EXPERTS ? moe.n_experts : call.dev.n_pes))
         return true;
-    uint64_t *packets = kNetwork && !call.is_near(pe) ? oh_staged_packet_for(moe, pe, chunk, 0)
-                                                      : call.on_near(pe, oh_packet_of(call, call.dev.pe, chunk, 0));
-    oh_store_relaxed(packets + list, packet);
-    if (kind == OH_MOE_LIST_OF_PE && chunk == 0)
-        oh_store_relaxed(packets + OH_MOE_LIST_OF_REFUSALS, oh_table_tag(call).on(oh_moe_block_state().n_refused));
+    uint64_t *entries = kNetwork && !call.is_on_nvlink(pe)
+                            ? oh_staged_table_entry(moe, pe, token_group, 0)
+                            : call.peer_ptr(pe, oh_table_entry(call, call.dev.pe, token_group, 0));
+    oh_store_relaxed(entries + list, entry);
+    if (kind == OH_MOE_LIST_OF_PE && token_group == 0)
+        oh_store_relaxed(entries + OH_MOE_LIST_OF_REFUSALS, oh_table_flag(call).pack(oh_moe_block_state().n_refused));
     return true;
 }
 
 /* A group is 32 PEs, relays or experts. */
-template <bool kNetwork> struct oh_table_groups {
-    uint32_t of_pes, before_experts, count;
+template <bool kNetwork> struct oh_list_groups {
+    uint32_t n_pe_groups, before_experts, count;
 
-    OH_INLINE explicit oh_table_groups(const oh_moe_call &call)
-        : of_pes((call.dev.n_pes + 31) / 32), before_experts(kNetwork ? 2 * of_pes : of_pes),
+    OH_INLINE explicit oh_list_groups(const oh_moe_call &call)
+        : n_pe_groups((call.dev.n_pes + 31) / 32), before_experts(kNetwork ? 2 * n_pe_groups : n_pe_groups),
           count(before_experts + (call.moe.is_rank_major ? 0 : (call.moe.n_experts + 31) / 32))
     {
     }
@@ -135,21 +136,21 @@ template <bool kNetwork> struct oh_table_groups {
 
 template <bool kNetwork> OH_INLINE bool oh_send_tables(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
 {
-    const oh_table_groups<kNetwork> groups(call);
-    return oh_share_chores(groups.count * call.moe.chunks, [&](uint32_t i) {
-        uint32_t chunk = i / groups.count, group = i % groups.count;
-        uint32_t kind = group < groups.of_pes           ? OH_MOE_LIST_OF_PE
-                        : group < groups.before_experts ? OH_MOE_LIST_OF_RELAY
-                                                        : OH_MOE_LIST_OF_EXPERTS;
-        group -= kind == OH_MOE_LIST_OF_EXPERTS ? groups.before_experts : kind * groups.of_pes;
-        if (!oh_send_packets<kNetwork>(call, args, chunk, kind, 32 * group))
+    const oh_list_groups<kNetwork> list_groups(call);
+    return oh_distribute_tasks(list_groups.count * call.moe.n_token_groups, [&](uint32_t i) {
+        uint32_t token_group = i / list_groups.count, list_group = i % list_groups.count;
+        uint32_t kind = list_group < list_groups.n_pe_groups      ? OH_MOE_LIST_OF_PE
+                        : list_group < list_groups.before_experts ? OH_MOE_LIST_OF_RELAY
+                                                                  : OH_MOE_LIST_OF_EXPERTS;
+        list_group -= kind == OH_MOE_LIST_OF_EXPERTS ? list_groups.before_experts : kind * list_groups.n_pe_groups;
+        if (!oh_send_entries<kNetwork>(call, args, token_group, kind, 32 * list_group))
             return false;
         __syncwarp();
         if (kNetwork && oh_lane() == 0) {
             oh_fence_acq_rel_gpu(); /* shows the warp's packets to the one that posts the tables */
-            oh_atomic_add(&call.moe.state->staged_groups, (uint64_t)1);
+            oh_atomic_add(&call.moe.state->staged_table_parts, (uint64_t)1);
         }
-        return !kNetwork || kind != OH_MOE_LIST_OF_RELAY || oh_stage_chunk(call, args.n_tokens, chunk, 1);
+        return !kNetwork || kind != OH_MOE_LIST_OF_RELAY || oh_stage_token_group(call, args.n_tokens, token_group, 1);
     });
 }
 
@@ -157,47 +158,48 @@ template <bool kNetwork> OH_INLINE bool oh_send_tables(const oh_moe_call &call, 
 OH_INLINE bool oh_post_tables(const oh_moe_call &call)
 {
     const onehop_moe_internal &moe = call.moe;
-    const uint64_t whole = oh_table_groups<true>(call).count * moe.chunks;
+    const uint64_t whole = oh_list_groups<true>(call).count * moe.n_token_groups;
     /* The fence in each lane's post acquires the packets, and passes them on to the NIC. */
-    if (oh_lanes_where(!call.await_grid([&] { return oh_load_relaxed(&moe.state->staged_groups) == whole; })))
+    if (oh_ballot(!call.await_grid([&] { return oh_load_relaxed(&moe.state->staged_table_parts) == whole; })))
         return false;
     if (oh_lane() == 0)
-        oh_store_relaxed(&moe.state->staged_groups, (uint64_t)0);
+        oh_store_relaxed(&moe.state->staged_table_parts, (uint64_t)0);
     bool is_posted = true;
 #pragma unroll 1
     for (int pe = oh_lane(); pe < call.dev.n_pes && is_posted; pe += 32)
-        if (!call.is_near(pe))
-            is_posted = oh_moe_queue(call, pe, ~0u)
-                            .put(oh_packet_of(call, call.dev.pe, 0, 0), oh_staged_packet_for(moe, pe, 0, 0),
-                                 moe.chunks * moe.lists * sizeof(uint64_t), moe.tables_arrived + call.dev.pe, 1);
-    return !oh_lanes_where(!is_posted);
+        if (!call.is_on_nvlink(pe))
+            is_posted =
+                oh_moe_qp(call, pe, ~0u)
+                    .put(oh_table_entry(call, call.dev.pe, 0, 0), oh_staged_table_entry(moe, pe, 0, 0),
+                         moe.n_token_groups * moe.n_lists * sizeof(uint64_t), moe.tables_arrived + call.dev.pe, 1);
+    return !oh_ballot(!is_posted);
 }
 
 /* ---- Receiving ---- */
 
 /* This thread's wait for the packets of up to kCount sources, `step` apart, from `first` to before `end`. */
 template <int kCount>
-OH_INLINE bool oh_await_packets(const oh_moe_call &call, int first, int end, int step, uint32_t chunk, uint32_t list,
-                                uint32_t (&bits)[kCount])
+OH_INLINE bool oh_await_entries(const oh_moe_call &call, int first, int end, int step, uint32_t token_group,
+                                uint32_t list, uint32_t (&bits)[kCount])
 {
-    const oh_table_tag tag(call);
-    const uint64_t *packets = oh_packet_of(call, first, chunk, list);
-    const uint32_t stride = step * call.moe.chunks * call.moe.lists;
+    const oh_table_flag flag(call);
+    const uint64_t *entries = oh_table_entry(call, first, token_group, list);
+    const uint32_t stride = step * call.moe.n_token_groups * call.moe.n_lists;
     int missing;
     bool is_damaged = false;
     auto poll = [&] {
-        uint64_t seen[kCount], odd_one = 0;
+        uint64_t seen[kCount], stale_entry = 0;
 #pragma unroll
         for (int i = 0; i < kCount; i++)
-            seen[i] = first + i * step < end ? oh_load_relaxed(packets + i * stride) : tag.on(0);
+            seen[i] = first + i * step < end ? oh_load_relaxed(entries + i * stride) : flag.pack(0);
         missing = -1;
 #pragma unroll
         for (int i = 0; i < kCount; i++) {
             bits[i] = (uint32_t)seen[i];
-            missing = tag.is_on(seen[i]) ? missing : first + i * step;
-            odd_one = tag.is_on(seen[i]) ? odd_one : seen[i];
+            missing = flag.is_current(seen[i]) ? missing : first + i * step;
+            stale_entry = flag.is_current(seen[i]) ? stale_entry : seen[i];
         }
-        is_damaged = missing >= 0 && call.moe.has_checksums && tag.is_damaged(odd_one);
+        is_damaged = missing >= 0 && call.moe.has_checksums && flag.is_damaged(stale_entry);
         return missing < 0 || is_damaged;
     };
     return call.await(OH_MOE_AWAITED_TABLE, poll, [&] { return missing; }) &&
@@ -206,64 +208,67 @@ OH_INLINE bool oh_await_packets(const oh_moe_call &call, int first, int end, int
 
 /* The block waits until it has heard from every PE, and learns the bound on their tokens' numbers. After the chunks,
  * one more thread for each PE reads its refusals: if they differ, one of the two may have skipped a round. */
-template <bool kNetwork> OH_INLINE bool oh_call_roll(const oh_moe_call &call, bool is_well, uint32_t *token_bound)
+template <bool kNetwork> OH_INLINE bool oh_await_tables(const oh_moe_call &call, bool ok, uint32_t *token_bound)
 {
     const oh_group block = oh_group_of(ONEHOP_BLOCK);
 #pragma unroll 1
-    for (uint32_t i = block.rank; i < call.dev.n_pes * (call.moe.chunks + 1) && is_well; i += block.size) {
+    for (uint32_t i = block.rank; i < call.dev.n_pes * (call.moe.n_token_groups + 1) && ok; i += block.size) {
         int source = i % call.dev.n_pes;
-        const bool has_tokens = i < call.dev.n_pes * call.moe.chunks;
-        uint32_t chunk = has_tokens ? i / call.dev.n_pes : 0, own[1] = {}, relayed[1] = {};
-        if (kNetwork && !call.is_near(source)) /* the acquire shows this thread, and then its block, the whole table */
-            is_well = call.await(
-                          OH_MOE_AWAITED_TABLE,
-                          /* Survives mutation: the software NIC places each packet whole, so its tag is enough. */
-                          [&] { return oh_load_acquire(call.moe.tables_arrived + source) > call.round; },
-                          [&] { return source; }) &&
-                      oh_await_packets(call, source, source + 1, 1, chunk, OH_MOE_LIST_OF_RELAY, relayed);
-        is_well = is_well && oh_await_packets(call, source, source + 1, 1, chunk,
-                                              has_tokens ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_REFUSALS, own);
+        const bool has_tokens = i < call.dev.n_pes * call.moe.n_token_groups;
+        uint32_t token_group = has_tokens ? i / call.dev.n_pes : 0, own[1] = {}, relayed[1] = {};
+        if (kNetwork &&
+            !call.is_on_nvlink(source)) /* the acquire shows this thread, and then its block, the whole table */
+            ok = call.await(
+                     OH_MOE_AWAITED_TABLE,
+                     /* Survives mutation: the software NIC places each packet whole, so its tag is enough. */
+                     [&] { return oh_load_acquire(call.moe.tables_arrived + source) > call.round; },
+                     [&] { return source; }) &&
+                 oh_await_entries(call, source, source + 1, 1, token_group, OH_MOE_LIST_OF_RELAY, relayed);
+        ok = ok && oh_await_entries(call, source, source + 1, 1, token_group,
+                                    has_tokens ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_REFUSALS, own);
         const uint32_t n_refused = oh_moe_block_state().n_refused;
-        if (is_well && !has_tokens && own[0] != n_refused)
-            is_well = !oh_fail(call.dev, ONEHOP_ERR_MISMATCH, {OH_MOE_REFUSALS_DIFFER, source, 0, n_refused, own[0]});
-        if (is_well && has_tokens && own[0] | relayed[0])
-            atomicMax(&oh_moe_block_state().token_bound, 32 * chunk + 32 - __clz(own[0] | relayed[0]));
+        if (ok && !has_tokens && own[0] != n_refused)
+            ok = !oh_fail(call.dev, ONEHOP_ERR_MISMATCH, {OH_MOE_REFUSALS_DIFFER, source, 0, n_refused, own[0]});
+        if (ok && has_tokens && own[0] | relayed[0])
+            atomicMax(&oh_moe_block_state().token_bound, 32 * token_group + 32 - __clz(own[0] | relayed[0]));
     }
-    is_well = __syncthreads_and(is_well);
+    ok = __syncthreads_and(ok);
     *token_bound = oh_moe_block_state().token_bound;
-    return is_well;
+    return ok;
 }
 
 /* What a warp finds in up to 32 lists. Lane i has the answer for the i-th. */
-struct oh_tally {
-    uint32_t before; /* tokens that come before the one asked for */
-    bool has_it, is_known;
+struct oh_prefix_count {
+    uint32_t n_before; /* tokens that come before the one asked for */
+    bool has_token, ok;
 };
 
 /* Counts from the source `first` up to a token of `source`. Few lists leave lanes over, which share out the sources. */
-OH_INLINE oh_tally oh_tally_lists(const oh_moe_call &call, uint32_t token_bound, uint32_t first_list, uint32_t n_lists,
-                                  int first, int source, uint32_t token)
+OH_INLINE oh_prefix_count oh_count_tokens_before(const oh_moe_call &call, uint32_t token_bound, uint32_t first_list,
+                                                 uint32_t n_lists, int first, int source, uint32_t token)
 {
     const int batch = 8;
     const uint32_t shift = 32 - __clz(n_lists - 1), list = oh_lane() & ((1 << shift) - 1), step = 32 >> shift;
-    uint32_t count = 0; /* twice `before`, and `has_it` */
-    bool is_known = true;
+    uint32_t count = 0; /* twice `before`, and `has_token` */
+    bool ok = true;
 #pragma unroll 1
-    for (uint32_t chunk = 0; 32 * chunk < token_bound && list < n_lists; chunk++) {
-        uint32_t it = chunk == token / 32 ? 1u << token % 32 : 0, earlier = chunk <= token / 32 ? it - 1 : 0;
+    for (uint32_t token_group = 0; 32 * token_group < token_bound && list < n_lists; token_group++) {
+        uint32_t token_bit = token_group == token / 32 ? 1u << token % 32 : 0,
+                 earlier = token_group <= token / 32 ? token_bit - 1 : 0;
 #pragma unroll 1
-        for (int pe = first + (oh_lane() >> shift); pe <= source && is_known; pe += batch * step) {
+        for (int pe = first + (oh_lane() >> shift); pe <= source && ok; pe += batch * step) {
             uint32_t bits[batch];
-            is_known = oh_await_packets(call, pe, source + 1, step, chunk, first_list + list, bits);
+            ok = oh_await_entries(call, pe, source + 1, step, token_group, first_list + list, bits);
 #pragma unroll
             for (int i = 0; i < batch; i++) {
                 bool is_source = pe + i * (int)step == source;
-                count += 2 * __popc(is_source ? bits[i] & earlier : bits[i]) + (is_source & ((bits[i] & it) != 0));
+                count +=
+                    2 * __popc(is_source ? bits[i] & earlier : bits[i]) + (is_source & ((bits[i] & token_bit) != 0));
             }
         }
     }
-    count = oh_sum_of_lanes(count, 1 << shift);
-    return {count / 2, oh_lane() < n_lists && count % 2, !oh_lanes_where(!is_known)};
+    count = oh_sum_over_lanes(count, 1 << shift);
+    return {count / 2, oh_lane() < n_lists && count % 2, !oh_ballot(!ok)};
 }
 
 #endif

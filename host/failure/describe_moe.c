@@ -17,14 +17,14 @@ static const char *name_awaited(uint64_t what)
     static const char *const names[] = {[OH_MOE_AWAITED_ROW] = "a row of MoE dispatch",
                                         [OH_MOE_AWAITED_RELAYED_ROW] = "a row that it relays in MoE dispatch",
                                         [OH_MOE_AWAITED_RETURN] = "a row of MoE combine",
-                                        [OH_MOE_AWAITED_FAR_RETURN] = "a row of MoE combine",
+                                        [OH_MOE_AWAITED_NET_RETURN] = "a row of MoE combine",
                                         [OH_MOE_AWAITED_TABLE] = "its routing for MoE dispatch"};
     return names[what % (OH_MOE_AWAITED_TABLE + 1)];
 }
 
 const char *oh_moe_name_kind(const oh_incident_t *incident)
 {
-    bool returns = incident->expected == OH_MOE_AWAITED_RETURN || incident->expected == OH_MOE_AWAITED_FAR_RETURN;
+    bool returns = incident->expected == OH_MOE_AWAITED_RETURN || incident->expected == OH_MOE_AWAITED_NET_RETURN;
     return returns ? "combine" : "dispatch";
 }
 

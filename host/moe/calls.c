@@ -49,8 +49,8 @@ static onehop_status_t check_tokens(const oh_entry_t *entry, const onehop_moe_t 
 
 static uint64_t received_rows(const onehop_moe_t *moe)
 {
-    int lists = moe->config.layout == ONEHOP_MOE_RANK_MAJOR ? moe->team->party.n_pes : moe->config.n_experts;
-    return (uint64_t)lists * (uint64_t)moe->config.max_tokens;
+    int n_lists = moe->config.layout == ONEHOP_MOE_RANK_MAJOR ? moe->team->party.n_pes : moe->config.n_experts;
+    return (uint64_t)n_lists * (uint64_t)moe->config.max_tokens;
 }
 
 static onehop_status_t check_dispatch(const oh_entry_t *entry, const onehop_moe_t *moe,
@@ -70,15 +70,15 @@ static onehop_status_t check_dispatch(const oh_entry_t *entry, const onehop_moe_
                         entry->name);
     const uint64_t word = sizeof(uint32_t), id = shape->id_words * word, top_k = shape->top_k;
     const uint64_t tokens = sends ? (uint64_t)args->n_tokens : 0, rows = receives ? received_rows(moe) : 0;
-    const uint64_t counts = shape->is_rank_major ? (uint64_t)moe->team->party.n_pes : shape->n_local;
+    const uint64_t counts = shape->is_rank_major ? (uint64_t)moe->team->party.n_pes : shape->n_local_experts;
     const buffer_t buffers[] = {
-        {"recv_x", args->recv_x, rows * shape->out_bytes, OH_VECTOR_BYTES},
+        {"recv_x", args->recv_x, rows * shape->dispatch_bytes, OH_VECTOR_BYTES},
         {"recv_scales", args->recv_scales, rows * shape->n_scales * word, word},
         {"recv_counts", args->recv_counts, receives ? counts * word : 0, word},
         {"recv_sources", args->recv_sources, args->recv_sources ? rows * word : 0, word},
         {"recv_ids", args->recv_ids, args->recv_ids ? rows * top_k * word : 0, word},
         {"recv_weights", args->recv_weights, args->recv_weights ? rows * top_k * word : 0, word},
-        {"x", args->x, tokens * (args->x_scales ? shape->out_bytes : shape->back_bytes), OH_VECTOR_BYTES},
+        {"x", args->x, tokens * (args->x_scales ? shape->dispatch_bytes : shape->combine_bytes), OH_VECTOR_BYTES},
         {"x_scales", args->x_scales, args->x_scales ? tokens * shape->n_scales * word : 0, word},
         {"topk_ids", args->topk_ids, tokens * top_k * id, id},
         {"topk_weights", args->topk_weights, args->topk_weights ? tokens * top_k * word : 0, word}};
@@ -98,8 +98,8 @@ static onehop_status_t check_combine(const oh_entry_t *entry, const onehop_moe_t
             "%s: rank-major rows are only added; pass `topk_weights` to the dispatch, and apply `recv_weights`",
             entry->name);
     const buffer_t buffers[] = {
-        {"out", args->out, tokens * shape->back_bytes, OH_VECTOR_BYTES},
-        {"expert_out", args->expert_out, sends ? received_rows(moe) * shape->back_bytes : 0, OH_VECTOR_BYTES},
+        {"out", args->out, tokens * shape->combine_bytes, OH_VECTOR_BYTES},
+        {"expert_out", args->expert_out, sends ? received_rows(moe) * shape->combine_bytes : 0, OH_VECTOR_BYTES},
         {"topk_weights", args->topk_weights, args->topk_weights ? tokens * shape->top_k * sizeof(float) : 0,
          sizeof(float)}};
     return check_buffers(entry, buffers, OH_COUNT_OF(buffers), 1);
@@ -143,8 +143,8 @@ static onehop_status_t enqueue(const oh_entry_t *entry, onehop_moe_t *moe, oneho
 }
 
 /* A failed world still runs the kernel, which then only writes zero counts or NaN: old data would pass for a result. */
-static onehop_status_t conclude(const oh_entry_t *entry, uint64_t bytes, onehop_status_t failure,
-                                onehop_status_t status)
+static onehop_status_t finish_call(const oh_entry_t *entry, uint64_t bytes, onehop_status_t failure,
+                                   onehop_status_t status)
 {
     if (failure == ONEHOP_OK && status == ONEHOP_OK)
         oh_note_enqueued(entry->team, entry->name, bytes, -1);
@@ -167,7 +167,7 @@ onehop_status_t onehop_moe_dispatch(onehop_moe_t *moe, const onehop_moe_dispatch
         status = enqueue(&entry, moe, call.phase, launch_dispatch, &call);
     else if (call.phase != ONEHOP_MOE_RECV)
         status = refuse(&entry, moe, OH_DISPATCH_SEND, status);
-    return conclude(&entry, (uint64_t)call.n_tokens * moe->handle.internal.out_bytes, failure, status);
+    return finish_call(&entry, (uint64_t)call.n_tokens * moe->handle.internal.dispatch_bytes, failure, status);
 }
 
 onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t *args, cudaStream_t stream)
@@ -184,5 +184,5 @@ onehop_status_t onehop_moe_combine(onehop_moe_t *moe, const onehop_moe_combine_t
         status = check_combine(&entry, moe, &call);
     status = status == ONEHOP_OK ? enqueue(&entry, moe, call.phase, launch_combine, &call)
                                  : refuse(&entry, moe, OH_COMBINE_SEND, status);
-    return conclude(&entry, (uint64_t)call.n_tokens * moe->handle.internal.back_bytes, failure, status);
+    return finish_call(&entry, (uint64_t)call.n_tokens * moe->handle.internal.combine_bytes, failure, status);
 }

@@ -103,13 +103,13 @@ static onehop_status_t size_grid(onehop_moe_t *moe)
     const struct onehop_moe_internal *shape = &moe->handle.internal;
     oh_moe_occupancy_t occupancy;
     OH_TRY(oh_runtime_status(oh_preload_moe(shape->routes != NULL, &occupancy), "load the MoE kernels"));
-    int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_an_sm / 2 / world->n_sharers;
-    int64_t pieces = (int64_t)moe->team->party.n_pes * shape->max_tokens * (shape->back_pieces + 1);
-    int64_t useful = (pieces + 3) / 4; /* a warp for each scheduler */
+    int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_per_sm / 2 / world->n_sharers;
+    int64_t chunks = (int64_t)moe->team->party.n_pes * shape->max_tokens * (shape->combine_chunks + 1);
+    int64_t useful = (chunks + 3) / 4; /* a warp for each scheduler */
     sms = moe->config.max_sms ? OH_MIN(sms, (int64_t)moe->config.max_sms) : sms;
     moe->blocks = (int)OH_MAX(1, OH_MIN(OH_MIN(sms, resident), useful));
     moe->share =
-        (float)moe->blocks * (float)world->n_sharers / (float)(world->gpu.facts.sm_count * occupancy.blocks_an_sm);
+        (float)moe->blocks * (float)world->n_sharers / (float)(world->gpu.facts.sm_count * occupancy.blocks_per_sm);
     return ONEHOP_OK;
 }
 
@@ -121,8 +121,8 @@ static onehop_status_t prepare(onehop_moe_t *moe)
     OH_BESIDE_CAPTURE();
     OH_TRY(size_grid(moe));
     OH_TRY(oh_admission_add(&moe->team->world->admission, gpu, &moe->admission_client));
-    OH_TRY(oh_runtime_status(oh_moe_fill(moe), "arm the MoE scratch"));
-    return oh_finish_filling(moe->team, "arm the MoE scratch");
+    OH_TRY(oh_runtime_status(oh_moe_init_scratch(moe), "fill the MoE scratch"));
+    return oh_finish_filling(moe->team, "fill the MoE scratch");
 }
 
 static onehop_status_t build(onehop_moe_t *moe, onehop_status_t status)
@@ -146,7 +146,7 @@ onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t
     OH_REQUIRE_GPU(team);
     oh_monitor_collect(team->world);
     OH_NOTE_CALL(team, __func__, 0);
-    onehop_moe_t draft = {.team = team, .number = ++team->n_moes_made}, *moe = malloc(sizeof *moe);
+    onehop_moe_t draft = {.team = team, .object_number = ++team->n_moes_made}, *moe = malloc(sizeof *moe);
     /* A bad argument is shared, or the other members would wait for this one. */
     onehop_status_t status = !made  ? REFUSE("`moe` is NULL")
                              : !moe ? OH_NO_HOST_MEMORY()
@@ -165,7 +165,7 @@ onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t
     return ONEHOP_OK;
 }
 
-static void forget(onehop_moe_t *moe)
+static void free_object(onehop_moe_t *moe)
 {
     oh_world_t *world = moe->team->world;
     pthread_mutex_lock(&world->lock);
@@ -183,17 +183,17 @@ onehop_status_t onehop_moe_destroy(onehop_moe_t *moe)
     OH_TRACE_CALL();
     if (moe && !oh_is_inherited(moe->team->world)) {
         oh_block_release(moe->team->world, moe->memory, OH_BLOCK_SCRATCH);
-        forget(moe);
+        free_object(moe);
     }
     return ONEHOP_OK;
 }
 
-void oh_moe_forget_all(oh_world_t *world)
+void oh_moe_free_all(oh_world_t *world)
 {
     for (onehop_team_t *team = &world->team; team; team = team->next)
         for (onehop_moe_t *moe = team->moes, *next; moe; moe = next) {
             next = moe->next;
-            forget(moe);
+            free_object(moe);
         }
 }
 

@@ -10,21 +10,21 @@ struct onehop_moe {
     onehop_moe_config_t config; /* with its defaults filled in */
     onehop_moe_dev_t handle;
     char *memory, *expert_buffer;
-    uint64_t bytes, armed_at, armed_bytes;
+    uint64_t bytes, sentinel_offset, sentinel_bytes;
     int blocks;
     float share; /* of this PE's room on the GPU that those take */
     oh_admission_client_t *admission_client;
-    uint32_t number; /* among its team's, from 1 */
+    uint32_t object_number; /* among its team's, from 1 */
 };
 
 /* Sets the handle, and all else that follows from `config` and `memory`. While that is NULL, only the sizes hold. */
 void oh_moe_lay_out(onehop_moe_t *moe);
 
 /* Enqueues what differs from zero at first, on the library's stream. */
-cudaError_t oh_moe_fill(const onehop_moe_t *moe);
+cudaError_t oh_moe_init_scratch(const onehop_moe_t *moe);
 
 /* At the world's end. */
-void oh_moe_forget_all(oh_world_t *world);
+void oh_moe_free_all(oh_world_t *world);
 
 /* "combine", and "MoE combine 3", of a wait or of corruption. */
 const char *oh_moe_name_kind(const oh_incident_t *incident);

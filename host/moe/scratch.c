@@ -44,58 +44,59 @@ static uint64_t served_by(const onehop_moe_t *moe, int relay)
 
 static void list_routes(const onehop_moe_t *moe, oh_moe_route_t *routes)
 {
-    int me = moe->team->party.pe, n_served = 0, n_far = 0;
-    int n_listed = moe->team->party.n_pes - __builtin_popcountll(moe->handle.internal.near_pes);
+    int me = moe->team->party.pe, n_served = 0, n_net_pes = 0;
+    int n_listed = moe->team->party.n_pes - __builtin_popcountll(moe->handle.internal.nvlink_pes);
     for (int pe = 0; pe < moe->team->party.n_pes; pe++) {
-        int relay = relay_between(moe, me, pe), its_relay = relay_between(moe, pe, me);
-        routes[pe].relay = (unsigned char)relay;
-        routes[pe].served_as = (unsigned char)count_below(served_by(moe, relay), me);
-        routes[pe].its_relay = (unsigned char)its_relay;
-        routes[pe].it_is_served_as = (unsigned char)count_below(served_by(moe, its_relay), pe);
-        if (its_relay == me && !share_domain(moe->team, pe, me))
-            routes[n_served++].nth_served = (unsigned char)pe;
-        routes[share_domain(moe->team, pe, me) ? n_listed++ : n_far++].nth_farthest = (unsigned char)pe;
+        int relay = relay_between(moe, me, pe), inbound_relay = relay_between(moe, pe, me);
+        routes[pe].outbound_relay = (unsigned char)relay;
+        routes[pe].outbound_index = (unsigned char)count_below(served_by(moe, relay), me);
+        routes[pe].inbound_relay = (unsigned char)inbound_relay;
+        routes[pe].inbound_index = (unsigned char)count_below(served_by(moe, inbound_relay), pe);
+        if (inbound_relay == me && !share_domain(moe->team, pe, me))
+            routes[n_served++].served_source = (unsigned char)pe;
+        routes[share_domain(moe->team, pe, me) ? n_listed++ : n_net_pes++].send_order = (unsigned char)pe;
     }
 }
 
-static uint32_t pieces_in(uint32_t bytes)
+static uint32_t chunks_in(uint32_t bytes)
 {
-    return (bytes + OH_MOE_PIECE_BYTES - 1) / OH_MOE_PIECE_BYTES;
+    return (bytes + OH_MOE_CHUNK_BYTES - 1) / OH_MOE_CHUNK_BYTES;
 }
 
 static struct onehop_moe_internal shape_of(const onehop_moe_t *moe)
 {
-    const uint64_t line = 128;
+    const uint64_t cache_line = 128;
     const onehop_moe_config_t *config = &moe->config;
     const onehop_team_t *team = moe->team;
-    uint32_t hidden = (uint32_t)config->hidden, n_local = (uint32_t)(config->n_experts / team->party.n_pes);
+    uint32_t hidden = (uint32_t)config->hidden, n_local_experts = (uint32_t)(config->n_experts / team->party.n_pes);
     bool is_fp8 = config->dispatch_dtype == ONEHOP_FP8_E4M3, is_rank_major = config->layout == ONEHOP_MOE_RANK_MAJOR;
     struct onehop_moe_internal shape = {.n_experts = (uint32_t)config->n_experts,
-                                        .n_local = n_local,
-                                        .inverse_n_local = (1U << 31) / n_local + 1,
+                                        .n_local_experts = n_local_experts,
+                                        .inverse_n_local_experts = (1U << 31) / n_local_experts + 1,
                                         .top_k = (uint32_t)config->top_k,
                                         .max_tokens = (uint32_t)config->max_tokens,
-                                        .chunks = ((uint32_t)config->max_tokens + 31) / 32,
-                                        .lists = OH_MOE_LIST_OF_EXPERTS + (is_rank_major ? 0 : n_local),
-                                        .out_bytes = is_fp8 ? hidden : 2 * hidden,
-                                        .back_bytes = 2 * hidden,
+                                        .n_token_groups = ((uint32_t)config->max_tokens + 31) / 32,
+                                        .n_lists = OH_MOE_LIST_OF_EXPERTS + (is_rank_major ? 0 : n_local_experts),
+                                        .dispatch_bytes = is_fp8 ? hidden : 2 * hidden,
+                                        .combine_bytes = 2 * hidden,
                                         .n_served = (uint32_t)__builtin_popcountll(served_by(moe, team->party.pe)),
                                         .no_expert = config->no_expert,
                                         .scale_format = (unsigned char)config->scale_format,
                                         .id_words = config->ids_dtype == ONEHOP_I64 ? 2 : 1,
                                         .is_rank_major = is_rank_major,
                                         .has_checksums = team->world->options.checksums != 0,
-                                        .number = moe->number,
-                                        .near_pes = domain_of(team, team->party.pe)};
-    shape.fanned_pes = config->direct ? UINT64_C(1) << team->party.pe : shape.near_pes;
-    shape.out_pieces = pieces_in(shape.out_bytes);
-    shape.back_pieces = pieces_in(shape.back_bytes);
-    shape.out_stride = (uint32_t)oh_round_up(
-        shape.out_pieces * (OH_MOE_PIECE_BYTES + OH_MOE_NOTE_BYTES) + OH_MOE_HEADER_BYTES + OH_MOE_NOTE_BYTES, line);
-    shape.back_stride = (uint32_t)oh_round_up(
-        shape.back_pieces * (OH_MOE_PIECE_BYTES + (shape.has_checksums ? sizeof(uint32_t) : 0)), line);
+                                        .object_number = moe->object_number,
+                                        .nvlink_pes = domain_of(team, team->party.pe)};
+    shape.forward_pes = config->direct ? UINT64_C(1) << team->party.pe : shape.nvlink_pes;
+    shape.dispatch_chunks = chunks_in(shape.dispatch_bytes);
+    shape.combine_chunks = chunks_in(shape.combine_bytes);
+    shape.dispatch_stride = (uint32_t)oh_round_up(shape.dispatch_chunks * (OH_MOE_CHUNK_BYTES + OH_MOE_TRAILER_BYTES) +
+                                                      OH_MOE_HEADER_BYTES + OH_MOE_TRAILER_BYTES,
+                                                  cache_line);
+    shape.combine_stride = (uint32_t)oh_round_up(
+        shape.combine_chunks * (OH_MOE_CHUNK_BYTES + (shape.has_checksums ? sizeof(uint32_t) : 0)), cache_line);
     if (is_fp8)
-        shape.n_scales = config->scale_format == ONEHOP_MOE_SCALE_UE8M0 ? shape.out_pieces : hidden / 128;
+        shape.n_scales = config->scale_format == ONEHOP_MOE_SCALE_UE8M0 ? shape.dispatch_chunks : hidden / 128;
     return shape;
 }
 
@@ -112,55 +113,57 @@ static void *take(onehop_moe_t *moe, uint64_t bytes)
 static void lay_out_network(onehop_moe_t *moe, struct onehop_moe_internal *shape)
 {
     const onehop_team_t *team = moe->team;
-    uint64_t n_pes = (uint64_t)team->party.n_pes, tokens = shape->max_tokens, ranks = tokens * shape->top_k;
+    uint64_t n_pes = (uint64_t)team->party.n_pes, tokens = shape->max_tokens, topk_slots = tokens * shape->top_k;
     uint64_t max_served = 0, largest_domain = 0;
     for (int pe = 0; pe < team->party.n_pes; pe++) {
         max_served = OH_MAX(max_served, (uint64_t)__builtin_popcountll(served_by(moe, pe)));
         largest_domain = OH_MAX(largest_domain, (uint64_t)__builtin_popcountll(domain_of(team, pe)));
     }
-    shape->relay_slots = moe->config.direct ? 1 : (uint32_t)OH_MIN(largest_domain, (uint64_t)shape->top_k);
-    TAKE(relay_returns, max_served * tokens * shape->relay_slots * shape->back_stride);
-    moe->armed_bytes = moe->bytes - moe->armed_at;
+    shape->relay_slots_per_token = moe->config.direct ? 1 : (uint32_t)OH_MIN(largest_domain, (uint64_t)shape->top_k);
+    TAKE(relay_combine_slots, max_served * tokens * shape->relay_slots_per_token * shape->combine_stride);
+    moe->sentinel_bytes = moe->bytes - moe->sentinel_offset;
     TAKE(routes, n_pes);
-    TAKE(staged_tables, n_pes * shape->chunks * shape->lists);
+    TAKE(staged_tables, n_pes * shape->n_token_groups * shape->n_lists);
     TAKE(tables_arrived, n_pes);
-    TAKE(staged_rows, tokens * shape->out_stride);
-    TAKE(relayed_rows, max_served * tokens * shape->out_stride);
-    TAKE(rows_arrived, max_served * shape->chunks);
-    TAKE(rows_sent, n_pes * shape->chunks);
-    TAKE(relay_terms, max_served * ranks);
-    TAKE(staged_returns, max_served * tokens * shape->back_stride);
-    TAKE(far_returns, ranks * shape->back_stride);
-    TAKE(returns_arrived, ranks);
-    TAKE(staged_pieces, (1 + max_served) * shape->chunks);
-    TAKE(tickets, n_pes * team->dev.internal.n_qps);
+    TAKE(staged_rows, tokens * shape->dispatch_stride);
+    TAKE(relay_dispatch_slots, max_served * tokens * shape->dispatch_stride);
+    TAKE(rows_arrived, max_served * shape->n_token_groups);
+    TAKE(rows_sent, n_pes * shape->n_token_groups);
+    TAKE(relay_combine_sources, max_served * topk_slots);
+    TAKE(staged_sums, max_served * tokens * shape->combine_stride);
+    TAKE(net_combine_slots, topk_slots * shape->combine_stride);
+    TAKE(net_chunks_arrived, topk_slots);
+    TAKE(staged_chunks, (1 + max_served) * shape->n_token_groups);
+    TAKE(wqe_ends, n_pes * team->dev.internal.n_qps);
 }
 
 void oh_moe_lay_out(onehop_moe_t *moe)
 {
     moe->handle = (onehop_moe_dev_t){moe->team->dev, shape_of(moe)};
     struct onehop_moe_internal *shape = &moe->handle.internal;
-    uint64_t n_pes = (uint64_t)moe->team->party.n_pes, tokens = shape->max_tokens, ranks = tokens * shape->top_k;
+    uint64_t n_pes = (uint64_t)moe->team->party.n_pes, tokens = shape->max_tokens, topk_slots = tokens * shape->top_k;
     moe->bytes = 0;
     TAKE(state, 1);
-    TAKE(arrivals, n_pes);
-    TAKE(tables, 2 * n_pes * shape->chunks * shape->lists);
-    TAKE(terms, ranks);
-    TAKE(held, n_pes * ranks);
-    moe->armed_at = moe->bytes;
-    TAKE(rows, n_pes * tokens * shape->out_stride);
-    TAKE(returns, ranks * shape->back_stride);
-    moe->armed_bytes = moe->bytes - moe->armed_at;
+    TAKE(calls_begun, n_pes);
+    TAKE(tables, 2 * n_pes * shape->n_token_groups * shape->n_lists);
+    TAKE(combine_sources, topk_slots);
+    TAKE(recv_meta, n_pes * topk_slots);
+    moe->sentinel_offset = moe->bytes;
+    TAKE(dispatch_slots, n_pes * tokens * shape->dispatch_stride);
+    TAKE(combine_slots, topk_slots * shape->combine_stride);
+    moe->sentinel_bytes = moe->bytes - moe->sentinel_offset;
     if (moe->team->unmapped_pe >= 0)
         lay_out_network(moe, shape);
     if (moe->config.expert_buffer)
-        moe->expert_buffer = take(moe, (shape->is_rank_major ? n_pes : shape->n_experts) * tokens * shape->back_bytes);
+        moe->expert_buffer =
+            take(moe, (shape->is_rank_major ? n_pes : shape->n_experts) * tokens * shape->combine_bytes);
 }
 
-cudaError_t oh_moe_fill(const onehop_moe_t *moe)
+cudaError_t oh_moe_init_scratch(const onehop_moe_t *moe)
 {
     cudaStream_t stream = moe->team->world->gpu.stream;
-    cudaError_t error = cudaMemsetAsync(moe->memory + moe->armed_at, OH_SENTINEL_BYTE, moe->armed_bytes, stream);
+    cudaError_t error =
+        cudaMemsetAsync(moe->memory + moe->sentinel_offset, OH_SENTINEL_BYTE, moe->sentinel_bytes, stream);
     if (error != cudaSuccess || !moe->handle.internal.routes)
         return error;
     oh_moe_route_t routes[OH_MOE_MAX_PES] = {0};

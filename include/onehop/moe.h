@@ -86,26 +86,26 @@ typedef struct {
 
 /* Not for callers. device/moe/layout.h says what the areas hold. */
 struct onehop_moe_internal {
-    uint32_t n_experts, n_local, inverse_n_local, top_k, max_tokens;
-    uint32_t chunks, lists;                        /* of a table */
-    uint32_t out_bytes, out_pieces, out_stride;    /* of a dispatched row */
-    uint32_t back_bytes, back_pieces, back_stride; /* of a returned one */
-    uint32_t n_scales, n_served, relay_slots;      /* scales of a row; sources that this PE relays for */
-    uint32_t number, unused;                       /* among its team's objects, for the flight recorder */
+    uint32_t n_experts, n_local_experts, inverse_n_local_experts, top_k, max_tokens;
+    uint32_t n_token_groups, n_lists;                          /* of a table */
+    uint32_t dispatch_bytes, dispatch_chunks, dispatch_stride; /* of a dispatched row */
+    uint32_t combine_bytes, combine_chunks, combine_stride;    /* of a returned one */
+    uint32_t n_scales, n_served, relay_slots_per_token;        /* scales of a row; sources that this PE relays for */
+    uint32_t object_number, unused;                            /* among its team's objects, for the flight recorder */
     int32_t no_expert;
     unsigned char scale_format, id_words, is_rank_major, has_checksums;
-    uint64_t near_pes, fanned_pes; /* a bit each: in this NVLink domain; that this PE relays to */
+    uint64_t nvlink_pes, forward_pes; /* a bit each: in this NVLink domain; that this PE relays to */
     struct oh_moe_state *state;
-    uint64_t *tables, *arrivals;
-    char *rows, *returns;
-    struct oh_moe_term *terms;
-    struct oh_moe_held *held;
+    uint64_t *tables, *calls_begun;
+    char *dispatch_slots, *combine_slots;
+    struct oh_moe_combine_source *combine_sources;
+    struct oh_moe_recv_meta *recv_meta;
     /* NULL within one domain. */
     const struct oh_moe_route *routes;
-    uint64_t *staged_tables, *tables_arrived, *rows_sent, *rows_arrived, *returns_arrived, *tickets;
-    char *staged_rows, *relayed_rows, *relay_returns, *staged_returns, *far_returns;
-    struct oh_moe_term *relay_terms;
-    uint32_t *staged_pieces;
+    uint64_t *staged_tables, *tables_arrived, *rows_sent, *rows_arrived, *net_chunks_arrived, *wqe_ends;
+    char *staged_rows, *relay_dispatch_slots, *relay_combine_slots, *staged_sums, *net_combine_slots;
+    struct oh_moe_combine_source *relay_combine_sources;
+    uint32_t *staged_chunks;
 };
 
 /* An object as a kernel sees it; see <onehop/moe.cuh>. Only `dev`, its team's handle, is public. */

@@ -153,7 +153,7 @@ struct round_t {
     {
         const onehop_moe_config_t &config = model.config;
         const bool is_rank_major = model.is_rank_major();
-        const size_t tokens = config.max_tokens, ranks = tokens * config.top_k, word = sizeof(uint32_t);
+        const size_t tokens = config.max_tokens, topk_slots = tokens * config.top_k, word = sizeof(uint32_t);
         experts = {{},
                    nullptr,
                    config.hidden,
@@ -179,8 +179,8 @@ struct round_t {
             experts.out = (__nv_bfloat16 *)output(all_rows() * config.hidden * 2);
         x = test_device_memory(t, tokens * config.hidden * 2);
         x_scales = test_device_memory(t, (tokens * model.n_scales() + 1) * word);
-        ids = test_device_memory(t, ranks * sizeof(int64_t));
-        weights = (float *)test_device_memory(t, ranks * word);
+        ids = test_device_memory(t, topk_slots * sizeof(int64_t));
+        weights = (float *)test_device_memory(t, topk_slots * word);
         out = test_device_memory(t, (tokens + 1) * config.hidden * 2);
         fill(round);
     }
@@ -214,13 +214,13 @@ struct round_t {
                 memcpy(&elements[token * hidden / 2], row[0].bytes, hidden);
                 memcpy(&scales[token * n_scales], row[0].scales, n_scales * sizeof(uint32_t));
             }
-            for (int rank = 0, i = token * top_k; rank < top_k; rank++, i++) {
-                int64_t id = model.id(model, pe, token, rank);
+            for (int topk_slot = 0, i = token * top_k; topk_slot < top_k; topk_slot++, i++) {
+                int64_t id = model.id(model, pe, token, topk_slot);
                 if (model.config.ids_dtype == ONEHOP_I32)
                     ((int32_t *)routing.items)[i] = (int32_t)id;
                 else
                     routing[i] = id;
-                factors[i] = model.weight(pe, token, rank);
+                factors[i] = model.weight(pe, token, topk_slot);
             }
         }
         test_upload(t, x, elements.items, tokens * hidden * 2);
@@ -276,11 +276,11 @@ struct round_t {
         const int top_k = model.config.top_k, none = model.config.no_expert ? model.config.no_expert : -1;
         host_array_t<int32_t> found(t, dispatch.recv_ids + index * top_k, top_k);
         host_array_t<float> factors(t, dispatch.recv_weights + index * top_k, top_k);
-        for (int rank = 0; rank < top_k; rank++) {
-            int64_t expert = token < 0 ? -1 : model.id(model, source, token, rank);
+        for (int topk_slot = 0; topk_slot < top_k; topk_slot++) {
+            int64_t expert = token < 0 ? -1 : model.id(model, source, token, topk_slot);
             bool is_here = model.is_on(expert, layer.pe);
-            CHECK(found[rank] == (is_here ? expert % model.n_local() : none));
-            CHECK(token < 0 || factors[rank] == (is_here ? model.weight(source, token, rank) : 0));
+            CHECK(found[topk_slot] == (is_here ? expert % model.n_local() : none));
+            CHECK(token < 0 || factors[topk_slot] == (is_here ? model.weight(source, token, topk_slot) : 0));
         }
     }
 

@@ -38,7 +38,7 @@ __host__ __device__ inline float gain_of(int expert)
 
 struct model_t;
 typedef int (*tokens_fn)(const model_t &model, int pe);
-typedef int64_t (*id_fn)(const model_t &model, int pe, int token, int rank);
+typedef int64_t (*id_fn)(const model_t &model, int pe, int token, int topk_slot);
 typedef uint16_t (*element_fn)(const model_t &model, int pe, int token, int channel);
 
 enum class weights_t { AT_DISPATCH, AT_COMBINE, BY_PE, ALL_ZERO };
@@ -71,16 +71,16 @@ struct model_t {
         return model.config.max_tokens;
     }
 
-    static int64_t uniform_id(const model_t &model, int pe, int token, int rank)
+    static int64_t uniform_id(const model_t &model, int pe, int token, int topk_slot)
     {
-        return (int64_t)(test_hash(pe << 8 | rank, token, model.round) % model.config.n_experts);
+        return (int64_t)(test_hash(pe << 8 | topk_slot, token, model.round) % model.config.n_experts);
     }
 
-    /* Some are -1, and some repeat the rank before. */
-    static int64_t any_id(const model_t &model, int pe, int token, int rank)
+    /* Some are -1, and some repeat the top-k slot before. */
+    static int64_t any_id(const model_t &model, int pe, int token, int topk_slot)
     {
-        uint64_t kind = test_hash(token, pe << 8 | rank, ~model.round) % 8;
-        return kind == 0 ? -1 : uniform_id(model, pe, token, kind == 1 && rank ? rank - 1 : rank);
+        uint64_t kind = test_hash(token, pe << 8 | topk_slot, ~model.round) % 8;
+        return kind == 0 ? -1 : uniform_id(model, pe, token, kind == 1 && topk_slot ? topk_slot - 1 : topk_slot);
     }
 
     /* Each 128 channels have a magnitude of their own, some below the least peak; within them it spans 2^16. */
@@ -130,12 +130,13 @@ struct model_t {
         return weights == weights_t::BY_PE ? test_hash(pe, round, 4) % 2 : weights != weights_t::AT_COMBINE;
     }
 
-    float weight(int pe, int token, int rank) const
+    float weight(int pe, int token, int topk_slot) const
     {
         if (is_rank_major() && !weighs_at_dispatch(pe))
             return 1;
-        return weights == weights_t::ALL_ZERO ? 0
-                                              : (float)(int32_t)test_hash(pe << 8 | rank, token, round + 5) * 0x1p-31f;
+        return weights == weights_t::ALL_ZERO
+                   ? 0
+                   : (float)(int32_t)test_hash(pe << 8 | topk_slot, token, round + 5) * 0x1p-31f;
     }
 
     bool is_on(int64_t expert, int pe) const
@@ -146,8 +147,8 @@ struct model_t {
     /* Whether a token belongs in `pe`'s output for one local expert, or for rank-major in its source's. */
     bool is_listed(int pe, int list, int source, int token) const
     {
-        for (int rank = 0; rank < config.top_k; rank++) {
-            int64_t expert = id(*this, source, token, rank);
+        for (int topk_slot = 0; topk_slot < config.top_k; topk_slot++) {
+            int64_t expert = id(*this, source, token, topk_slot);
             if (is_on(expert, pe) && (is_rank_major() ? source : expert % n_local()) == list)
                 return true;
         }
@@ -205,35 +206,35 @@ struct token_model_t {
 
     token_model_t(const model_t &whole, int pe, int token) : model(whole), source(pe), top_k(whole.config.top_k)
     {
-        for (int rank = 0; rank < top_k; rank++) {
-            experts[rank] = (int)model.id(model, pe, token, rank);
-            weights[rank] = model.weight(pe, token, rank);
-            int owner = pes[rank] = experts[rank] < 0 ? -1 : experts[rank] / model.n_local();
+        for (int topk_slot = 0; topk_slot < top_k; topk_slot++) {
+            experts[topk_slot] = (int)model.id(model, pe, token, topk_slot);
+            weights[topk_slot] = model.weight(pe, token, topk_slot);
+            int owner = pes[topk_slot] = experts[topk_slot] < 0 ? -1 : experts[topk_slot] / model.n_local();
             bool is_relayed = owner >= 0 && !model.config.direct && model.domains[owner] != model.domains[pe];
-            parts[rank] = is_relayed ? model.domains[owner] : owner;
+            parts[topk_slot] = is_relayed ? model.domains[owner] : owner;
             is_empty &= owner < 0;
         }
     }
 
-    static bool is_first(const int *keys, int rank)
+    static bool is_first(const int *keys, int topk_slot)
     {
-        for (int earlier = 0; earlier < rank; earlier++)
-            if (keys[earlier] == keys[rank])
+        for (int earlier = 0; earlier < topk_slot; earlier++)
+            if (keys[earlier] == keys[topk_slot])
                 return false;
-        return keys[rank] >= 0;
+        return keys[topk_slot] >= 0;
     }
 
     /* Of the experts on `pe`, or on any. */
     float weighted_sum(float value, int pe) const
     {
         float sum = -0.0f;
-        for (int rank = 0; rank < top_k; rank++) {
-            if (!is_first(experts, rank) || (pe >= 0 && pes[rank] != pe))
+        for (int topk_slot = 0; topk_slot < top_k; topk_slot++) {
+            if (!is_first(experts, topk_slot) || (pe >= 0 && pes[topk_slot] != pe))
                 continue;
-            float weight = weights[rank];
-            for (int later = rank + 1; later < top_k; later++)
-                weight = experts[later] == experts[rank] ? weight + weights[later] : weight;
-            sum = fmaf(weight, to_bf16(value * gain_of(experts[rank])), sum);
+            float weight = weights[topk_slot];
+            for (int later = topk_slot + 1; later < top_k; later++)
+                weight = experts[later] == experts[topk_slot] ? weight + weights[later] : weight;
+            sum = fmaf(weight, to_bf16(value * gain_of(experts[topk_slot])), sum);
         }
         return to_bf16(sum);
     }
@@ -241,8 +242,8 @@ struct token_model_t {
     float rank_major_row(float value, int pe) const
     {
         float gain = 0;
-        for (int rank = 0; rank < top_k; rank++)
-            gain = pes[rank] == pe ? fmaf(weights[rank], gain_of(experts[rank]), gain) : gain;
+        for (int topk_slot = 0; topk_slot < top_k; topk_slot++)
+            gain = pes[topk_slot] == pe ? fmaf(weights[topk_slot], gain_of(experts[topk_slot]), gain) : gain;
         return to_bf16(value * gain);
     }
 
@@ -255,9 +256,10 @@ struct token_model_t {
         float sum = -0.0f;
         for (int first = 0; first < top_k; first++) {
             float part = -0.0f;
-            for (int rank = first; rank < top_k && is_first(parts, first); rank++)
-                if (parts[rank] == parts[first] && is_first(pes, rank))
-                    part += model.is_rank_major() ? rank_major_row(value, pes[rank]) : weighted_sum(value, pes[rank]);
+            for (int topk_slot = first; topk_slot < top_k && is_first(parts, first); topk_slot++)
+                if (parts[topk_slot] == parts[first] && is_first(pes, topk_slot))
+                    part += model.is_rank_major() ? rank_major_row(value, pes[topk_slot])
+                                                  : weighted_sum(value, pes[topk_slot]);
             sum += to_bf16(part);
         }
         return to_bf16(sum);

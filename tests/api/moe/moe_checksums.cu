@@ -21,7 +21,7 @@ static onehop_status_t flip_round(test_t *t, const char *rule, onehop_dtype_t dt
     const size_t arena_used = t->arena_used;
     layer_t layer(t, config_of(t->n_pes, t->n_pes, 128, 2, dtype));
     layer.model.tokens = model_t::all_tokens;
-    layer.model.id = [](const model_t &, int, int, int rank) { return (int64_t)rank; };
+    layer.model.id = [](const model_t &, int, int, int topk_slot) { return (int64_t)topk_slot; };
     layer.model.weights = weights;
     round_t round(layer, 0);
     load_experts(t);

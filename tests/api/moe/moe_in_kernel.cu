@@ -11,7 +11,7 @@ struct rounds_t {
     bool is_without_first_block;
 };
 
-/* No kernel's end comes between a slot's arming and its next use. */
+/* No kernel's end comes between a slot's reset and its next use. */
 static __global__ void run_layers(onehop_moe_dev_t moe, const __grid_constant__ rounds_t rounds, int count,
                                   onehop_status_t *statuses)
 {

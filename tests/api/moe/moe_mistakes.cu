@@ -130,9 +130,9 @@ struct second_round_t {
         layer.model.tokens = model_t::all_tokens;
         layer.model.weights = weights;
         layer.model.id = [](const model_t &model, int, int token,
-                            int rank) { /* the odd tokens need the culprit */
-                                        return (int64_t)(token % 2 && rank == 1 ? model.config.n_experts - 1
-                                                                                : rank % 2);
+                            int topk_slot) { /* the odd tokens need the culprit */
+                                             return (int64_t)(token % 2 && topk_slot == 1 ? model.config.n_experts - 1
+                                                                                          : topk_slot % 2);
         };
         return layer;
     }

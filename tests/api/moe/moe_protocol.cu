@@ -1,4 +1,4 @@
-/* Schedules that break a weaker protocol: docs/guide/moe.md has the rule that each case needs. */
+/* Schedules that break a weaker protocol: docs/internals/moe.md has the rule that each case needs. */
 #include "layer.cuh"
 
 #include "base/gpu/ptx.cuh"
@@ -35,9 +35,9 @@ static __global__ void stay_busy(uint64_t nanoseconds)
         __nanosleep(1'000'000);
 }
 
-/* Loading the MoE kernels waits for a running kernel, so in a process's first creation PE 0 arms its slots late. It
+/* Loading the MoE kernels waits for a running kernel, so in a process's first creation PE 0 resets its slots late. It
  * would erase the rows of a peer that had gone ahead. */
-static void late_to_arm(test_t *t)
+static void late_to_reset(test_t *t)
 {
     load_experts(t);
     cudaStream_t other;
@@ -60,7 +60,7 @@ static void table_before_the_last_is_read(test_t *t)
     back_to_back<6>(layer, 0, [&](round_t &round) { with_slow_reader(round, t->pe == 1); });
 }
 
-/* Many packets, all different from those of two rounds ago, which --check lands in any order. */
+/* Many table entries, all different from those of two rounds ago, which --check lands in any order. */
 static void table_lands_in_parts(test_t *t)
 {
     load_experts(t);
@@ -80,7 +80,7 @@ static void row_of_weight_zero(test_t *t)
     back_to_back<4>(layer, 0, [&](round_t &round) { with_slow_reader(round, t->pe == t->n_pes - 1); });
 }
 
-/* A late arming would erase the next round's row. */
+/* A late reset would erase the next round's row. */
 static void same_slots_every_round(test_t *t)
 {
     load_experts(t);
@@ -89,8 +89,8 @@ static void same_slots_every_round(test_t *t)
         config.layout = layout;
         layer_t layer(t, config);
         layer.model.tokens = model_t::all_tokens;
-        layer.model.id = [](const model_t &model, int pe, int, int rank) {
-            return (int64_t)(model.n_pes - 1 - pe + rank) % model.n_pes;
+        layer.model.id = [](const model_t &model, int pe, int, int topk_slot) {
+            return (int64_t)(model.n_pes - 1 - pe + topk_slot) % model.n_pes;
         };
         back_to_back<8>(layer, 0, [](round_t &round) { round.enqueue(); });
     }
@@ -142,18 +142,18 @@ static void write_lands_twice(test_t *t)
     }
 }
 
-/* Makes it seem that so many rounds have been, and that almost 2^32 pieces have come back to each slot. */
+/* Makes it seem that so many rounds have been, and that almost 2^32 chunks have come back to each slot. */
 static void age(const layer_t &layer, uint64_t rounds)
 {
     test_t *t = layer.t;
     const onehop_moe_internal inside = onehop_moe_dev(layer.moe).internal;
-    const uint64_t turns = rounds * OH_MOE_TURNS << OH_MOE_ARRIVAL_BITS, pieces = UINT32_MAX - 2;
+    const uint64_t turns = rounds * OH_MOE_TURNS << OH_MOE_ARRIVAL_BITS, chunks = UINT32_MAX - 2;
     test_upload(t, &inside.state->turns, &turns, sizeof turns);
     for (int pe = 0; inside.routes && pe < t->n_pes; pe++)
         test_upload(t, inside.tables_arrived + pe, &rounds, sizeof rounds);
     for (uint32_t slot = 0; inside.routes && slot < inside.max_tokens * inside.top_k; slot++) {
-        test_upload(t, inside.returns_arrived + slot, &pieces, sizeof pieces);
-        test_upload(t, &inside.terms[slot].pieces, &pieces, sizeof(uint32_t));
+        test_upload(t, inside.net_chunks_arrived + slot, &chunks, sizeof chunks);
+        test_upload(t, &inside.combine_sources[slot].chunks_due, &chunks, sizeof(uint32_t));
     }
     test_barrier(t);
 }
@@ -212,7 +212,7 @@ static void padding_moves_nothing(test_t *t)
 }
 
 static const test_case_t cases[] = {
-    {"late_to_arm", late_to_arm, NULL, false},
+    {"late_to_reset", late_to_reset, NULL, false},
     {"table_before_the_last_is_read", table_before_the_last_is_read, NULL, false},
     {"table_lands_in_parts", table_lands_in_parts, NULL, false},
     {"row_of_weight_zero", row_of_weight_zero, NULL, false},

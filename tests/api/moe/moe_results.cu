@@ -88,7 +88,7 @@ static void every_bit(test_t *t)
     }
 }
 
-/* Every rank names it, so its rows are exactly full. */
+/* Every top-k slot names it, so its rows are exactly full. */
 static void all_to_one_expert(test_t *t)
 {
     load_experts(t);

@@ -65,16 +65,16 @@ static void enqueue_baseline_combine(const pe_t *pe, const void *arguments)
 static void prepare(const pe_t *pe, layer_t *layer)
 {
     const moe_batch_t *batch = &layer->batch;
-    size_t tokens = (size_t)batch->n_tokens, ranks = tokens * (size_t)pe->settings->top_k,
-           first = (size_t)pe->pe * ranks;
+    size_t tokens = (size_t)batch->n_tokens, topk_slots = tokens * (size_t)pe->settings->top_k,
+           first = (size_t)pe->pe * topk_slots;
     layer->batch.call++;
     for (size_t token = 0; token < tokens; token++)
         fill_token(batch, pe->pe * batch->max_tokens + (int)token, layer->host_rows + token * layer->row_bytes);
     require_cuda(cudaMemsetAsync(layer->dispatch.recv_counts, 0, layer->n_local * sizeof(int32_t), pe->stream));
     require_cuda(cudaMemsetAsync(layer->combine.out, 0xff, tokens * layer->row_bytes, pe->stream));
     pe_copy(pe, (void *)layer->dispatch.x, layer->host_rows, tokens * layer->row_bytes);
-    pe_copy(pe, (void *)layer->dispatch.topk_ids, batch->ids + first, ranks * sizeof *batch->ids);
-    pe_copy(pe, layer->weights, batch->weights + first, ranks * sizeof *batch->weights);
+    pe_copy(pe, (void *)layer->dispatch.topk_ids, batch->ids + first, topk_slots * sizeof *batch->ids);
+    pe_copy(pe, layer->weights, batch->weights + first, topk_slots * sizeof *batch->weights);
     require_ok(onehop_host_barrier(pe->world));
 }
 
@@ -192,11 +192,11 @@ static layer_t open_layer(const pe_t *pe)
     size_t tokens = MIN_MAX_TOKENS, n_pes = (size_t)pe->n_pes, hidden = (size_t)settings->hidden;
     for (int i = 0; i < settings->n_sizes; i++)
         tokens = OH_MAX(tokens, settings->sizes[i]);
-    const size_t ranks = tokens * (size_t)settings->top_k, all_rows = (size_t)settings->experts * tokens;
+    const size_t topk_slots = tokens * (size_t)settings->top_k, all_rows = (size_t)settings->experts * tokens;
     layer_t layer = {.batch = {settings, pe->n_pes, .max_tokens = (int)tokens,
-                               .ids = allocate(n_pes * ranks * sizeof(int64_t)),
-                               .weights = allocate(n_pes * ranks * sizeof(float))},
-                     .weights = device_memory(ranks * sizeof(float)),
+                               .ids = allocate(n_pes * topk_slots * sizeof(int64_t)),
+                               .weights = allocate(n_pes * topk_slots * sizeof(float))},
+                     .weights = device_memory(topk_slots * sizeof(float)),
                      .n_local = (size_t)settings->experts / n_pes,
                      .rows = n_pes * tokens,
                      .n_scales = settings->dtype == ONEHOP_FP8_E4M3 ? hidden / 128 : 0,
@@ -204,7 +204,7 @@ static layer_t open_layer(const pe_t *pe)
                      .host_rows = allocate(n_pes * tokens * 2 * hidden)};
     layer.dispatch = (onehop_moe_dispatch_t){.size = sizeof layer.dispatch,
                                              .x = device_memory(tokens * layer.row_bytes),
-                                             .topk_ids = device_memory(ranks * sizeof(int64_t)),
+                                             .topk_ids = device_memory(topk_slots * sizeof(int64_t)),
                                              .recv_x = device_memory(all_rows * hidden * dtype_bytes(settings->dtype)),
                                              .recv_scales = device_memory(all_rows * layer.n_scales * sizeof(float)),
                                              .recv_counts = device_memory(layer.n_local * sizeof(int32_t)),

@@ -14,7 +14,7 @@ struct layout_t : moe_baseline_t {
     size_t bytes = 0;
     uint64_t *taken, *staged, *announced, *returned; /* by expert; by expert; by pair; by expert */
     int2 *ranges;                                    /* by pair: its first row, and how many */
-    int *slot_of;                                    /* by token and rank */
+    int *slot_of;                                    /* by token and top-k slot */
     char *outbox, *inbox, *returns;
 
     template <class T> void take(T *&area, size_t count)
@@ -43,12 +43,12 @@ __device__ void stage(const layout_t &layout, const onehop_moe_dispatch_t &args,
     const oh_vector *x = (const oh_vector *)args.x + (size_t)token * layout.hidden / 8;
     for (uint32_t i = threadIdx.x; i / 32 * 32 * VECTOR < layout.row_bytes; i += THREADS) {
         uint32_t at = min(i, layout.row_bytes / VECTOR - 1);
-        oh_piece piece =
-            layout.is_fp8 ? oh_quantised({x[2 * at], x[2 * at + 1]}, ONEHOP_MOE_SCALE_FP32) : oh_piece{x[at], 0};
+        oh_moe_chunk chunk = layout.is_fp8 ? oh_quantise_chunk({x[2 * at], x[2 * at + 1]}, ONEHOP_MOE_SCALE_FP32)
+                                           : oh_moe_chunk{x[at], 0};
         if (at == i)
-            ((oh_vector *)message)[i] = piece.data;
-        if (at == i && layout.is_fp8 && i % OH_LANES_A_SCALE == 0)
-            ((uint32_t *)(message + layout.row_bytes))[i / OH_LANES_A_SCALE] = piece.note;
+            ((oh_vector *)message)[i] = chunk.data;
+        if (at == i && layout.is_fp8 && i % OH_LANES_PER_SCALE == 0)
+            ((uint32_t *)(message + layout.row_bytes))[i / OH_LANES_PER_SCALE] = chunk.trailer;
     }
     if (threadIdx.x == 0)
         ((int *)(message + layout.row_bytes))[layout.scales] = token;
@@ -85,7 +85,7 @@ __global__ void __launch_bounds__(THREADS)
             continue;
         size_t pair = expert % n_local * dev.n_pes + dev.pe;
         onehop_put_nbi(onehop_channel(dev, expert % layout.channels), ONEHOP_WARP,
-                       layout.inbox + (pair * layout.slots + oh_from_lane(slot, 0)) * layout.message_bytes, message,
+                       layout.inbox + (pair * layout.slots + oh_shfl(slot, 0)) * layout.message_bytes, message,
                        layout.message_bytes, expert / n_local);
         if (oh_lane() == 0) {
             oh_fence_acq_rel_gpu(); /* shows the put to the warp that signals for this expert */
@@ -98,7 +98,7 @@ __global__ void __launch_bounds__(THREADS)
 #pragma unroll 8
         for (int i = oh_lane(); i < args.n_tokens * layout.top_k; i += 32)
             count += ids[i] == expert;
-        count = oh_sum_of_lanes(count);
+        count = oh_sum_over_lanes(count);
         if (oh_lane() == 0) {
             layout.returned[expert] = 0;
             onehop_wait(dev, ONEHOP_THREAD, layout.staged + expert, ONEHOP_EQ, count);
@@ -145,10 +145,10 @@ __global__ void __launch_bounds__(THREADS) combine_per_expert(onehop_dev_t dev, 
         oh_weighted_sum sum;
 #pragma unroll 8
         for (int k = 0; k < layout.top_k; k++) {
-            int rank = i / vectors * layout.top_k + k;
-            sum.add(((const oh_vector *)
-                         layout.returns)[(ids[rank] * layout.slots + layout.slot_of[rank]) * vectors + i % vectors],
-                    args.topk_weights[rank]);
+            int topk_slot = i / vectors * layout.top_k + k;
+            sum.add(((const oh_vector *)layout
+                         .returns)[(ids[topk_slot] * layout.slots + layout.slot_of[topk_slot]) * vectors + i % vectors],
+                    args.topk_weights[topk_slot]);
         }
         ((oh_vector *)args.out)[i] = sum.rounded();
     }

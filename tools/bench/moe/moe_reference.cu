@@ -39,7 +39,7 @@ bool names(const int64_t *ids, int count, int expert)
     return count;
 }
 
-size_t first_rank_of(const moe_batch_t *batch, int pe, int token)
+size_t first_topk_slot_of(const moe_batch_t *batch, int pe, int token)
 {
     return ((size_t)pe * batch->n_tokens + token) * batch->settings->top_k;
 }
@@ -73,11 +73,11 @@ void route_batch(const moe_batch_t *batch)
     const int top_k = batch->settings->top_k;
     for (int pe = 0; pe < batch->n_pes; pe++)
         for (int token = 0; token < batch->n_tokens; token++) {
-            size_t first = first_rank_of(batch, pe, token);
-            for (int rank = 0, draw = 0; rank < top_k; draw++) {
-                batch->ids[first + rank] = draw_expert(batch->settings, hash(pe, token, draw));
-                batch->weights[first + rank] = (float)(hash(pe, token, ~draw) % 1000 + 1) / 1000;
-                rank += !names(batch->ids + first, rank, (int)batch->ids[first + rank]);
+            size_t first = first_topk_slot_of(batch, pe, token);
+            for (int k = 0, draw = 0; k < top_k; draw++) {
+                batch->ids[first + k] = draw_expert(batch->settings, hash(pe, token, draw));
+                batch->weights[first + k] = (float)(hash(pe, token, ~draw) % 1000 + 1) / 1000;
+                k += !names(batch->ids + first, k, (int)batch->ids[first + k]);
             }
         }
 }
@@ -86,7 +86,7 @@ int tokens_for(const moe_batch_t *batch, int pe, int expert)
 {
     int count = 0;
     for (int token = 0; token < batch->n_tokens; token++)
-        count += names(batch->ids + first_rank_of(batch, pe, token), batch->settings->top_k, expert);
+        count += names(batch->ids + first_topk_slot_of(batch, pe, token), batch->settings->top_k, expert);
     return count;
 }
 
@@ -109,8 +109,9 @@ uint64_t count_wrong_received(const moe_batch_t *batch, const moe_received_t *re
         missing += tokens_for(batch, pe, received->expert);
     for (int row = 0; row < received->count; row++) {
         int origin = received->origins[row], pe = origin / batch->max_tokens, token = origin % batch->max_tokens;
-        bool is_due = origin >= 0 && pe < batch->n_pes && token < batch->n_tokens &&
-                      names(batch->ids + first_rank_of(batch, pe, token), batch->settings->top_k, received->expert);
+        bool is_due =
+            origin >= 0 && pe < batch->n_pes && token < batch->n_tokens &&
+            names(batch->ids + first_topk_slot_of(batch, pe, token), batch->settings->top_k, received->expert);
         for (int earlier = 0; earlier < row; earlier++)
             is_due &= received->origins[earlier] != origin;
         missing -= is_due;
@@ -127,9 +128,9 @@ uint64_t count_wrong_combined(const moe_batch_t *batch, int pe, const void *out)
     for (int token = 0; token < batch->n_tokens; token++)
         for (int i = 0; i < settings->hidden; i++) {
             double sum = 0, magnitude = 0;
-            for (size_t rank = first_rank_of(batch, pe, token); rank < first_rank_of(batch, pe, token + 1); rank++) {
-                double term = (double)batch->weights[rank] *
-                              (float)element_of(batch, (int)batch->ids[rank], pe * batch->max_tokens + token, i);
+            for (size_t k = first_topk_slot_of(batch, pe, token); k < first_topk_slot_of(batch, pe, token + 1); k++) {
+                double term = (double)batch->weights[k] *
+                              (float)element_of(batch, (int)batch->ids[k], pe * batch->max_tokens + token, i);
                 sum += term;
                 magnitude += fabs(term);
             }

@@ -9,7 +9,7 @@ extern "C" {
 typedef struct {
     const settings_t *settings;
     int n_pes, n_tokens, max_tokens, call;
-    int64_t *ids;   /* [PE][token][rank] */
+    int64_t *ids;   /* [PE][token][top-k slot] */
     float *weights; /* the same */
 } moe_batch_t;
 
