@@ -20,10 +20,10 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst,
     const uint32_t run = oh_adjacent_lanes(qp, dst, kBytes), bytes = __popc(run) * kBytes, rank = oh_rank_in_mask(run);
     uint32_t slot = OH_NO_POOL_SLOT;
     if (bytes != kBytes) {
-        oh_result_slot_pool_t *pool = &qp.state->endpoint->staging;
+        oh_slot_pool_t *pool = &qp.state->endpoint->staging;
         if ((slot = oh_pool_borrow_for_lanes(qp, pool, run)) == OH_NO_POOL_SLOT)
             return false;
-        oh_local_address staged = oh_pool_result_slot(pool, slot);
+        oh_local_address staged = oh_pool_slot(pool, slot);
         word_t words[kBytes / sizeof(word_t)];
         memcpy(words, &value, kBytes);
 #pragma unroll
@@ -40,7 +40,7 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst,
             if (bytes == kBytes)
                 oh_wqe_end_inline(wqe, {{value.word[0], value.word[1], value.word[2], value.word[3]}}, kBytes);
             else
-                oh_wqe_end_transfer(wqe, oh_pool_result_slot(&qp.state->endpoint->staging, slot), bytes);
+                oh_wqe_end_transfer(wqe, oh_pool_slot(&qp.state->endpoint->staging, slot), bytes);
         });
         if (bytes != kBytes)
             oh_pool_return(&qp.state->endpoint->staging, slot, qp.state, wqe_end);
@@ -54,18 +54,18 @@ struct oh_net_result {
     bool valid;
 };
 
-/* Posts the request that `write` makes for a result result_slot, and gives what the NIC put there. */
+/* Posts the request that `write` makes for a result result_address, and gives what the NIC put there. */
 template <class Write> OH_INLINE oh_net_result oh_fetch_result(const oh_qp &qp, Write write)
 {
-    oh_result_slot_pool_t *pool = &qp.state->endpoint->results;
+    oh_slot_pool_t *pool = &qp.state->endpoint->results;
     uint32_t slot = oh_pool_borrow(qp, pool);
     if (slot == OH_NO_POOL_SLOT)
         return {};
-    oh_local_address result_slot = oh_pool_result_slot(pool, slot);
-    uint64_t wqe_end = oh_post_coalesced(qp, [&](uint64_t index) { write(index, result_slot); });
+    oh_local_address result_address = oh_pool_slot(pool, slot);
+    uint64_t wqe_end = oh_post_coalesced(qp, [&](uint64_t index) { write(index, result_address); });
     if (!wqe_end || !oh_await_cqe(qp, wqe_end))
         return {};
-    oh_vector bits = oh_load_relaxed((const oh_vector *)result_slot.address);
+    oh_vector bits = oh_load_relaxed((const oh_vector *)result_address.address);
     oh_pool_return(pool, slot, nullptr, 0);
     return {bits, true};
 }
@@ -73,8 +73,8 @@ template <class Write> OH_INLINE oh_net_result oh_fetch_result(const oh_qp &qp, 
 /* Loads up to 16 bytes. */
 OH_OUT_OF_LINE oh_net_result oh_net_load(oh_qp qp, const void *src, uint32_t bytes, uint32_t flags = 0)
 {
-    return oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_slot) {
-        oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_READ, oh_remote_address(qp, src), result_slot, bytes, flags);
+    return oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_address) {
+        oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_READ, oh_remote_address(qp, src), result_address, bytes, flags);
     });
 }
 
@@ -87,8 +87,8 @@ struct oh_net_word {
 OH_INLINE oh_net_word oh_fetch_atomic64(const oh_qp &qp, uint32_t opcode, const uint64_t *word, uint64_t operand,
                                         uint64_t compare)
 {
-    oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_slot) {
-        oh_wqe_atomic(qp.state, index, opcode, oh_remote_address(qp, word), operand, compare, result_slot);
+    oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_address) {
+        oh_wqe_atomic(qp.state, index, opcode, oh_remote_address(qp, word), operand, compare, result_address);
     });
     uint64_t earlier = (uint64_t)result.bits.word[1] << 32 | result.bits.word[0];
     return {qp.state->reverses_results ? oh_bswap(earlier) : earlier, result.valid};
@@ -120,8 +120,8 @@ OH_OUT_OF_LINE bool oh_net_add_uncoalesced(oh_qp qp, const uint64_t *word, uint6
 OH_INLINE oh_net_word oh_fetch_atomic32(const oh_qp &qp, uint32_t opcode, const uint32_t *word,
                                         oh_masked_operands_t operands)
 {
-    oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_slot) {
-        oh_wqe_masked(qp.state, index, opcode, oh_remote_address(qp, word), operands, result_slot);
+    oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_address) {
+        oh_wqe_masked(qp.state, index, opcode, oh_remote_address(qp, word), operands, result_address);
     });
     return {oh_bswap(result.bits.word[0]), result.valid};
 }
