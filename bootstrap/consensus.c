@@ -7,49 +7,54 @@
 #include "base/log.h"
 #include "base/options/units.h"
 #include "base/system.h"
-#include "bootstrap/channel.h"
+#include "bootstrap/control_internal.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-#define HEARTBEAT (200 * OH_MILLISECOND)
+#define HEARTBEAT_INTERVAL (200 * OH_MILLISECOND)
 /* Once the world has failed anyway, this much silence is enough to be blamed. */
 #define SUSPECT_SILENCE (1500 * OH_MILLISECOND)
 #define SHOWN_SILENCE_STEP (100 * OH_MILLISECOND)
 
 /* A timeout is often only the effect of something else, and says least if it names nobody. */
-enum { GONE, SILENT, DEFINITE, MISSED_A_PE, MISSED_A_WORD };
+enum { PRIORITY_PE_GONE, PRIORITY_PE_SILENT, PRIORITY_ERROR, PRIORITY_TIMEOUT_ON_PE, PRIORITY_TIMEOUT_UNATTRIBUTED };
 
 static _Thread_local bool is_control_thread;
 
-void oh_inquest_claim_thread(void)
+void oh_consensus_mark_control_thread(void)
 {
     is_control_thread = true;
 }
 
-static uint32_t roll_bytes(const oh_control_t *control)
+static uint32_t survivors_bytes(const oh_control_t *control)
 {
-    return (uint32_t)(offsetof(oh_roll_t, present) + (size_t)(OH_MIN(control->mesh->n_pes, OH_MAX_ON_ROLL) + 7) / 8);
+    return (uint32_t)(offsetof(oh_survivors_t, present) +
+                      (size_t)(OH_MIN(control->mesh->n_pes, OH_MAX_ON_ROLL) + 7) / 8);
 }
 
-static void send_round(oh_control_t *control, oh_question_t question)
+static void send_round(oh_control_t *control, oh_topic_t topic)
 {
-    control->rounds_sent[question]++;
+    control->rounds_sent[topic]++;
     for (int i = 0; i < control->n_neighbours; i++)
-        if (question == OH_QUESTION_CAUSE)
-            oh_tell_neighbour(control, &control->neighbours[i], OH_KIND_CAUSE, &control->cause, sizeof control->cause);
+        if (topic == OH_TOPIC_CAUSE)
+            oh_send_to_neighbour(control, &control->neighbours[i], OH_KIND_CAUSE, &control->cause,
+                                 sizeof control->cause);
         else
-            oh_tell_neighbour(control, &control->neighbours[i], OH_KIND_ROLL, &control->roll, roll_bytes(control));
+            oh_send_to_neighbour(control, &control->neighbours[i], OH_KIND_SURVIVORS, &control->survivors,
+                                 survivors_bytes(control));
 }
 
 static bool precedes(const oh_candidate_t *a, const oh_candidate_t *b)
 {
-    return a->rank != b->rank ? a->rank < b->rank : a->time != b->time ? a->time < b->time : a->origin < b->origin;
+    return a->priority != b->priority ? a->priority < b->priority
+           : a->time != b->time       ? a->time < b->time
+                                      : a->origin < b->origin;
 }
 
-static void consider(oh_control_t *control, const oh_candidate_t *candidate)
+static void merge_candidate(oh_control_t *control, const oh_candidate_t *candidate)
 {
-    if (control->is_settled[OH_QUESTION_CAUSE] || control->close_by)
+    if (control->is_agreed[OH_TOPIC_CAUSE] || control->close_deadline)
         return;
     if (!control->failing || precedes(candidate, &control->cause))
         control->cause = *candidate;
@@ -57,33 +62,33 @@ static void consider(oh_control_t *control, const oh_candidate_t *candidate)
         return;
     control->failing = candidate->outcome.status;
     control->hooks.on_failure(control->hooks.context, (onehop_status_t)candidate->outcome.status);
-    send_round(control, OH_QUESTION_CAUSE);
+    send_round(control, OH_TOPIC_CAUSE);
     pthread_cond_broadcast(&control->changed);
 }
 
 /* The hosts' clocks only break ties, so their error can change which cause wins, but not that all PEs agree. */
-static void propose(oh_control_t *control, uint64_t rank, onehop_status_t status)
+static void propose(oh_control_t *control, uint64_t priority, onehop_status_t status)
 {
     struct timespec now;
     clock_gettime(CLOCK_REALTIME, &now);
-    consider(control, &(oh_candidate_t){rank, (uint64_t)now.tv_sec * OH_SECOND + (uint64_t)now.tv_nsec,
-                                        (uint64_t)control->mesh->pe, oh_outcome_of(status)});
+    merge_candidate(control, &(oh_candidate_t){priority, (uint64_t)now.tv_sec * OH_SECOND + (uint64_t)now.tv_nsec,
+                                               (uint64_t)control->mesh->pe, oh_outcome_of(status)});
 }
 
 static bool is_connected(const oh_neighbour_t *neighbour)
 {
-    return neighbour->link.socket >= 0 && !neighbour->said_goodbye;
+    return neighbour->connection.socket >= 0 && !neighbour->said_goodbye;
 }
 
-static bool holds_up(const oh_control_t *control, const oh_neighbour_t *neighbour, oh_question_t question)
+static bool is_awaited(const oh_control_t *control, const oh_neighbour_t *neighbour, oh_topic_t topic)
 {
-    return is_connected(neighbour) && !neighbour->is_left_out[question] &&
-           neighbour->rounds_heard[question] < control->rounds_sent[question];
+    return is_connected(neighbour) && !neighbour->is_excluded[topic] &&
+           neighbour->rounds_received[topic] < control->rounds_sent[topic];
 }
 
 static bool is_given_up(const oh_control_t *control, int pe)
 {
-    return control->cause.rank == SILENT && control->cause.outcome.blamed_pe == pe;
+    return control->cause.priority == PRIORITY_PE_SILENT && control->cause.outcome.blamed_pe == pe;
 }
 
 static bool is_suspect(const oh_control_t *control, const oh_neighbour_t *neighbour)
@@ -101,46 +106,46 @@ static int count_rounds(const oh_control_t *control)
 
 /* Of a neighbour that has missed the roll: it has ended, or will read that it came too late. Only one that is silent on
  * another node may be cut off, and going on there. */
-static bool knows_an_absentee(const oh_control_t *control)
+static bool rules_out_other_group(const oh_control_t *control)
 {
-    const oh_place_t *places = control->mesh->places;
+    const oh_location_t *locations = control->mesh->locations;
     for (const oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours;
          other++)
-        if (!other->rounds_heard[OH_QUESTION_ROLL] &&
-            (!is_suspect(control, other) || places[other->pe].node == places[control->mesh->pe].node))
+        if (!other->rounds_received[OH_TOPIC_SURVIVORS] &&
+            (!is_suspect(control, other) || locations[other->pe].node == locations[control->mesh->pe].node))
             return true;
     return false;
 }
 
-static void advance(oh_control_t *control, oh_question_t question)
+static void advance(oh_control_t *control, oh_topic_t topic)
 {
-    while (control->rounds_sent[question] && !control->is_settled[question]) {
+    while (control->rounds_sent[topic] && !control->is_agreed[topic]) {
         for (const oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours;
              other++)
-            if (holds_up(control, other, question))
+            if (is_awaited(control, other, topic))
                 return;
-        if (question == OH_QUESTION_ROLL && control->rounds_sent[question] == 1)
-            control->roll.is_only_one |= knows_an_absentee(control);
-        if (control->rounds_sent[question] < count_rounds(control))
-            send_round(control, question);
+        if (topic == OH_TOPIC_SURVIVORS && control->rounds_sent[topic] == 1)
+            control->survivors.is_sole_group |= rules_out_other_group(control);
+        if (control->rounds_sent[topic] < count_rounds(control))
+            send_round(control, topic);
         else
-            control->is_settled[question] = true;
+            control->is_agreed[topic] = true;
     }
 }
 
-static void merge_roll(oh_control_t *control, const oh_roll_t *other)
+static void merge_survivors(oh_control_t *control, const oh_survivors_t *other)
 {
-    if (other->seniority > control->roll.seniority) {
-        control->roll.seniority = other->seniority;
-        control->roll.id = other->id;
+    if (other->id_precedence > control->survivors.id_precedence) {
+        control->survivors.id_precedence = other->id_precedence;
+        control->survivors.id = other->id;
     }
-    control->roll.is_late |= other->is_late;
-    control->roll.is_only_one |= other->is_only_one;
+    control->survivors.is_late |= other->is_late;
+    control->survivors.is_sole_group |= other->is_sole_group;
     for (size_t i = 0; i < sizeof other->present; i++)
-        control->roll.present[i] |= other->present[i];
+        control->survivors.present[i] |= other->present[i];
 }
 
-bool oh_inquest_hear(oh_control_t *control, oh_neighbour_t *neighbour, const oh_message_t *message)
+bool oh_consensus_receive(oh_control_t *control, oh_neighbour_t *neighbour, const oh_message_t *message)
 {
     oh_frame_t frame = message->frame;
     if (frame.kind == OH_KIND_CAUSE && frame.bytes == sizeof(oh_candidate_t)) {
@@ -149,19 +154,19 @@ bool oh_inquest_hear(oh_control_t *control, oh_neighbour_t *neighbour, const oh_
         candidate.outcome.message[OH_MESSAGE_BYTES - 1] = '\0';
         if (candidate.outcome.status == ONEHOP_OK)
             return false;
-        neighbour->rounds_heard[OH_QUESTION_CAUSE]++;
-        if (!neighbour->is_left_out[OH_QUESTION_CAUSE])
-            consider(control, &candidate);
+        neighbour->rounds_received[OH_TOPIC_CAUSE]++;
+        if (!neighbour->is_excluded[OH_TOPIC_CAUSE])
+            merge_candidate(control, &candidate);
         return true;
     }
-    if (frame.kind == OH_KIND_ROLL && frame.bytes == roll_bytes(control)) {
-        oh_roll_t roll = {0};
-        memcpy(&roll, message->data, frame.bytes);
-        neighbour->rounds_heard[OH_QUESTION_ROLL]++;
-        if (!neighbour->is_left_out[OH_QUESTION_ROLL] && !control->is_settled[OH_QUESTION_ROLL]) {
-            merge_roll(control, &roll);
-            bool is_final = neighbour->rounds_heard[OH_QUESTION_ROLL] >= count_rounds(control);
-            control->roll.is_late |= is_final && !oh_roll_has(&roll, control->mesh->pe);
+    if (frame.kind == OH_KIND_SURVIVORS && frame.bytes == survivors_bytes(control)) {
+        oh_survivors_t survivors = {0};
+        memcpy(&survivors, message->data, frame.bytes);
+        neighbour->rounds_received[OH_TOPIC_SURVIVORS]++;
+        if (!neighbour->is_excluded[OH_TOPIC_SURVIVORS] && !control->is_agreed[OH_TOPIC_SURVIVORS]) {
+            merge_survivors(control, &survivors);
+            bool is_final = neighbour->rounds_received[OH_TOPIC_SURVIVORS] >= count_rounds(control);
+            control->survivors.is_late |= is_final && !oh_is_survivor(&survivors, control->mesh->pe);
         }
         return true;
     }
@@ -172,16 +177,16 @@ bool oh_inquest_hear(oh_control_t *control, oh_neighbour_t *neighbour, const oh_
 /* A PE that knew of a failure before it went is not its cause. */
 static bool may_be_blamed(const oh_neighbour_t *neighbour)
 {
-    return !neighbour->rounds_heard[OH_QUESTION_CAUSE] && !neighbour->is_left_out[OH_QUESTION_CAUSE];
+    return !neighbour->rounds_received[OH_TOPIC_CAUSE] && !neighbour->is_excluded[OH_TOPIC_CAUSE];
 }
 
-void oh_inquest_lose(oh_control_t *control, const oh_neighbour_t *neighbour, bool was_garbled)
+void oh_consensus_connection_lost(oh_control_t *control, const oh_neighbour_t *neighbour, bool was_malformed)
 {
-    if (!may_be_blamed(neighbour) || (neighbour->said_goodbye && !was_garbled))
+    if (!may_be_blamed(neighbour) || (neighbour->said_goodbye && !was_malformed))
         return;
     propose(
-        control, GONE,
-        was_garbled
+        control, PRIORITY_PE_GONE,
+        was_malformed
             ? OH_ERROR_OF(neighbour->pe, ONEHOP_ERR_PEER_LOST,
                           "PE %d sent a control message that makes no sense; run one version of onehop on all PEs",
                           neighbour->pe)
@@ -190,57 +195,58 @@ void oh_inquest_lose(oh_control_t *control, const oh_neighbour_t *neighbour, boo
                           neighbour->pe));
 }
 
-static void judge_silence(oh_control_t *control, oh_neighbour_t *neighbour)
+static void check_silence(oh_control_t *control, oh_neighbour_t *neighbour)
 {
     if (!(control->failing && is_suspect(control, neighbour)) &&
-        !(control->longest_silence && neighbour->silence >= control->longest_silence))
+        !(control->heartbeat_timeout && neighbour->silence >= control->heartbeat_timeout))
         return;
     if (may_be_blamed(neighbour) && !is_given_up(control, neighbour->pe))
-        propose(control, SILENT,
+        propose(control, PRIORITY_PE_SILENT,
                 OH_ERROR_OF(
                     neighbour->pe, ONEHOP_ERR_TIMEOUT,
                     "PE %d has sent no heartbeat for %s, as seen by PE %d: its process is stopped, or its host is "
                     "down or cut off; a debugger needs ONEHOP_TIMEOUT=none",
                     neighbour->pe, oh_format_time(neighbour->silence / SHOWN_SILENCE_STEP * SHOWN_SILENCE_STEP).text,
                     control->mesh->pe));
-    neighbour->is_left_out[OH_QUESTION_CAUSE] = true;
-    neighbour->is_left_out[OH_QUESTION_ROLL] |=
-        is_suspect(control, neighbour) && control->rounds_sent[OH_QUESTION_ROLL];
+    neighbour->is_excluded[OH_TOPIC_CAUSE] = true;
+    neighbour->is_excluded[OH_TOPIC_SURVIVORS] |=
+        is_suspect(control, neighbour) && control->rounds_sent[OH_TOPIC_SURVIVORS];
 }
 
 /* While all is well, it is enough that each PE is watched by the two beside it. */
-static bool trades_heartbeats(const oh_control_t *control, const oh_neighbour_t *neighbour)
+static bool exchanges_heartbeats(const oh_control_t *control, const oh_neighbour_t *neighbour)
 {
     int distance = abs(neighbour->pe - control->mesh->pe);
-    return is_connected(neighbour) && !control->close_by &&
+    return is_connected(neighbour) && !control->close_deadline &&
            (control->failing || distance == 1 || distance == control->mesh->n_pes - 1);
 }
 
-void oh_inquest_tick(oh_control_t *control)
+void oh_consensus_tick(oh_control_t *control)
 {
-    uint64_t now = oh_awake_time(), gap = control->last_look ? now - control->last_look : 0;
-    bool beats = now >= control->next_heartbeat;
-    control->last_look = now;
-    control->next_heartbeat = beats ? now + HEARTBEAT : control->next_heartbeat;
+    uint64_t now = oh_awake_time(), gap = control->last_tick ? now - control->last_tick : 0;
+    bool heartbeat_is_due = now >= control->next_heartbeat;
+    control->last_tick = now;
+    control->next_heartbeat = heartbeat_is_due ? now + HEARTBEAT_INTERVAL : control->next_heartbeat;
     for (oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours; other++) {
-        if (!trades_heartbeats(control, other))
+        if (!exchanges_heartbeats(control, other))
             continue;
-        if (beats && !other->link.outgoing.first)
-            oh_tell_neighbour(control, other, OH_KIND_HEARTBEAT, NULL, 0);
+        if (heartbeat_is_due && !other->connection.outgoing.first)
+            oh_send_to_neighbour(control, other, OH_KIND_HEARTBEAT, NULL, 0);
         other->silence += gap;
-        judge_silence(control, other);
+        check_silence(control, other);
         /* Only the first round has a deadline: a neighbour that has begun may itself be waiting out its own. */
-        other->is_left_out[OH_QUESTION_ROLL] |= control->rounds_sent[OH_QUESTION_ROLL] &&
-                                                !other->rounds_heard[OH_QUESTION_ROLL] && now >= control->roll_deadline;
+        other->is_excluded[OH_TOPIC_SURVIVORS] |= control->rounds_sent[OH_TOPIC_SURVIVORS] &&
+                                                  !other->rounds_received[OH_TOPIC_SURVIVORS] &&
+                                                  now >= control->survivors_deadline;
     }
-    advance(control, OH_QUESTION_CAUSE);
-    advance(control, OH_QUESTION_ROLL);
+    advance(control, OH_TOPIC_CAUSE);
+    advance(control, OH_TOPIC_SURVIVORS);
 }
 
-void oh_control_limit_silence(oh_control_t *control, uint64_t longest)
+void oh_control_set_heartbeat_timeout(oh_control_t *control, uint64_t longest)
 {
     pthread_mutex_lock(&control->lock);
-    control->longest_silence = longest;
+    control->heartbeat_timeout = longest;
     pthread_mutex_unlock(&control->lock);
 }
 
@@ -249,11 +255,11 @@ onehop_status_t oh_control_fail(oh_control_t *control, onehop_status_t status)
     pthread_mutex_lock(&control->lock);
     if (!control->failing && status != ONEHOP_OK)
         propose(control,
-                status != ONEHOP_ERR_TIMEOUT           ? DEFINITE
-                : oh_outcome_of(status).blamed_pe >= 0 ? MISSED_A_PE
-                                                       : MISSED_A_WORD,
+                status != ONEHOP_ERR_TIMEOUT           ? PRIORITY_ERROR
+                : oh_outcome_of(status).blamed_pe >= 0 ? PRIORITY_TIMEOUT_ON_PE
+                                                       : PRIORITY_TIMEOUT_UNATTRIBUTED,
                 status);
-    advance(control, OH_QUESTION_CAUSE);
+    advance(control, OH_TOPIC_CAUSE);
     pthread_mutex_unlock(&control->lock);
     return oh_control_failure(control);
 }
@@ -263,16 +269,16 @@ bool oh_control_is_failing(const oh_control_t *control)
     return control->failing;
 }
 
-bool oh_control_has_verdict(const oh_control_t *control)
+bool oh_control_cause_is_agreed(const oh_control_t *control)
 {
-    return control->is_settled[OH_QUESTION_CAUSE];
+    return control->is_agreed[OH_TOPIC_CAUSE];
 }
 
 onehop_status_t oh_control_failure(const oh_control_t *control)
 {
     if (!control->failing)
         return ONEHOP_OK;
-    for (uint64_t deadline = oh_deadline_in(20 * SUSPECT_SILENCE); !oh_control_has_verdict(control);) {
+    for (uint64_t deadline = oh_deadline_in(20 * SUSPECT_SILENCE); !oh_control_cause_is_agreed(control);) {
         if (is_control_thread || oh_expired(deadline))
             return OH_ERROR(control->failing, "the world has failed, and its PEs have not yet agreed on the cause");
         oh_sleep(OH_MILLISECOND / 5);
@@ -285,33 +291,34 @@ bool oh_control_was_silent(const oh_control_t *control)
     return is_given_up(control, control->mesh->pe);
 }
 
-static void warn_of_roll(oh_control_t *control)
+static void warn_of_awaited_survivors(oh_control_t *control)
 {
     oh_pe_list_t awaited = {0};
     pthread_mutex_lock(&control->lock);
     for (const oh_neighbour_t *other = control->neighbours; other < control->neighbours + control->n_neighbours;
          other++)
-        if (holds_up(control, other, OH_QUESTION_ROLL))
+        if (is_awaited(control, other, OH_TOPIC_SURVIVORS))
             oh_pe_list_add(&awaited, other->pe);
     pthread_mutex_unlock(&control->lock);
     if (awaited.count)
         oh_warn_of_wait(control->mesh->pe, awaited.text, "onehop_shrink");
 }
 
-bool oh_control_call_roll(oh_control_t *control, const onehop_unique_id_t *id, uint64_t deadline, oh_roll_t *roll)
+bool oh_control_find_survivors(oh_control_t *control, const onehop_unique_id_t *id, uint64_t deadline,
+                               oh_survivors_t *survivors)
 {
     int pe = control->mesh->pe;
-    *roll = (oh_roll_t){.seniority = (uint32_t)(control->mesh->n_pes - pe), .id = *id};
-    roll->present[pe / 8] = (uint8_t)(1 << pe % 8);
+    *survivors = (oh_survivors_t){.id_precedence = (uint32_t)(control->mesh->n_pes - pe), .id = *id};
+    survivors->present[pe / 8] = (uint8_t)(1 << pe % 8);
     pthread_mutex_lock(&control->lock);
-    merge_roll(control, roll);
-    control->roll_deadline = deadline;
-    send_round(control, OH_QUESTION_ROLL);
-    advance(control, OH_QUESTION_ROLL);
+    merge_survivors(control, survivors);
+    control->survivors_deadline = deadline;
+    send_round(control, OH_TOPIC_SURVIVORS);
+    advance(control, OH_TOPIC_SURVIVORS);
     pthread_mutex_unlock(&control->lock);
-    for (uint64_t warning_time = oh_warning_time(); !control->is_settled[OH_QUESTION_ROLL]; oh_sleep(OH_MILLISECOND))
+    for (uint64_t warning_time = oh_warning_time(); !control->is_agreed[OH_TOPIC_SURVIVORS]; oh_sleep(OH_MILLISECOND))
         if (oh_warning_is_due(&warning_time))
-            warn_of_roll(control);
-    *roll = control->roll;
-    return !roll->is_late;
+            warn_of_awaited_survivors(control);
+    *survivors = control->survivors;
+    return !survivors->is_late;
 }

@@ -2,7 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/system.h"
-#include "bootstrap/channel.h"
+#include "bootstrap/control_internal.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -11,7 +11,7 @@
 #include <sys/socket.h>
 
 #define TICK (20 * OH_MILLISECOND) /* base/gpu/wait.cuh counts on this */
-#define LONGEST_GOODBYE (500 * OH_MILLISECOND)
+#define CLOSE_TIMEOUT (500 * OH_MILLISECOND)
 
 static int compare_pe(const void *pe, const void *neighbour)
 {
@@ -21,14 +21,14 @@ static int compare_pe(const void *pe, const void *neighbour)
 /* Writes from the calling thread if it can, so that a message is out even if the process exits next. */
 static void post(oh_control_t *control, oh_neighbour_t *neighbour, oh_message_t *message)
 {
-    oh_queue_push(&neighbour->link.outgoing, message);
-    oh_link_flush(&neighbour->link);
-    if (neighbour->link.outgoing.first)
+    oh_message_queue_push(&neighbour->connection.outgoing, message);
+    oh_connection_flush(&neighbour->connection);
+    if (neighbour->connection.outgoing.first)
         eventfd_write(control->wake_fd, 1);
 }
 
-void oh_tell_neighbour(oh_control_t *control, oh_neighbour_t *neighbour, uint32_t kind, const void *data,
-                       uint32_t bytes)
+void oh_send_to_neighbour(oh_control_t *control, oh_neighbour_t *neighbour, uint32_t kind, const void *data,
+                          uint32_t bytes)
 {
     oh_message_t *message = oh_message_new((oh_frame_t){0, control->mesh->pe, neighbour->pe, kind, bytes}, data);
     if (message)
@@ -39,7 +39,7 @@ static void deliver(oh_control_t *control, oh_message_t *message)
 {
     uint64_t stage = message->frame.tag - OH_TAG_OF_STAGE;
     if (stage >= OH_N_STAGES) {
-        oh_queue_push(&control->inboxes[message->frame.from], message);
+        oh_message_queue_push(&control->inboxes[message->frame.from], message);
         return;
     }
     control->n_at_stage[stage] += control->stages[message->frame.from][stage]++ == 0;
@@ -68,23 +68,23 @@ static bool handle(oh_control_t *control, oh_neighbour_t *neighbour, oh_message_
         route(control, message);
         return true;
     }
-    bool makes_sense = oh_inquest_hear(control, neighbour, message);
+    bool is_valid = oh_consensus_receive(control, neighbour, message);
     oh_message_free(message);
-    return makes_sense;
+    return is_valid;
 }
 
 static void serve(oh_control_t *control, oh_neighbour_t *neighbour)
 {
-    oh_link_flush(&neighbour->link);
+    oh_connection_flush(&neighbour->connection);
     oh_message_t *message;
-    oh_link_event_t event;
+    oh_connection_event_t event;
     do
-        event = oh_link_read(&neighbour->link, &message);
-    while (event == OH_LINK_MESSAGE && handle(control, neighbour, message));
-    if (event == OH_LINK_IDLE)
+        event = oh_connection_read(&neighbour->connection, &message);
+    while (event == OH_CONNECTION_MESSAGE && handle(control, neighbour, message));
+    if (event == OH_CONNECTION_IDLE)
         return;
-    oh_link_close(&neighbour->link);
-    oh_inquest_lose(control, neighbour, event != OH_LINK_ENDED);
+    oh_connection_close(&neighbour->connection);
+    oh_consensus_connection_lost(control, neighbour, event != OH_CONNECTION_ENDED);
 }
 
 /* Fills the poll set, and says whether the thread goes on. While closing it ends our side of each connection and waits
@@ -93,34 +93,34 @@ static bool prepare_to_wait(oh_control_t *control)
 {
     bool any_open = false;
     for (int i = 0; i < control->n_neighbours; i++) {
-        const oh_link_t *link = &control->neighbours[i].link;
-        control->watched[i] =
-            (struct pollfd){.fd = link->socket, .events = (short)(POLLIN | (link->outgoing.first ? POLLOUT : 0))};
-        any_open |= link->socket >= 0;
-        if (control->close_by && link->socket >= 0 && !link->outgoing.first)
-            shutdown(link->socket, SHUT_WR);
+        const oh_connection_t *connection = &control->neighbours[i].connection;
+        control->poll_fds[i] = (struct pollfd){.fd = connection->socket,
+                                               .events = (short)(POLLIN | (connection->outgoing.first ? POLLOUT : 0))};
+        any_open |= connection->socket >= 0;
+        if (control->close_deadline && connection->socket >= 0 && !connection->outgoing.first)
+            shutdown(connection->socket, SHUT_WR);
     }
-    control->watched[control->n_neighbours] = (struct pollfd){.fd = control->wake_fd, .events = POLLIN};
-    return !control->close_by || (any_open && !oh_expired(control->close_by));
+    control->poll_fds[control->n_neighbours] = (struct pollfd){.fd = control->wake_fd, .events = POLLIN};
+    return !control->close_deadline || (any_open && !oh_expired(control->close_deadline));
 }
 
 static void *run(void *argument)
 {
     oh_control_t *control = argument;
-    oh_inquest_claim_thread();
+    oh_consensus_mark_control_thread();
     pthread_mutex_lock(&control->lock);
     while (prepare_to_wait(control)) {
         pthread_mutex_unlock(&control->lock);
-        poll(control->watched, (nfds_t)control->n_neighbours + 1, (int)(TICK / OH_MILLISECOND));
+        poll(control->poll_fds, (nfds_t)control->n_neighbours + 1, (int)(TICK / OH_MILLISECOND));
         eventfd_t wakes;
-        if (control->watched[control->n_neighbours].revents)
+        if (control->poll_fds[control->n_neighbours].revents)
             eventfd_read(control->wake_fd, &wakes);
         control->hooks.on_tick(control->hooks.context); /* first: our own failure may be why a peer left */
         pthread_mutex_lock(&control->lock);
         for (int i = 0; i < control->n_neighbours; i++)
-            if (control->watched[i].revents)
+            if (control->poll_fds[i].revents)
                 serve(control, &control->neighbours[i]);
-        oh_inquest_tick(control);
+        oh_consensus_tick(control);
     }
     pthread_mutex_unlock(&control->lock);
     return NULL;
@@ -129,16 +129,16 @@ static void *run(void *argument)
 static void destroy(oh_control_t *control)
 {
     for (int i = 0; i < control->n_neighbours; i++)
-        oh_link_close(&control->neighbours[i].link);
+        oh_connection_close(&control->neighbours[i].connection);
     for (int pe = 0; control->inboxes && pe < control->mesh->n_pes; pe++)
-        oh_queue_clear(&control->inboxes[pe]);
+        oh_message_queue_clear(&control->inboxes[pe]);
     oh_close(&control->wake_fd);
     pthread_cond_destroy(&control->changed);
     pthread_mutex_destroy(&control->lock);
     free(control->inboxes);
     free(control->stages);
     free(control->neighbours);
-    free(control->watched);
+    free(control->poll_fds);
     free(control);
 }
 
@@ -151,13 +151,13 @@ static onehop_status_t start(oh_control_t *control, oh_mesh_t *mesh)
     control->inboxes = calloc(n_pes, sizeof *control->inboxes);
     control->stages = calloc(n_pes, sizeof *control->stages);
     control->neighbours = calloc(n_pes, sizeof *control->neighbours);
-    control->watched = calloc(n_pes, sizeof *control->watched);
-    if (!control->inboxes || !control->stages || !control->neighbours || !control->watched)
+    control->poll_fds = calloc(n_pes, sizeof *control->poll_fds);
+    if (!control->inboxes || !control->stages || !control->neighbours || !control->poll_fds)
         return OH_NO_HOST_MEMORY();
     for (int pe = 0; pe < mesh->n_pes; pe++)
         if (mesh->fds[pe] >= 0) {
             control->neighbours[control->n_neighbours++] =
-                (oh_neighbour_t){.pe = pe, .link = oh_link_on(mesh->fds[pe])};
+                (oh_neighbour_t){.pe = pe, .connection = oh_connection_new(mesh->fds[pe])};
             mesh->fds[pe] = -1;
         }
     return oh_start_thread(&control->thread, "onehop-control", run, control);
@@ -191,8 +191,8 @@ void oh_control_close(oh_control_t *control)
         return;
     pthread_mutex_lock(&control->lock);
     for (int i = 0; i < control->n_neighbours; i++)
-        oh_tell_neighbour(control, &control->neighbours[i], OH_KIND_GOODBYE, NULL, 0);
-    control->close_by = oh_deadline_in(LONGEST_GOODBYE);
+        oh_send_to_neighbour(control, &control->neighbours[i], OH_KIND_GOODBYE, NULL, 0);
+    control->close_deadline = oh_deadline_in(CLOSE_TIMEOUT);
     pthread_mutex_unlock(&control->lock);
     eventfd_write(control->wake_fd, 1);
     pthread_join(control->thread, NULL);
@@ -221,12 +221,12 @@ onehop_status_t oh_control_send(oh_control_t *control, int to, uint64_t tag, con
     return ONEHOP_OK;
 }
 
-bool oh_control_await(oh_control_t *control, int from, uint64_t tag, uint64_t deadline, bool outlasts_calls)
+bool oh_control_await(oh_control_t *control, int from, uint64_t tag, uint64_t deadline, bool waits_past_finalize)
 {
     bool has_come;
     pthread_mutex_lock(&control->lock);
-    while (!(has_come = oh_queue_holds(&control->inboxes[from], tag)) && !control->failing && !oh_expired(deadline) &&
-           (outlasts_calls || !control->stages[from][OH_STAGE_NO_MORE_CALLS])) {
+    while (!(has_come = oh_message_queue_has(&control->inboxes[from], tag)) && !control->failing &&
+           !oh_expired(deadline) && (waits_past_finalize || !control->stages[from][OH_STAGE_NO_MORE_CALLS])) {
         struct timespec until = oh_timespec_of(oh_later(oh_now(), oh_time_left(deadline)));
         pthread_cond_timedwait(&control->changed, &control->lock, &until);
     }
@@ -238,7 +238,7 @@ oh_message_t *oh_control_receive(oh_control_t *control, int from, uint64_t tag, 
 {
     oh_control_await(control, from, tag, deadline, true);
     pthread_mutex_lock(&control->lock);
-    oh_message_t *message = oh_queue_take(&control->inboxes[from], tag);
+    oh_message_t *message = oh_message_queue_take(&control->inboxes[from], tag);
     pthread_mutex_unlock(&control->lock);
     return message;
 }
@@ -267,7 +267,7 @@ int oh_control_count_reached(oh_control_t *control, oh_stage_t stage)
     return count;
 }
 
-void oh_control_forget_stages(oh_control_t *control)
+void oh_control_reset_stages(oh_control_t *control)
 {
     pthread_mutex_lock(&control->lock);
     for (int pe = 0; pe < control->mesh->n_pes; pe++)

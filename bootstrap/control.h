@@ -32,9 +32,9 @@ onehop_status_t oh_control_send(oh_control_t *control, int to, uint64_t tag, con
 /* The oldest message from `from` with `tag`, to be freed; NULL if the deadline passes or the world fails first. */
 oh_message_t *oh_control_receive(oh_control_t *control, int from, uint64_t tag, uint64_t deadline);
 
-/* The same, but it leaves the message there. Unless `outlasts_calls`, it also gives up on a PE that makes no more
+/* The same, but it leaves the message there. Unless `waits_past_finalize`, it also gives up on a PE that makes no more
  * calls. */
-bool oh_control_await(oh_control_t *control, int from, uint64_t tag, uint64_t deadline, bool outlasts_calls);
+bool oh_control_await(oh_control_t *control, int from, uint64_t tag, uint64_t deadline, bool waits_past_finalize);
 
 /* What a PE tells all others as it ends, so that none waits for it in vain. When it is idle, all that its kernels sent
  * has arrived. An announcement follows the PE's earlier messages. */
@@ -45,10 +45,10 @@ bool oh_control_has_reached(oh_control_t *control, int pe, oh_stage_t stage);
 int oh_control_count_reached(oh_control_t *control, oh_stage_t stage);
 
 /* Once every PE has announced both, takes that back. */
-void oh_control_forget_stages(oh_control_t *control);
+void oh_control_reset_stages(oh_control_t *control);
 
 /* From now on a neighbour that sends no heartbeat for this long fails the world; with 0, none does. */
-void oh_control_limit_silence(oh_control_t *control, uint64_t longest);
+void oh_control_set_heartbeat_timeout(oh_control_t *control, uint64_t longest);
 
 /* Fails the world, and unless it had failed, proposes `status` with this thread's message as the first cause. Returns
  * as oh_control_failure does. */
@@ -60,7 +60,7 @@ onehop_status_t oh_control_failure(const oh_control_t *control);
 
 /* These never wait: whether the world has failed, and whether its cause is agreed. */
 bool oh_control_is_failing(const oh_control_t *control);
-bool oh_control_has_verdict(const oh_control_t *control);
+bool oh_control_cause_is_agreed(const oh_control_t *control);
 
 /* ---- After the verdict ---- */
 
@@ -70,20 +70,21 @@ bool oh_control_was_silent(const oh_control_t *control);
 enum { OH_MAX_ON_ROLL = 16384 };
 
 typedef struct {
-    uint32_t seniority;  /* of the PE that made `id`; the lowest PE has most */
-    uint8_t is_late;     /* another group has finished its list without a PE of this one */
-    uint8_t is_only_one; /* some absent PE is known not to be going on elsewhere */
+    uint32_t id_precedence; /* of the PE that made `id`; the lowest PE has most */
+    uint8_t is_late;        /* another group has finished its list without a PE of this one */
+    uint8_t is_sole_group;  /* some absent PE is known not to be going on elsewhere */
     onehop_unique_id_t id;
     uint8_t present[OH_MAX_ON_ROLL / 8]; /* a bit for each PE */
-} oh_roll_t;
+} oh_survivors_t;
 
-static inline bool oh_roll_has(const oh_roll_t *roll, int pe)
+static inline bool oh_is_survivor(const oh_survivors_t *survivors, int pe)
 {
-    return pe < OH_MAX_ON_ROLL && roll->present[pe / 8] >> pe % 8 & 1;
+    return pe < OH_MAX_ON_ROLL && survivors->present[pe / 8] >> pe % 8 & 1;
 }
 
 /* Once. Gives all PEs that call by the deadline the same list of themselves, and the lowest one's `id`. It waits for
  * no PE that is gone, silent or has said goodbye. False if the others have made their list without this PE. */
-bool oh_control_call_roll(oh_control_t *control, const onehop_unique_id_t *id, uint64_t deadline, oh_roll_t *roll);
+bool oh_control_find_survivors(oh_control_t *control, const onehop_unique_id_t *id, uint64_t deadline,
+                               oh_survivors_t *survivors);
 
 #endif

@@ -20,7 +20,7 @@ typedef enum {
 } oh_call_t;
 
 /* Tags with a fixed meaning, below the channel's own 16 and 17; those of parties are hashes. */
-enum { OH_TAG_HEAP_DESCRIPTOR = 1, OH_TAG_BLOCK_FREED, OH_TAG_LEAVING };
+enum { OH_TAG_HEAP_DESCRIPTOR = 1, OH_TAG_BLOCK_FREED, OH_TAG_FINAL_BARRIER };
 
 typedef struct {
     oh_control_t *control;
@@ -28,29 +28,29 @@ typedef struct {
     uint64_t timeout;
     int pe, n_pes;
     int *world_pes; /* by member */
-} oh_party_t;
+} oh_host_group_t;
 
 /* Gathers `bytes` from each member into `all`. A member passes its own `status` so far, with this thread's message; if
  * any has failed, all return the failure of the first such member. A timeout fails the world, and so does a
  * member that is ending and so will never come. */
-onehop_status_t oh_party_gather(const oh_party_t *party, oh_call_t call, onehop_status_t status, void *all,
-                                const void *mine, size_t bytes);
-
-/* The same into a new array, which the caller frees whatever the status. */
-onehop_status_t oh_party_collect(const oh_party_t *party, oh_call_t call, onehop_status_t status, void **all,
-                                 const void *mine, size_t bytes);
-
-/* As oh_party_gather, but `mine` holds a part for each member, and `all` gets each member's part for this one. */
-onehop_status_t oh_party_exchange(const oh_party_t *party, oh_call_t call, onehop_status_t status, void *all,
+onehop_status_t oh_host_allgather(const oh_host_group_t *group, oh_call_t call, onehop_status_t status, void *all,
                                   const void *mine, size_t bytes);
 
+/* The same into a new array, which the caller frees whatever the status. */
+onehop_status_t oh_host_allgather_alloc(const oh_host_group_t *group, oh_call_t call, onehop_status_t status,
+                                        void **all, const void *mine, size_t bytes);
+
+/* As oh_host_allgather, but `mine` holds a part for each member, and `all` gets each member's part for this one. */
+onehop_status_t oh_host_alltoall(const oh_host_group_t *group, oh_call_t call, onehop_status_t status, void *all,
+                                 const void *mine, size_t bytes);
+
 /* The same with no data: a barrier that agrees on a status. */
-onehop_status_t oh_party_agree(const oh_party_t *party, oh_call_t call, onehop_status_t status);
+onehop_status_t oh_host_agree(const oh_host_group_t *group, oh_call_t call, onehop_status_t status);
 
 /* The whole world's last collective. It uses direct connections alone, so on return no PE needs this one to forward. */
-onehop_status_t oh_party_disperse(const oh_party_t *world, oh_call_t call);
+onehop_status_t oh_host_final_barrier(const oh_host_group_t *world, oh_call_t call);
 
 /* The error for `pe`, which has announced its end, while `waiter` still needs it in `call`. */
-onehop_status_t oh_describe_departure(int pe, int waiter, const char *call);
+onehop_status_t oh_describe_early_finalize(int pe, int waiter, const char *call);
 
 #endif

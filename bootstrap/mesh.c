@@ -48,7 +48,7 @@ static int ring_distance(const oh_mesh_t *mesh, int from, int to)
 
 static bool on_this_node(const oh_mesh_t *mesh, int pe)
 {
-    return mesh->places[pe].node == mesh->places[mesh->pe].node;
+    return mesh->locations[pe].node == mesh->locations[mesh->pe].node;
 }
 
 bool oh_mesh_adjacent(const oh_mesh_t *mesh, int pe)
@@ -66,7 +66,7 @@ int oh_mesh_next_hop(const oh_mesh_t *mesh, int pe)
     return (mesh->pe + longest_stride) % mesh->n_pes;
 }
 
-static onehop_status_t learn_places(oh_rendezvous_t *rendezvous, oh_mesh_t *mesh, identity_t *all)
+static onehop_status_t gather_locations(oh_rendezvous_t *rendezvous, oh_mesh_t *mesh, identity_t *all)
 {
     identity_t mine = {OH_PROTOCOL_VERSION, mesh->pe,      mesh->n_pes, rendezvous->node,
                        oh_host_key(),       process_key(), 0,           {{0}}};
@@ -88,16 +88,16 @@ static onehop_status_t learn_places(oh_rendezvous_t *rendezvous, oh_mesh_t *mesh
         while (all[node].host != other->host || all[node].launcher_node != other->launcher_node)
             node++;
         int process = node;
-        while (process < pe && (mesh->places[process].node != node || all[process].process != other->process))
+        while (process < pe && (mesh->locations[process].node != node || all[process].process != other->process))
             process++;
-        mesh->places[pe] = (oh_place_t){node, process};
+        mesh->locations[pe] = (oh_location_t){node, process};
     }
     mesh->id = all[0].id;
     return ONEHOP_OK;
 }
 
-static onehop_status_t open_door(const oh_mesh_t *mesh, const identity_t *identities, const char *interface,
-                                 oh_door_t *door, addresses_t *mine)
+static onehop_status_t open_listener(const oh_mesh_t *mesh, const identity_t *identities, const char *interface,
+                                     oh_listener_t *listener, addresses_t *mine)
 {
     bool other_nodes = false, other_hosts = false;
     for (int pe = 0; pe < mesh->n_pes; pe++) {
@@ -106,21 +106,22 @@ static onehop_status_t open_door(const oh_mesh_t *mesh, const identity_t *identi
     }
     mine->local.family = AF_UNIX;
     OH_TRY(oh_random(mine->local.bytes, sizeof mine->local.bytes));
-    OH_TRY(oh_door_listen(door, &mine->local));
+    OH_TRY(oh_listener_add_address(listener, &mine->local));
     oh_address_t unused; /* a wrong name should show in a trial on one node, not first on many */
     if (!other_nodes)
         return *interface && strcmp(interface, "auto") != 0 ? oh_interface_address(interface, &unused) : ONEHOP_OK;
     OH_TRY(other_hosts || *interface ? oh_interface_address(interface, &mine->remote)
                                      : oh_loopback_address(&mine->remote));
-    return oh_door_listen(door, &mine->remote);
+    return oh_listener_add_address(listener, &mine->remote);
 }
 
-static onehop_status_t call_lower_pes(oh_mesh_t *mesh, const addresses_t *all, const oh_token_t *token,
-                                      uint64_t deadline)
+static onehop_status_t connect_to_lower_pes(oh_mesh_t *mesh, const addresses_t *all, const oh_token_t *token,
+                                            uint64_t deadline)
 {
     for (int pe = 0; pe < mesh->pe; pe++) {
         const oh_address_t *address = on_this_node(mesh, pe) ? &all[pe].local : &all[pe].remote;
-        if (!oh_mesh_adjacent(mesh, pe) || oh_knock(address, token, mesh->pe, mesh->n_pes, deadline, &mesh->fds[pe]))
+        if (!oh_mesh_adjacent(mesh, pe) ||
+            oh_connect_with_handshake(address, token, mesh->pe, mesh->n_pes, deadline, &mesh->fds[pe]))
             continue;
         onehop_status_t status = errno == ETIMEDOUT ? ONEHOP_ERR_TIMEOUT : ONEHOP_ERR_SYSTEM;
         oh_set_errno_message("connect");
@@ -141,13 +142,14 @@ static oh_pe_list_t unconnected_neighbours(const oh_mesh_t *mesh)
     return list;
 }
 
-static onehop_status_t admit_higher_pes(oh_mesh_t *mesh, oh_door_t *door, const oh_token_t *token, uint64_t deadline)
+static onehop_status_t accept_higher_pes(oh_mesh_t *mesh, oh_listener_t *listener, const oh_token_t *token,
+                                         uint64_t deadline)
 {
     uint64_t warning_time = oh_warning_time();
     for (int awaited = unconnected_neighbours(mesh).count; awaited > 0;) {
-        oh_greeting_t caller;
+        oh_handshake_t handshake;
         int fd;
-        onehop_status_t status = oh_door_admit(door, token, OH_MIN(deadline, warning_time), &caller, &fd);
+        onehop_status_t status = oh_listener_accept(listener, token, OH_MIN(deadline, warning_time), &handshake, &fd);
         if (status == ONEHOP_ERR_TIMEOUT && warning_time < deadline && oh_warning_is_due(&warning_time)) {
             oh_warn_of_wait(mesh->pe, unconnected_neighbours(mesh).text, "onehop_init");
             continue;
@@ -158,9 +160,9 @@ static onehop_status_t admit_higher_pes(oh_mesh_t *mesh, oh_door_t *door, const 
                             "ONEHOP_INTERFACE names a network that all hosts share",
                             unconnected_neighbours(mesh).text);
         OH_TRY(status);
-        if (caller.pe > mesh->pe && caller.pe < mesh->n_pes && oh_mesh_adjacent(mesh, caller.pe) &&
-            mesh->fds[caller.pe] < 0) {
-            mesh->fds[caller.pe] = fd;
+        if (handshake.pe > mesh->pe && handshake.pe < mesh->n_pes && oh_mesh_adjacent(mesh, handshake.pe) &&
+            mesh->fds[handshake.pe] < 0) {
+            mesh->fds[handshake.pe] = fd;
             awaited--;
         } else {
             oh_close(&fd);
@@ -169,7 +171,7 @@ static onehop_status_t admit_higher_pes(oh_mesh_t *mesh, oh_door_t *door, const 
     return ONEHOP_OK;
 }
 
-static onehop_status_t share(oh_rendezvous_t *rendezvous, const addresses_t *mine, addresses_t *all)
+static onehop_status_t gather_addresses(oh_rendezvous_t *rendezvous, const addresses_t *mine, addresses_t *all)
 {
     OH_TRY(rendezvous->allgather(rendezvous, all, mine, sizeof *mine));
     for (int pe = 0; pe < rendezvous->n_pes; pe++)
@@ -179,19 +181,20 @@ static onehop_status_t share(oh_rendezvous_t *rendezvous, const addresses_t *min
 
 /* A call completes in the listener's backlog. So all PEs call, and if they may, meet again before any admits: one that
  * has died is missed at that meeting, where a door would have waited for it in vain. */
-static onehop_status_t wire(oh_rendezvous_t *rendezvous, const char *interface, oh_mesh_t *mesh, identity_t *identities,
-                            addresses_t *addresses, oh_door_t *door)
+static onehop_status_t build_mesh(oh_rendezvous_t *rendezvous, const char *interface, oh_mesh_t *mesh,
+                                  identity_t *identities, addresses_t *addresses, oh_listener_t *listener)
 {
-    OH_TRY(learn_places(rendezvous, mesh, identities));
+    OH_TRY(gather_locations(rendezvous, mesh, identities));
     addresses_t mine = {0};
-    mine.outcome = oh_outcome_of(open_door(mesh, identities, interface, door, &mine));
-    OH_TRY(share(rendezvous, &mine, addresses));
+    mine.outcome = oh_outcome_of(open_listener(mesh, identities, interface, listener, &mine));
+    OH_TRY(gather_addresses(rendezvous, &mine, addresses));
     const oh_token_t *token = &identities[0].token;
     /* Half the time, so that the others still wait to hear why. */
-    uint64_t patience = rendezvous->timeout - rendezvous->timeout / 2;
-    mine.outcome = oh_outcome_of(call_lower_pes(mesh, addresses, token, oh_deadline_in(patience)));
-    OH_TRY(rendezvous->gathers_only_twice ? oh_raise(&mine.outcome) : share(rendezvous, &mine, addresses));
-    return admit_higher_pes(mesh, door, token, oh_deadline_in(rendezvous->timeout));
+    uint64_t connect_timeout = rendezvous->timeout - rendezvous->timeout / 2;
+    mine.outcome = oh_outcome_of(connect_to_lower_pes(mesh, addresses, token, oh_deadline_in(connect_timeout)));
+    OH_TRY(rendezvous->allows_only_two_gathers ? oh_raise(&mine.outcome)
+                                               : gather_addresses(rendezvous, &mine, addresses));
+    return accept_higher_pes(mesh, listener, token, oh_deadline_in(rendezvous->timeout));
 }
 
 onehop_status_t oh_mesh_connect(oh_rendezvous_t *rendezvous, const char *interface, oh_mesh_t *mesh)
@@ -199,17 +202,17 @@ onehop_status_t oh_mesh_connect(oh_rendezvous_t *rendezvous, const char *interfa
     size_t n_pes = (size_t)rendezvous->n_pes;
     *mesh = (oh_mesh_t){.pe = rendezvous->pe,
                         .n_pes = rendezvous->n_pes,
-                        .places = calloc(n_pes, sizeof(oh_place_t)),
+                        .locations = calloc(n_pes, sizeof(oh_location_t)),
                         .fds = malloc(n_pes * sizeof(int))};
     for (size_t pe = 0; mesh->fds && pe < n_pes; pe++)
         mesh->fds[pe] = -1;
     identity_t *identities = calloc(n_pes, sizeof *identities);
     addresses_t *addresses = calloc(n_pes, sizeof *addresses);
-    oh_door_t door = {0};
-    onehop_status_t status = mesh->places && mesh->fds && identities && addresses
-                                 ? wire(rendezvous, interface, mesh, identities, addresses, &door)
+    oh_listener_t listener = {0};
+    onehop_status_t status = mesh->locations && mesh->fds && identities && addresses
+                                 ? build_mesh(rendezvous, interface, mesh, identities, addresses, &listener)
                                  : OH_NO_HOST_MEMORY();
-    oh_door_close(&door);
+    oh_listener_close(&listener);
     free(addresses);
     free(identities);
     if (status != ONEHOP_OK)
@@ -222,14 +225,14 @@ void oh_mesh_free(oh_mesh_t *mesh)
     for (int pe = 0; mesh->fds && pe < mesh->n_pes; pe++)
         oh_close(&mesh->fds[pe]);
     free(mesh->fds);
-    free(mesh->places);
+    free(mesh->locations);
     *mesh = (oh_mesh_t){0};
 }
 
-int oh_mesh_place_on_node(const oh_mesh_t *mesh)
+int oh_mesh_local_pe(const oh_mesh_t *mesh)
 {
     int place = 0;
     for (int pe = 0; pe < mesh->pe; pe++)
-        place += mesh->places[pe].node == mesh->places[mesh->pe].node;
+        place += mesh->locations[pe].node == mesh->locations[mesh->pe].node;
     return place;
 }

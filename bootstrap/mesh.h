@@ -8,12 +8,12 @@
 typedef struct {
     int node;
     int process;
-} oh_place_t;
+} oh_location_t;
 
 typedef struct {
     int pe, n_pes;
     uint64_t id; /* random, and the same on all PEs */
-    oh_place_t *places;
+    oh_location_t *locations;
     int *fds; /* by PE; -1 where there is no connection, or once the control channel has taken it */
 } oh_mesh_t;
 
@@ -26,6 +26,6 @@ bool oh_mesh_adjacent(const oh_mesh_t *mesh, int pe);
 /* The neighbour through which to send to `pe`. The path is always the same, so messages keep their order. */
 int oh_mesh_next_hop(const oh_mesh_t *mesh, int pe);
 
-int oh_mesh_place_on_node(const oh_mesh_t *mesh);
+int oh_mesh_local_pe(const oh_mesh_t *mesh);
 
 #endif

@@ -51,18 +51,19 @@ static onehop_status_t connect_pes(oh_world_t *world, const onehop_config_t *con
     world->longest_silence = longest_silence(&world->options);
     if (world->options.patient && !world->options.timeout_is_set) /* from here on there are heartbeats */
         world->options.timeout = 0;
-    world->team.party = (oh_party_t){NULL, world->mesh.id, world->options.timeout, world->mesh.pe, n_pes, pes};
+    world->team.host_group =
+        (oh_host_group_t){NULL, world->mesh.id, world->options.timeout, world->mesh.pe, n_pes, pes};
     OH_TRY(oh_control_open(&world->mesh, oh_monitor_hooks(world), &world->control));
-    world->team.party.control = world->control;
-    oh_control_limit_silence(world->control, world->longest_silence);
+    world->team.host_group.control = world->control;
+    oh_control_set_heartbeat_timeout(world->control, world->longest_silence);
     return ONEHOP_OK;
 }
 
 static onehop_status_t compare_options(const oh_world_t *world, onehop_status_t status)
 {
     oh_options_t *all;
-    status = oh_party_collect(&world->team.party, OH_CALL_INIT, status, (void **)&all, &world->options,
-                              sizeof world->options);
+    status = oh_host_allgather_alloc(&world->team.host_group, OH_CALL_INIT, status, (void **)&all, &world->options,
+                                     sizeof world->options);
     for (int pe = 1; pe < world->mesh.n_pes && status == ONEHOP_OK; pe++)
         status = oh_options_compare(&all[0], 0, &all[pe], pe);
     free(all);
@@ -81,7 +82,7 @@ static void report_placement(const oh_world_t *world)
 
 static onehop_status_t settle_on_gpu(oh_world_t *world)
 {
-    OH_TRY(oh_gpu_open(oh_mesh_place_on_node(&world->mesh), world->mesh.n_pes, &world->gpu));
+    OH_TRY(oh_gpu_open(oh_mesh_local_pe(&world->mesh), world->mesh.n_pes, &world->gpu));
     world->gpu.facts.host = oh_host_key();
     if (!oh_placement_matters(&world->options) && !oh_world_may_span_domains(world))
         return ONEHOP_OK;
@@ -131,8 +132,8 @@ static void warn_of_idle_gpus(const oh_world_t *world)
     int n_visible = 0, n_on_node = 0;
     bool several_processes = false;
     for (int pe = 0; pe < mesh->n_pes; pe++) {
-        n_on_node += mesh->places[pe].node == mesh->pe;
-        several_processes |= mesh->places[pe].node == mesh->pe && mesh->places[pe].process != mesh->pe;
+        n_on_node += mesh->locations[pe].node == mesh->pe;
+        several_processes |= mesh->locations[pe].node == mesh->pe && mesh->locations[pe].process != mesh->pe;
     }
     if (several_processes && world->n_sharers == n_on_node && oh_runtime_succeeds(cudaGetDeviceCount(&n_visible)) &&
         n_visible > 1)
@@ -160,8 +161,8 @@ static onehop_status_t set_up_heap(oh_world_t *world)
     uint64_t network_at = scratch_at + oh_round_up(oh_scratch_bytes(&world->team), OH_BLOCK_ALIGNMENT);
     OH_TRY(oh_heap_open(world, network_at + oh_network_heap_bytes(world)));
     char *own = world->heap.base + world->heap.ledger.capacity;
-    OH_TRY(oh_party_agree(&world->team.party, OH_CALL_INIT,
-                          set_up_own_range(world, (oh_health_t *)own, own + scratch_at)));
+    OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_INIT,
+                         set_up_own_range(world, (oh_health_t *)own, own + scratch_at)));
     OH_TRY(oh_prove_links(world, (uint64_t *)(own + words_at)));
     OH_TRY(oh_multicast_open(&world->team, OH_CALL_INIT));
     OH_TRY(oh_network_open(world, own + network_at));
@@ -201,8 +202,8 @@ static onehop_status_t meet_pes(oh_world_t *world, const onehop_config_t *config
 static onehop_status_t build_on_gpu(oh_world_t *world)
 {
     onehop_status_t status = settle_on_gpu(world);
-    OH_TRY(oh_party_collect(&world->team.party, OH_CALL_INIT, status, (void **)&world->gpus, &world->gpu.facts,
-                            sizeof world->gpu.facts));
+    OH_TRY(oh_host_allgather_alloc(&world->team.host_group, OH_CALL_INIT, status, (void **)&world->gpus,
+                                   &world->gpu.facts, sizeof world->gpu.facts));
     size_collectives(world);
     warn_of_idle_gpus(world);
     if (world->mesh.pe == 0 && world->options.allreduce == OH_NVLS && world->options.multicast != OH_MULTICAST_REDUCE)
@@ -244,7 +245,7 @@ static onehop_status_t destroy_world(oh_world_t *world, onehop_status_t status)
     pthread_mutex_destroy(&world->recorder.writing);
     pthread_mutex_destroy(&world->admission.lock);
     pthread_mutex_destroy(&world->lock);
-    free(world->team.party.world_pes);
+    free(world->team.host_group.world_pes);
     free(world->team.waits_counted);
     free(world->config_options);
     free(world->gpus);
@@ -315,9 +316,9 @@ onehop_status_t onehop_init_begin(const onehop_config_t *config, onehop_team_t *
     (*world)->world->awaits_gpu = true;
     const oh_mesh_t *mesh = &(*world)->world->mesh;
     found = (onehop_launch_info_t){place->size ? place->size : sizeof found, mesh->pe, mesh->n_pes,
-                                   oh_mesh_place_on_node(mesh), 0};
+                                   oh_mesh_local_pe(mesh), 0};
     for (int pe = 0; pe < mesh->n_pes; pe++)
-        found.n_local_pes += mesh->places[pe].node == mesh->places[mesh->pe].node;
+        found.n_local_pes += mesh->locations[pe].node == mesh->locations[mesh->pe].node;
     memcpy(place, &found, OH_MIN(found.size, sizeof found));
     return ONEHOP_OK;
 }
@@ -359,17 +360,17 @@ static onehop_status_t drain_gpu(oh_world_t *world)
 static bool shares_its_process(const oh_mesh_t *mesh)
 {
     for (int pe = 0; pe < mesh->n_pes; pe++)
-        if (pe != mesh->pe && mesh->places[pe].process == mesh->places[mesh->pe].process)
+        if (pe != mesh->pe && mesh->locations[pe].process == mesh->locations[mesh->pe].process)
             return true;
     return false;
 }
 
 /* A PE that still sends heartbeats may be writing the job's results, so only the user's own timeout holds here. */
-static oh_party_t party_for_ending(const oh_world_t *world)
+static oh_host_group_t party_for_ending(const oh_world_t *world)
 {
-    oh_party_t party = world->team.party;
-    party.timeout = world->options.timeout_is_set ? party.timeout : 0;
-    return party;
+    oh_host_group_t host_group = world->team.host_group;
+    host_group.timeout = world->options.timeout_is_set ? host_group.timeout : 0;
+    return host_group;
 }
 
 /* Threads of one process may share a GPU, where the drain waits for each other's kernels, so all must have launched
@@ -377,7 +378,7 @@ static oh_party_t party_for_ending(const oh_world_t *world)
  */
 static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool uses_gpu)
 {
-    oh_party_t party = party_for_ending(world);
+    oh_host_group_t host_group = party_for_ending(world);
     bool meets_first = shares_its_process(&world->mesh);
     OH_NOTE_CALL(&world->team, "onehop_finalize", 0);
     if (uses_gpu)
@@ -385,15 +386,15 @@ static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool us
     OH_TRY(oh_control_failure(world->control));
     OH_TRY(oh_control_announce(world->control, OH_STAGE_NO_MORE_CALLS));
     if (meets_first)
-        OH_TRY(oh_party_agree(&party, OH_CALL_FINALIZE, ONEHOP_OK));
+        OH_TRY(oh_host_agree(&host_group, OH_CALL_FINALIZE, ONEHOP_OK));
     onehop_status_t status = uses_gpu ? drain_gpu(world) : ONEHOP_OK;
     if (status != ONEHOP_OK)
         return OH_ERROR_ON(world->mesh.pe, status);
     OH_TRY(oh_control_announce(world->control, OH_STAGE_IDLE));
     if (!meets_first) /* every PE makes two rounds, whatever its process */
-        OH_TRY(oh_party_agree(&party, OH_CALL_FINALIZE, ONEHOP_OK));
-    OH_TRY(oh_party_agree(&party, call, ONEHOP_OK));
-    oh_control_forget_stages(world->control);
+        OH_TRY(oh_host_agree(&host_group, OH_CALL_FINALIZE, ONEHOP_OK));
+    OH_TRY(oh_host_agree(&host_group, call, ONEHOP_OK));
+    oh_control_reset_stages(world->control);
     return ONEHOP_OK;
 }
 
@@ -419,11 +420,11 @@ onehop_status_t onehop_finalize(onehop_team_t *team)
     /* Late in an exit CUDA may be gone, and the end of the process releases all anyway. */
     bool uses_gpu = !(world->was_drained && oh_is_exiting()) && !oh_cuda_is_gone();
     /* All have met by then. A PE whose neighbours have left has nobody to miss its heartbeats. */
-    oh_party_t party = party_for_ending(world);
-    party.timeout = party.timeout ? party.timeout : world->longest_silence;
+    oh_host_group_t host_group = party_for_ending(world);
+    host_group.timeout = host_group.timeout ? host_group.timeout : world->longest_silence;
     onehop_status_t status = drain_together(world, OH_CALL_FINALIZE, uses_gpu);
     if (status == ONEHOP_OK)
-        status = oh_party_disperse(&party, OH_CALL_FINALIZE);
+        status = oh_host_final_barrier(&host_group, OH_CALL_FINALIZE);
     if (status != ONEHOP_OK) {
         oh_control_fail(world->control, status);
         if (uses_gpu)

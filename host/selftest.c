@@ -35,6 +35,6 @@ static onehop_status_t check_stamps(const oh_world_t *world, const uint64_t *wor
 
 onehop_status_t oh_prove_links(oh_world_t *world, uint64_t *words)
 {
-    OH_TRY(oh_party_agree(&world->team.party, OH_CALL_INIT, send_stamps(world, words)));
-    return oh_party_agree(&world->team.party, OH_CALL_INIT, check_stamps(world, words));
+    OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_INIT, send_stamps(world, words)));
+    return oh_host_agree(&world->team.host_group, OH_CALL_INIT, check_stamps(world, words));
 }

@@ -17,7 +17,7 @@ static const char *interface_for(const oh_world_t *world)
 }
 
 /* Fills in the new world's `pe` and `n_pes`. Each caller offers an id, since none knows yet who will be PE 0. */
-static onehop_status_t call_roll(oh_world_t *world, oh_roll_t *roll, onehop_config_t *config)
+static onehop_status_t find_survivors(oh_world_t *world, oh_survivors_t *survivors, onehop_config_t *config)
 {
     const oh_mesh_t *mesh = &world->mesh;
     if (mesh->n_pes > OH_MAX_ON_ROLL)
@@ -29,14 +29,16 @@ static onehop_status_t call_roll(oh_world_t *world, oh_roll_t *roll, onehop_conf
     onehop_unique_id_t id;
     oh_job_t job;
     OH_TRY(oh_job_new_unique_id(interface_for(world), &id));
-    bool is_in_time = oh_control_call_roll(world->control, &id, oh_deadline_in(world->options.timeout), roll);
+    bool is_in_time = oh_control_find_survivors(world->control, &id, oh_deadline_in(world->options.timeout), survivors);
     for (int pe = 0; pe < mesh->n_pes; pe++) {
-        config->pe += pe < mesh->pe && oh_roll_has(roll, pe);
-        config->n_pes += oh_roll_has(roll, pe);
+        config->pe += pe < mesh->pe && oh_is_survivor(survivors, pe);
+        config->n_pes += oh_is_survivor(survivors, pe);
     }
     bool is_minority = 2 * config->n_pes < mesh->n_pes;
-    bool may_have_twin = 2 * config->n_pes == mesh->n_pes && !oh_roll_has(roll, 0) && !roll->is_only_one;
-    if ((config->pe || is_minority || may_have_twin || !is_in_time) && oh_job_from_unique_id(&id, &job) == ONEHOP_OK)
+    bool may_be_split_brain =
+        2 * config->n_pes == mesh->n_pes && !oh_is_survivor(survivors, 0) && !survivors->is_sole_group;
+    if ((config->pe || is_minority || may_be_split_brain || !is_in_time) &&
+        oh_job_from_unique_id(&id, &job) == ONEHOP_OK)
         oh_job_release_port(&job);
     if (!is_in_time)
         return OH_ERROR(ONEHOP_ERR_PEER_LOST,
@@ -48,7 +50,7 @@ static onehop_status_t call_roll(oh_world_t *world, oh_roll_t *roll, onehop_conf
                         "onehop_shrink found only %d of %d PEs, and the rest may be going on elsewhere; to go on with "
                         "fewer than half, use onehop_init with a unique id",
                         config->n_pes, mesh->n_pes);
-    if (may_have_twin)
+    if (may_be_split_brain)
         return OH_ERROR(ONEHOP_ERR_PEER_LOST,
                         "onehop_shrink found exactly half of the %d PEs, and the half with PE 0 may be cut off and "
                         "going on elsewhere; if you know that it is not, use onehop_init with a unique id",
@@ -67,19 +69,19 @@ onehop_status_t onehop_shrink(onehop_team_t *team, onehop_team_t **smaller, int 
         return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_shrink: this world has not failed; call onehop_abort first, or "
                                             "make a team with onehop_team_split");
     OH_ON_GPU(&world->gpu);
-    oh_roll_t roll = {0};
+    oh_survivors_t survivors = {0};
     char *options = world->config_options;
     world->config_options = NULL;
-    onehop_config_t config = {.size = sizeof config, .unique_id = &roll.id, .options = options};
-    int node = world->mesh.places[world->mesh.pe].node, n_former = world->mesh.n_pes;
-    oh_outcome_t called = oh_outcome_of(call_roll(world, &roll, &config));
+    onehop_config_t config = {.size = sizeof config, .unique_id = &survivors.id, .options = options};
+    int node = world->mesh.locations[world->mesh.pe].node, n_former = world->mesh.n_pes;
+    oh_outcome_t search = oh_outcome_of(find_survivors(world, &survivors, &config));
     uint64_t record_signal = world->options.record_signal;
     oh_record_signal_hold(record_signal); /* or between the two worlds it would end the process */
     onehop_finalize(team);
-    onehop_status_t status = called.status ? oh_raise(&called) : oh_world_open_on(node, &config, smaller);
+    onehop_status_t status = search.status ? oh_raise(&search) : oh_world_open_on(node, &config, smaller);
     oh_record_signal_release(record_signal);
     for (int pe = 0; status == ONEHOP_OK && former_pes && pe < n_former; pe++)
-        if (oh_roll_has(&roll, pe))
+        if (oh_is_survivor(&survivors, pe))
             *former_pes++ = pe;
     free(options);
     return status;

@@ -23,7 +23,7 @@ typedef struct oh_multicast oh_multicast_t;
 struct onehop_team {
     oh_world_t *world;
     onehop_team_t *next;
-    oh_party_t party;
+    oh_host_group_t host_group;
     onehop_dev_t dev;
     char *scratch;
     oh_lamport_scratch_t lamport;
@@ -225,7 +225,7 @@ static inline const onehop_team_t *oh_team_by_id(const oh_world_t *world, uint32
 static inline bool oh_world_may_span_domains(const oh_world_t *world)
 {
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
-        if (world->mesh.places[pe].node != 0)
+        if (world->mesh.locations[pe].node != 0)
             return true;
     return !world->options.nvlink;
 }

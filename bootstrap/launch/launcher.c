@@ -55,7 +55,7 @@ static int find_dead_pe(void)
     return has_died ? (int)pe : -1;
 }
 
-int oh_launcher_pretend_node(void)
+int oh_launcher_emulated_node(void)
 {
     return number_in("ONEHOP_RUN_NODE");
 }
@@ -146,13 +146,13 @@ static onehop_status_t meet_through_onehop_run(oh_rendezvous_t *rendezvous)
     OH_TRY(ask_onehop_run(&info, &job));
     rendezvous->pe = info.pe;
     rendezvous->n_pes = info.n_pes;
-    rendezvous->node = oh_launcher_pretend_node();
+    rendezvous->node = oh_launcher_emulated_node();
     rendezvous->find_dead_pe = find_dead_pe;
     return oh_star_open(&job, rendezvous);
 }
 
 /* A child would pass for its parent at the other PEs' next onehop_init, and use its parent's PMIx connection. */
-static onehop_status_t claim_place(void)
+static onehop_status_t claim_launcher_pe(void)
 {
     static _Atomic unsigned owner; /* its fork depth, plus 1 */
     unsigned own = oh_fork_depth() + 1;
@@ -173,6 +173,6 @@ onehop_status_t oh_launcher_rendezvous(oh_rendezvous_t *rendezvous)
         if (!use_pmix)
             return ONEHOP_OK;
     }
-    OH_TRY(claim_place());
+    OH_TRY(claim_launcher_pe());
     return use_pmix ? oh_pmix_open(rendezvous) : meet_through_onehop_run(rendezvous);
 }

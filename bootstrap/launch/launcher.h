@@ -13,6 +13,6 @@ onehop_status_t oh_launcher_info(uint64_t timeout, onehop_launch_info_t *info);
 onehop_status_t oh_launcher_rendezvous(oh_rendezvous_t *rendezvous);
 
 /* The node that `onehop run --nodes` put this process on, or -1. It holds whichever way the world is made. */
-int oh_launcher_pretend_node(void);
+int oh_launcher_emulated_node(void);
 
 #endif

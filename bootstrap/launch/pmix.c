@@ -16,7 +16,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#define LONGEST_ROLL_CALL OH_SECOND
+#define FIND_ABSENT_TIMEOUT OH_SECOND
 
 /* PMIx's macros call into the library in some versions, so structs are filled and freed by hand. */
 #define FLAG(name)                                                                                                     \
@@ -47,7 +47,7 @@ static struct {
     oh_outcome_t outcome;
     pid_t process;
     pmix_proc_t self;
-    onehop_launch_info_t place;
+    onehop_launch_info_t launch_info;
     int node;
 } client;
 
@@ -56,7 +56,7 @@ static struct {
     pthread_mutex_t lock;
     unsigned round;
     char key[32];
-    reply_t fence, *roll_call;
+    reply_t fence, *probes;
     oh_outcome_t failure; /* a fence cannot be taken back, so after one has failed the PEs are out of step for good */
 } exchange = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
@@ -86,7 +86,7 @@ static onehop_status_t status_of(pmix_status_t result, const char *action)
                : OH_ERROR(ONEHOP_ERR_SYSTEM, "cannot %s: PMIx says %s", action, pmix.Error_string(result));
 }
 
-static void give_reply(pmix_status_t status, void *reply)
+static void complete_reply(pmix_status_t status, void *reply)
 {
     pthread_mutex_lock(&reply_lock);
     *(reply_t *)reply = (reply_t){true, status};
@@ -137,23 +137,23 @@ static pmix_status_t get(pmix_rank_t rank, const char *key, const pmix_info_t *h
 /* The host name would not do: a launcher may make several nodes of one host, or give containers names of their own. */
 static void count_local_peers(char *ranks)
 {
-    client.node = client.place.pe;
-    client.place.n_local_pes = 1;
+    client.node = client.launch_info.pe;
+    client.launch_info.n_local_pes = 1;
     for (const char *word; ranks && (word = strtok_r(ranks, ",", &ranks));) {
         int peer = (int)strtol(word, NULL, 10);
-        client.place.n_local_pes += peer != client.place.pe;
-        client.place.local_pe += peer < client.place.pe;
+        client.launch_info.n_local_pes += peer != client.launch_info.pe;
+        client.launch_info.local_pe += peer < client.launch_info.pe;
         client.node = OH_MIN(client.node, peer);
     }
 }
 
-static onehop_status_t read_place(void)
+static onehop_status_t read_launch_info(void)
 {
     pmix_value_t *value;
     pmix_status_t result = get(PMIX_RANK_WILDCARD, PMIX_JOB_SIZE, NULL, PMIX_UINT32, &value);
     if (result == PMIX_SUCCESS)
-        client.place =
-            (onehop_launch_info_t){sizeof client.place, (int)client.self.rank, (int)value->data.uint32, 0, 0};
+        client.launch_info =
+            (onehop_launch_info_t){sizeof client.launch_info, (int)client.self.rank, (int)value->data.uint32, 0, 0};
     free_value(value);
     OH_TRY(status_of(result, "read the job's size"));
     result = get(PMIX_RANK_WILDCARD, PMIX_LOCAL_PEERS, NULL, PMIX_STRING, &value);
@@ -180,13 +180,13 @@ static onehop_status_t connect_to_server(void)
                         pmix.Error_string(result));
     client.process = getpid();
     atexit(disconnect);
-    return read_place();
+    return read_launch_info();
 }
 
 static void *run_connection(void *unused)
 {
     client.outcome = oh_outcome_of(connect_to_server());
-    give_reply(PMIX_SUCCESS, &client.reply);
+    complete_reply(PMIX_SUCCESS, &client.reply);
     return unused;
 }
 
@@ -200,7 +200,7 @@ static void start_connection(void)
         return;
     }
     client.outcome = oh_outcome_of(status);
-    give_reply(PMIX_SUCCESS, &client.reply);
+    complete_reply(PMIX_SUCCESS, &client.reply);
 }
 
 onehop_status_t oh_pmix_info(uint64_t timeout, onehop_launch_info_t *info)
@@ -214,37 +214,37 @@ onehop_status_t oh_pmix_info(uint64_t timeout, onehop_launch_info_t *info)
                         "ONEHOP_TIMEOUT",
                         oh_format_time(timeout).text);
     OH_TRY(oh_raise(&client.outcome));
-    *info = client.place;
+    *info = client.launch_info;
     return ONEHOP_OK;
 }
 
 /* ---- The all-gather ---- */
 
-static void give_value_reply(pmix_status_t status, pmix_value_t *value, void *reply)
+static void complete_value_reply(pmix_status_t status, pmix_value_t *value, void *reply)
 {
     (void)value;
-    give_reply(status, reply);
+    complete_reply(status, reply);
 }
 
 /* A fence does not say whom it waits for, so this asks for each PE's part. What a server has once fetched from another
  * node it may never fetch again, so there "not found" proves nothing; only silence does. */
-static oh_pe_list_t call_roll(const oh_rendezvous_t *self)
+static oh_pe_list_t find_absent_pes(const oh_rendezvous_t *self)
 {
     oh_pe_list_t absent = {0};
     pmix_proc_t *processes; /* PMIx may read them after the call */
-    exchange.roll_call = calloc((size_t)self->n_pes, sizeof(reply_t) + sizeof *processes);
-    if (!exchange.roll_call)
+    exchange.probes = calloc((size_t)self->n_pes, sizeof(reply_t) + sizeof *processes);
+    if (!exchange.probes)
         return absent;
-    processes = (pmix_proc_t *)(exchange.roll_call + self->n_pes);
+    processes = (pmix_proc_t *)(exchange.probes + self->n_pes);
     for (int pe = 0; pe < self->n_pes; pe++) {
         processes[pe] = process_of((pmix_rank_t)pe);
-        if (pe == self->pe || pmix.Get_nb(&processes[pe], exchange.key, NULL, 0, give_value_reply,
-                                          &exchange.roll_call[pe]) != PMIX_SUCCESS)
-            give_reply(PMIX_SUCCESS, &exchange.roll_call[pe]);
+        if (pe == self->pe || pmix.Get_nb(&processes[pe], exchange.key, NULL, 0, complete_value_reply,
+                                          &exchange.probes[pe]) != PMIX_SUCCESS)
+            complete_reply(PMIX_SUCCESS, &exchange.probes[pe]);
     }
-    uint64_t deadline = oh_deadline_in(LONGEST_ROLL_CALL);
+    uint64_t deadline = oh_deadline_in(FIND_ABSENT_TIMEOUT);
     for (int pe = 0; pe < self->n_pes; pe++)
-        if (await_reply(&exchange.roll_call[pe], deadline) == PMIX_ERR_TIMEOUT)
+        if (await_reply(&exchange.probes[pe], deadline) == PMIX_ERR_TIMEOUT)
             oh_pe_list_add(&absent, pe);
     return absent;
 }
@@ -253,7 +253,7 @@ static onehop_status_t fence(const oh_rendezvous_t *self)
 {
     static const pmix_info_t collect = FLAG(PMIX_COLLECT_DATA);
     exchange.fence = (reply_t){0};
-    pmix_status_t result = pmix.Fence_nb(NULL, 0, &collect, 1, give_reply, &exchange.fence);
+    pmix_status_t result = pmix.Fence_nb(NULL, 0, &collect, 1, complete_reply, &exchange.fence);
     if (result == PMIX_SUCCESS) {
         uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
         /* No roll call yet: what a server fetches now, it might not fetch again after the fence. */
@@ -263,7 +263,7 @@ static onehop_status_t fence(const oh_rendezvous_t *self)
     }
     if (result == PMIX_SUCCESS || result == PMIX_OPERATION_SUCCEEDED)
         return ONEHOP_OK;
-    oh_pe_list_t absent = call_roll(self);
+    oh_pe_list_t absent = find_absent_pes(self);
     const char *who = absent.count ? absent.text : "a PE (PMIx cannot say which)";
     if (result != PMIX_ERR_TIMEOUT)
         return OH_ERROR(ONEHOP_ERR_PEER_LOST,
@@ -323,13 +323,13 @@ static void close_exchange(oh_rendezvous_t *self)
 
 onehop_status_t oh_pmix_open(oh_rendezvous_t *rendezvous)
 {
-    onehop_launch_info_t place;
-    OH_TRY(oh_pmix_info(rendezvous->timeout, &place));
-    if (place.n_pes == 1)
+    onehop_launch_info_t launch_info;
+    OH_TRY(oh_pmix_info(rendezvous->timeout, &launch_info));
+    if (launch_info.n_pes == 1)
         return ONEHOP_OK;
     pthread_mutex_lock(&exchange.lock);
-    rendezvous->pe = place.pe;
-    rendezvous->n_pes = place.n_pes;
+    rendezvous->pe = launch_info.pe;
+    rendezvous->n_pes = launch_info.n_pes;
     rendezvous->node = client.node;
     rendezvous->allgather = gather;
     rendezvous->close = close_exchange;

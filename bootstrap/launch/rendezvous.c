@@ -52,7 +52,7 @@ onehop_status_t oh_rendezvous_open(const onehop_config_t *config, uint64_t timeo
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "a config with n_pes needs either unique_id or allgather; set n_pes to 0 to ask the launcher");
 
-    rendezvous->node = oh_launcher_pretend_node();
+    rendezvous->node = oh_launcher_emulated_node();
     if (config->unique_id) {
         oh_job_t job;
         OH_TRY(oh_job_from_unique_id(config->unique_id, &job));
@@ -61,7 +61,7 @@ onehop_status_t oh_rendezvous_open(const onehop_config_t *config, uint64_t timeo
     if (config->allgather) {
         rendezvous->allgather = gather_by_callback;
         rendezvous->state = (void *)config;
-        rendezvous->gathers_only_twice = true;
+        rendezvous->allows_only_two_gathers = true;
     }
     return ONEHOP_OK;
 }

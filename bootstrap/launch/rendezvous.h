@@ -17,8 +17,8 @@ struct oh_rendezvous {
     onehop_status_t (*allgather)(oh_rendezvous_t *self, void *all, const void *mine, size_t bytes);
     void (*close)(oh_rendezvous_t *self); /* may be NULL */
     void *state;
-    bool gathers_only_twice;   /* as a program's callback is promised */
-    int (*find_dead_pe)(void); /* -1 for none; NULL where the launcher does not tell */
+    bool allows_only_two_gathers; /* as a program's callback is promised */
+    int (*find_dead_pe)(void);    /* -1 for none; NULL where the launcher does not tell */
 };
 
 /* Chooses the source from `config` and the environment. */

@@ -11,7 +11,7 @@
 #include <string.h>
 
 /* How much longer than PE 0 the others wait, so that they hear who was missing rather than blame PE 0. */
-#define GRACE OH_SECOND
+#define CLIENT_GRACE OH_SECOND
 
 typedef struct {
     int n_fds;
@@ -27,7 +27,7 @@ static void close_star(oh_rendezvous_t *self)
 }
 
 /* A PE that has not yet connected can be missed only by its launcher, which is asked this often. */
-#define GLANCE (20 * OH_MILLISECOND)
+#define LAUNCHER_POLL_INTERVAL (20 * OH_MILLISECOND)
 
 static onehop_status_t ask_launcher(const oh_rendezvous_t *self)
 {
@@ -50,7 +50,7 @@ static onehop_status_t lost_contact(const oh_rendezvous_t *self, int pe)
 }
 
 /* Returns when `pe` has sent something, or when that is worth a warning. */
-static void warn_unless_heard(const oh_rendezvous_t *self, int pe, int fd, uint64_t *warning_time, uint64_t deadline)
+static void await_input_or_warn(const oh_rendezvous_t *self, int pe, int fd, uint64_t *warning_time, uint64_t deadline)
 {
     if (*warning_time < deadline && !oh_await_input(fd, *warning_time) && oh_warning_is_due(warning_time))
         oh_warn_of_wait(self->pe, pe ? oh_pe_list_of(pe).text : "PE 0, which gathers the others,", "onehop_init");
@@ -58,47 +58,47 @@ static void warn_unless_heard(const oh_rendezvous_t *self, int pe, int fd, uint6
 
 /* ---- PE 0 ---- */
 
-static void answer(int fd, const oh_outcome_t *verdict, const void *data, size_t bytes, uint64_t deadline)
+static void answer(int fd, const oh_outcome_t *outcome, const void *data, size_t bytes, uint64_t deadline)
 {
     /* A guest that has gone is found by whoever next waits for it. */
-    if (oh_send_all(fd, verdict, sizeof *verdict, deadline) && verdict->status == ONEHOP_OK)
+    if (oh_send_all(fd, outcome, sizeof *outcome, deadline) && outcome->status == ONEHOP_OK)
         oh_send_all(fd, data, bytes, deadline);
 }
 
 static onehop_status_t answer_all(const oh_rendezvous_t *self, onehop_status_t status, const void *data, size_t bytes)
 {
     const star_t *star = self->state;
-    oh_outcome_t verdict = oh_outcome_of(status);
+    oh_outcome_t outcome = oh_outcome_of(status);
     uint64_t deadline = oh_deadline_in(self->timeout);
     for (int pe = 1; pe < star->n_fds; pe++)
         if (star->fds[pe] >= 0)
-            answer(star->fds[pe], &verdict, data, bytes, deadline);
+            answer(star->fds[pe], &outcome, data, bytes, deadline);
     return status;
 }
 
-static onehop_status_t gather_as_host(oh_rendezvous_t *self, void *all, const void *mine, size_t bytes)
+static onehop_status_t gather_as_root(oh_rendezvous_t *self, void *all, const void *mine, size_t bytes)
 {
     const star_t *star = self->state;
     uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
     memcpy(all, mine, bytes);
     onehop_status_t status = ONEHOP_OK;
     for (int pe = 1; pe < self->n_pes && status == ONEHOP_OK; pe++) {
-        warn_unless_heard(self, pe, star->fds[pe], &warning_time, deadline);
+        await_input_or_warn(self, pe, star->fds[pe], &warning_time, deadline);
         if (!oh_receive_all(star->fds[pe], (char *)all + (size_t)pe * bytes, bytes, deadline))
             status = lost_contact(self, pe);
     }
     return answer_all(self, status, all, (size_t)self->n_pes * bytes);
 }
 
-static onehop_status_t check_guest(const oh_rendezvous_t *self, const oh_greeting_t *guest)
+static onehop_status_t check_client(const oh_rendezvous_t *self, const oh_handshake_t *client)
 {
     const star_t *star = self->state;
-    if (guest->n_pes != self->n_pes)
-        return OH_ERROR(ONEHOP_ERR_MISMATCH, "PE %d has n_pes %d but PE 0 has %d; all must pass the same", guest->pe,
-                        guest->n_pes, self->n_pes);
-    if (guest->pe <= 0 || guest->pe >= self->n_pes || star->fds[guest->pe] >= 0)
+    if (client->n_pes != self->n_pes)
+        return OH_ERROR(ONEHOP_ERR_MISMATCH, "PE %d has n_pes %d but PE 0 has %d; all must pass the same", client->pe,
+                        client->n_pes, self->n_pes);
+    if (client->pe <= 0 || client->pe >= self->n_pes || star->fds[client->pe] >= 0)
         return OH_ERROR(ONEHOP_ERR_MISMATCH,
-                        "two callers of onehop_init both claim to be PE %d; each needs its own number", guest->pe);
+                        "two callers of onehop_init both claim to be PE %d; each needs its own number", client->pe);
     return ONEHOP_OK;
 }
 
@@ -121,19 +121,20 @@ static onehop_status_t report_absent(const oh_rendezvous_t *self, uint64_t waite
 }
 
 /* Stops as soon as any guest's patience ends. After a mismatch it stays a moment, to tell those still on their way. */
-static onehop_status_t admit_guests(const oh_job_t *job, oh_rendezvous_t *self, oh_door_t *door)
+static onehop_status_t accept_clients(const oh_job_t *job, oh_rendezvous_t *self, oh_listener_t *listener)
 {
     star_t *star = self->state;
     uint64_t start = oh_awake_time(), deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
     oh_outcome_t mismatch = {0};
     for (int arrived = 1; arrived < self->n_pes; arrived++) {
-        oh_greeting_t guest;
+        oh_handshake_t client;
         int fd;
         onehop_status_t status;
         do {
             if (oh_warning_is_due(&warning_time))
                 oh_warn_of_wait(self->pe, list_absent(self).text, "onehop_init");
-            status = oh_door_admit(door, &job->token, OH_MIN(deadline, oh_deadline_in(GLANCE)), &guest, &fd);
+            status = oh_listener_accept(listener, &job->token, OH_MIN(deadline, oh_deadline_in(LAUNCHER_POLL_INTERVAL)),
+                                        &client, &fd);
         } while (status == ONEHOP_ERR_TIMEOUT && !oh_expired(deadline) && (mismatch.status || !ask_launcher(self)));
         if (status != ONEHOP_OK && mismatch.status != ONEHOP_OK)
             break;
@@ -143,69 +144,69 @@ static onehop_status_t admit_guests(const oh_job_t *job, oh_rendezvous_t *self, 
         }
         OH_TRY(status);
         if (mismatch.status == ONEHOP_OK)
-            mismatch = oh_outcome_of(check_guest(self, &guest));
+            mismatch = oh_outcome_of(check_client(self, &client));
         if (mismatch.status == ONEHOP_OK) {
-            star->fds[guest.pe] = fd;
+            star->fds[client.pe] = fd;
         } else {
             answer(fd, &mismatch, NULL, 0, deadline);
             oh_close(&fd);
-            guest.patience = 2 * GRACE;
+            client.time_left = 2 * CLIENT_GRACE;
         }
-        uint64_t guest_deadline = oh_later(oh_awake_time(), guest.patience);
-        deadline = OH_MIN(deadline, guest_deadline);
+        uint64_t client_deadline = oh_later(oh_awake_time(), client.time_left);
+        deadline = OH_MIN(deadline, client_deadline);
     }
     return oh_raise(&mismatch);
 }
 
-static onehop_status_t open_door(oh_job_t job, oh_door_t *door)
+static onehop_status_t open_listener(oh_job_t job, oh_listener_t *listener)
 {
     if (job.host != oh_host_key())
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "PE 0 is not on the host that made the unique id; call onehop_get_unique_id on PE 0");
-    if (oh_door_listen(door, &job.local) != ONEHOP_OK)
+    if (oh_listener_add_address(listener, &job.local) != ONEHOP_OK)
         return errno != EADDRINUSE
                    ? ONEHOP_ERR_SYSTEM
                    : OH_ERROR(ONEHOP_ERR_MISMATCH, "two callers of onehop_init both claim to be PE 0; each needs its "
                                                    "own number, and each world its own unique id");
     if (job.remote.family)
-        OH_TRY(oh_door_listen(door, &job.remote));
+        OH_TRY(oh_listener_add_address(listener, &job.remote));
     oh_job_release_port(&job);
     return ONEHOP_OK;
 }
 
-static onehop_status_t host_star(const oh_job_t *job, oh_rendezvous_t *self)
+static onehop_status_t open_as_root(const oh_job_t *job, oh_rendezvous_t *self)
 {
-    oh_door_t door = {0};
-    onehop_status_t status = open_door(*job, &door);
+    oh_listener_t listener = {0};
+    onehop_status_t status = open_listener(*job, &listener);
     if (status == ONEHOP_OK)
-        status = admit_guests(job, self, &door);
-    oh_door_close(&door); /* before any answer, so that a guest's next world cannot reach this door */
+        status = accept_clients(job, self, &listener);
+    oh_listener_close(&listener); /* before any answer, so that a guest's next world cannot reach this door */
     return answer_all(self, status, NULL, 0);
 }
 
 /* ---- The other PEs ---- */
 
-static onehop_status_t hear_answer(const oh_rendezvous_t *self, uint64_t warning_time, uint64_t deadline, void *data,
-                                   size_t bytes)
+static onehop_status_t receive_answer(const oh_rendezvous_t *self, uint64_t warning_time, uint64_t deadline, void *data,
+                                      size_t bytes)
 {
     const star_t *star = self->state;
-    oh_outcome_t verdict;
-    warn_unless_heard(self, 0, star->fds[0], &warning_time, deadline);
-    if (!oh_receive_all(star->fds[0], &verdict, sizeof verdict, oh_later(deadline, GRACE)))
+    oh_outcome_t outcome;
+    await_input_or_warn(self, 0, star->fds[0], &warning_time, deadline);
+    if (!oh_receive_all(star->fds[0], &outcome, sizeof outcome, oh_later(deadline, CLIENT_GRACE)))
         return lost_contact(self, 0);
-    OH_TRY(oh_raise(&verdict));
+    OH_TRY(oh_raise(&outcome));
     return oh_receive_all(star->fds[0], data, bytes, oh_deadline_in(self->timeout)) ? ONEHOP_OK : lost_contact(self, 0);
 }
 
-static onehop_status_t gather_as_guest(oh_rendezvous_t *self, void *all, const void *mine, size_t bytes)
+static onehop_status_t gather_as_client(oh_rendezvous_t *self, void *all, const void *mine, size_t bytes)
 {
     const star_t *star = self->state;
     uint64_t deadline = oh_deadline_in(self->timeout);
     oh_send_all(star->fds[0], mine, bytes, deadline); /* if PE 0 has hung up, its last answer says why */
-    return hear_answer(self, oh_warning_time(), deadline, all, (size_t)self->n_pes * bytes);
+    return receive_answer(self, oh_warning_time(), deadline, all, (size_t)self->n_pes * bytes);
 }
 
-static onehop_status_t visit_star(const oh_job_t *job, oh_rendezvous_t *self)
+static onehop_status_t open_as_client(const oh_job_t *job, oh_rendezvous_t *self)
 {
     star_t *star = self->state;
     const oh_address_t *address = job->host == oh_host_key() ? &job->local : &job->remote;
@@ -214,9 +215,9 @@ static onehop_status_t visit_star(const oh_job_t *job, oh_rendezvous_t *self)
                         "the unique id was made on another host, for a job of one host; set ONEHOP_INTERFACE to auto "
                         "or to an interface where onehop_get_unique_id is called");
     uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
-    for (uint64_t pause = OH_MILLISECOND;; pause = OH_MIN(2 * pause, GLANCE)) {
-        if (oh_knock(address, &job->token, self->pe, self->n_pes, deadline, &star->fds[0]))
-            return hear_answer(self, warning_time, deadline, NULL, 0);
+    for (uint64_t pause = OH_MILLISECOND;; pause = OH_MIN(2 * pause, LAUNCHER_POLL_INTERVAL)) {
+        if (oh_connect_with_handshake(address, &job->token, self->pe, self->n_pes, deadline, &star->fds[0]))
+            return receive_answer(self, warning_time, deadline, NULL, 0);
         int error = errno;
         OH_TRY(ask_launcher(self));
         errno = error;
@@ -237,8 +238,8 @@ static onehop_status_t visit_star(const oh_job_t *job, oh_rendezvous_t *self)
 
 onehop_status_t oh_star_open(const oh_job_t *job, oh_rendezvous_t *rendezvous)
 {
-    bool hosting = rendezvous->pe == 0;
-    int n_fds = hosting ? rendezvous->n_pes : 1;
+    bool is_root = rendezvous->pe == 0;
+    int n_fds = is_root ? rendezvous->n_pes : 1;
     star_t *star = malloc(sizeof *star + (size_t)n_fds * sizeof(int));
     if (!star)
         return OH_NO_HOST_MEMORY();
@@ -247,8 +248,8 @@ onehop_status_t oh_star_open(const oh_job_t *job, oh_rendezvous_t *rendezvous)
         star->fds[i] = -1;
     rendezvous->state = star;
     rendezvous->close = close_star;
-    rendezvous->allgather = hosting ? gather_as_host : gather_as_guest;
-    onehop_status_t status = hosting ? host_star(job, rendezvous) : visit_star(job, rendezvous);
+    rendezvous->allgather = is_root ? gather_as_root : gather_as_client;
+    onehop_status_t status = is_root ? open_as_root(job, rendezvous) : open_as_client(job, rendezvous);
     if (status != ONEHOP_OK)
         oh_rendezvous_close(rendezvous);
     return status;

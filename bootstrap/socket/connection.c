@@ -33,14 +33,14 @@ void oh_message_free(oh_message_t *message)
     free(message);
 }
 
-void oh_queue_push(oh_queue_t *queue, oh_message_t *message)
+void oh_message_queue_push(oh_message_queue_t *queue, oh_message_t *message)
 {
     message->next = NULL;
     *(queue->first ? &queue->last->next : &queue->first) = message;
     queue->last = message;
 }
 
-static oh_message_t *remove_after(oh_queue_t *queue, oh_message_t *before)
+static oh_message_t *remove_after(oh_message_queue_t *queue, oh_message_t *before)
 {
     oh_message_t **place = before ? &before->next : &queue->first, *message = *place;
     *place = message->next;
@@ -49,7 +49,7 @@ static oh_message_t *remove_after(oh_queue_t *queue, oh_message_t *before)
     return message;
 }
 
-oh_message_t *oh_queue_take(oh_queue_t *queue, uint64_t tag)
+oh_message_t *oh_message_queue_take(oh_message_queue_t *queue, uint64_t tag)
 {
     for (oh_message_t *before = NULL, *message = queue->first; message; before = message, message = message->next)
         if (message->frame.tag == tag)
@@ -57,7 +57,7 @@ oh_message_t *oh_queue_take(oh_queue_t *queue, uint64_t tag)
     return NULL;
 }
 
-bool oh_queue_holds(const oh_queue_t *queue, uint64_t tag)
+bool oh_message_queue_has(const oh_message_queue_t *queue, uint64_t tag)
 {
     const oh_message_t *message = queue->first;
     while (message && message->frame.tag != tag)
@@ -65,24 +65,24 @@ bool oh_queue_holds(const oh_queue_t *queue, uint64_t tag)
     return message;
 }
 
-void oh_queue_clear(oh_queue_t *queue)
+void oh_message_queue_clear(oh_message_queue_t *queue)
 {
     while (queue->first)
         oh_message_free(remove_after(queue, NULL));
 }
 
-oh_link_t oh_link_on(int socket)
+oh_connection_t oh_connection_new(int socket)
 {
-    return (oh_link_t){.socket = socket, .incoming_fd = -1};
+    return (oh_connection_t){.socket = socket, .incoming_fd = -1};
 }
 
-void oh_link_close(oh_link_t *link)
+void oh_connection_close(oh_connection_t *connection)
 {
-    oh_close(&link->socket);
-    oh_close(&link->incoming_fd);
-    oh_queue_clear(&link->outgoing);
-    oh_message_free(link->incoming);
-    *link = oh_link_on(-1);
+    oh_close(&connection->socket);
+    oh_close(&connection->incoming_fd);
+    oh_message_queue_clear(&connection->outgoing);
+    oh_message_free(connection->incoming);
+    *connection = oh_connection_new(-1);
 }
 
 static ssize_t send_part(int socket, const char *data, size_t bytes, int fd)
@@ -101,61 +101,62 @@ static ssize_t send_part(int socket, const char *data, size_t bytes, int fd)
     return sendmsg(socket, &header, MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
-void oh_link_flush(oh_link_t *link)
+void oh_connection_flush(oh_connection_t *connection)
 {
-    while (link->outgoing.first) {
-        oh_message_t *message = link->outgoing.first;
+    while (connection->outgoing.first) {
+        oh_message_t *message = connection->outgoing.first;
         size_t total = sizeof message->frame + message->frame.bytes;
         const char *wire = (const char *)message + offsetof(oh_message_t, frame);
-        ssize_t sent = send_part(link->socket, wire + link->sent, total - link->sent, message->fd);
+        ssize_t sent = send_part(connection->socket, wire + connection->sent, total - connection->sent, message->fd);
         /* ETOOMANYREFS: too many descriptors are in flight, until the receivers take some. */
         if (sent < 0 && (errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS || errno == ENOBUFS))
             return;
         oh_close(&message->fd); /* it went with the first byte */
-        if (sent < 0 || (link->sent += (size_t)sent) == total) {
-            oh_message_free(remove_after(&link->outgoing, NULL));
-            link->sent = 0;
+        if (sent < 0 || (connection->sent += (size_t)sent) == total) {
+            oh_message_free(remove_after(&connection->outgoing, NULL));
+            connection->sent = 0;
         }
     }
 }
 
-/* Fills `data` as far as the socket allows; OH_LINK_MESSAGE once it is full. */
-static oh_link_event_t receive_part(oh_link_t *link, void *data, size_t bytes)
+/* Fills `data` as far as the socket allows; OH_CONNECTION_MESSAGE once it is full. */
+static oh_connection_event_t receive_part(oh_connection_t *connection, void *data, size_t bytes)
 {
-    while (link->received < bytes) {
+    while (connection->received < bytes) {
         descriptor_space_t space;
-        struct iovec part = {(char *)data + link->received, bytes - link->received};
+        struct iovec part = {(char *)data + connection->received, bytes - connection->received};
         /* Room for exactly one descriptor: the kernel closes any more. */
         struct msghdr header = {
             .msg_iov = &part, .msg_iovlen = 1, .msg_control = &space, .msg_controllen = CMSG_LEN(sizeof(int))};
-        ssize_t got = recvmsg(link->socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+        ssize_t got = recvmsg(connection->socket, &header, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
         if (got <= 0)
-            return got < 0 && (errno == EAGAIN || errno == EINTR) ? OH_LINK_IDLE : OH_LINK_ENDED;
+            return got < 0 && (errno == EAGAIN || errno == EINTR) ? OH_CONNECTION_IDLE : OH_CONNECTION_ENDED;
         if (header.msg_controllen >= CMSG_LEN(sizeof(int)) && space.header.cmsg_type == SCM_RIGHTS) {
-            oh_close(&link->incoming_fd);
-            memcpy(&link->incoming_fd, CMSG_DATA(&space.header), sizeof(int));
+            oh_close(&connection->incoming_fd);
+            memcpy(&connection->incoming_fd, CMSG_DATA(&space.header), sizeof(int));
         }
-        link->received += (size_t)got;
+        connection->received += (size_t)got;
     }
-    link->received = 0;
-    return OH_LINK_MESSAGE;
+    connection->received = 0;
+    return OH_CONNECTION_MESSAGE;
 }
 
-oh_link_event_t oh_link_read(oh_link_t *link, oh_message_t **message)
+oh_connection_event_t oh_connection_read(oh_connection_t *connection, oh_message_t **message)
 {
-    if (!link->incoming) {
-        oh_link_event_t event = receive_part(link, &link->frame, sizeof link->frame);
-        if (event != OH_LINK_MESSAGE)
+    if (!connection->incoming) {
+        oh_connection_event_t event = receive_part(connection, &connection->frame, sizeof connection->frame);
+        if (event != OH_CONNECTION_MESSAGE)
             return event;
-        if (link->frame.bytes > OH_MAX_MESSAGE_BYTES || !(link->incoming = oh_message_new(link->frame, NULL)))
-            return OH_LINK_GARBLED;
+        if (connection->frame.bytes > OH_MAX_MESSAGE_BYTES ||
+            !(connection->incoming = oh_message_new(connection->frame, NULL)))
+            return OH_CONNECTION_MALFORMED;
     }
-    oh_link_event_t event = receive_part(link, link->incoming->data, link->frame.bytes);
-    if (event == OH_LINK_MESSAGE) {
-        *message = link->incoming;
-        (*message)->fd = link->incoming_fd;
-        link->incoming = NULL;
-        link->incoming_fd = -1;
+    oh_connection_event_t event = receive_part(connection, connection->incoming->data, connection->frame.bytes);
+    if (event == OH_CONNECTION_MESSAGE) {
+        *message = connection->incoming;
+        (*message)->fd = connection->incoming_fd;
+        connection->incoming = NULL;
+        connection->incoming_fd = -1;
     }
     return event;
 }

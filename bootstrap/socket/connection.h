@@ -27,33 +27,38 @@ void oh_message_free(oh_message_t *message);
 
 typedef struct {
     oh_message_t *first, *last;
-} oh_queue_t;
+} oh_message_queue_t;
 
-void oh_queue_push(oh_queue_t *queue, oh_message_t *message);
+void oh_message_queue_push(oh_message_queue_t *queue, oh_message_t *message);
 /* Removes the oldest message with `tag`; NULL if there is none. */
-oh_message_t *oh_queue_take(oh_queue_t *queue, uint64_t tag);
-bool oh_queue_holds(const oh_queue_t *queue, uint64_t tag);
-void oh_queue_clear(oh_queue_t *queue);
+oh_message_t *oh_message_queue_take(oh_message_queue_t *queue, uint64_t tag);
+bool oh_message_queue_has(const oh_message_queue_t *queue, uint64_t tag);
+void oh_message_queue_clear(oh_message_queue_t *queue);
 
 typedef struct {
     int socket; /* -1 once closed */
-    oh_queue_t outgoing;
+    oh_message_queue_t outgoing;
     size_t sent; /* of the first outgoing message */
     oh_frame_t frame;
     oh_message_t *incoming; /* once its frame is whole */
     int incoming_fd;
     size_t received;
-} oh_link_t;
+} oh_connection_t;
 
-typedef enum { OH_LINK_IDLE, OH_LINK_MESSAGE, OH_LINK_ENDED, OH_LINK_GARBLED } oh_link_event_t;
+typedef enum {
+    OH_CONNECTION_IDLE,
+    OH_CONNECTION_MESSAGE,
+    OH_CONNECTION_ENDED,
+    OH_CONNECTION_MALFORMED
+} oh_connection_event_t;
 
-oh_link_t oh_link_on(int socket);
-void oh_link_close(oh_link_t *link);
+oh_connection_t oh_connection_new(int socket);
+void oh_connection_close(oh_connection_t *connection);
 
 /* Sends what the socket will take. If the other end has gone, the rest is dropped; reading then finds out why. */
-void oh_link_flush(oh_link_t *link);
+void oh_connection_flush(oh_connection_t *connection);
 
 /* Reads up to the end of one message, which becomes the caller's. */
-oh_link_event_t oh_link_read(oh_link_t *link, oh_message_t **message);
+oh_connection_event_t oh_connection_read(oh_connection_t *connection, oh_message_t **message);
 
 #endif

@@ -30,7 +30,7 @@ static bool is_host_bridge(const char *name)
 }
 
 /* Higher is better; 0 will not do. A NULL name asks for loopback. */
-static int merit(const struct ifaddrs *entry, const char *name)
+static int score(const struct ifaddrs *entry, const char *name)
 {
     bool loopback = entry->ifa_flags & IFF_LOOPBACK;
     int kind;
@@ -54,8 +54,8 @@ onehop_status_t oh_interface_address(const char *name, oh_address_t *address)
         oh_address_t candidate;
         if (!usable_address(entry, &candidate))
             continue;
-        if (merit(entry, name) > best) {
-            best = merit(entry, name);
+        if (score(entry, name) > best) {
+            best = score(entry, name);
             *address = candidate;
         }
         char word[IFNAMSIZ + 2];

@@ -8,25 +8,25 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-onehop_status_t oh_door_listen(oh_door_t *door, oh_address_t *address)
+onehop_status_t oh_listener_add_address(oh_listener_t *listener, oh_address_t *address)
 {
-    OH_TRY(oh_listen(address, &door->listeners[door->n_listeners]));
-    door->n_listeners++;
+    OH_TRY(oh_listen(address, &listener->listen_fds[listener->n_listen_fds]));
+    listener->n_listen_fds++;
     return ONEHOP_OK;
 }
 
-static void drop_caller(oh_door_t *door, oh_caller_t *caller)
+static void drop_pending(oh_listener_t *listener, oh_pending_t *entry)
 {
-    oh_close(&caller->fd);
-    *caller = door->callers[--door->n_callers];
+    oh_close(&entry->fd);
+    *entry = listener->pending[--listener->n_pending];
 }
 
-void oh_door_close(oh_door_t *door)
+void oh_listener_close(oh_listener_t *listener)
 {
-    while (door->n_listeners)
-        oh_close(&door->listeners[--door->n_listeners]);
-    while (door->n_callers)
-        drop_caller(door, door->callers);
+    while (listener->n_listen_fds)
+        oh_close(&listener->listen_fds[--listener->n_listen_fds]);
+    while (listener->n_pending)
+        drop_pending(listener, listener->pending);
 }
 
 /* Takes the same time wherever the tokens differ. */
@@ -38,90 +38,91 @@ static bool same_token(const oh_token_t *a, const oh_token_t *b)
     return difference == 0;
 }
 
-static oh_caller_t *oldest_caller(oh_door_t *door)
+static oh_pending_t *oldest_pending(oh_listener_t *listener)
 {
-    oh_caller_t *oldest = door->callers;
-    for (oh_caller_t *caller = door->callers; caller < door->callers + door->n_callers; caller++)
-        oldest = caller->since < oldest->since ? caller : oldest;
+    oh_pending_t *oldest = listener->pending;
+    for (oh_pending_t *entry = listener->pending; entry < listener->pending + listener->n_pending; entry++)
+        oldest = entry->since < oldest->since ? entry : oldest;
     return oldest;
 }
 
-static bool is_full(const oh_door_t *door)
+static bool is_full(const oh_listener_t *listener)
 {
-    return door->n_callers && door->n_callers + door->n_lost_places >= OH_DOOR_CALLERS;
+    return listener->n_pending && listener->n_pending + listener->n_unusable >= OH_MAX_PENDING;
 }
 
 /* When the door can next take a caller. Until then new ones wait in the listener's backlog. */
-static uint64_t time_of_room(oh_door_t *door)
+static uint64_t next_accept_time(oh_listener_t *listener)
 {
-    return is_full(door) ? oldest_caller(door)->since + OH_DOOR_GRACE : 0;
+    return is_full(listener) ? oldest_pending(listener)->since + OH_HANDSHAKE_GRACE : 0;
 }
 
 /* In a full hall, the caller that has been silent longest makes room. */
-static onehop_status_t take_caller(oh_door_t *door, int listener)
+static onehop_status_t accept_pending(oh_listener_t *listener, int listen_fd)
 {
-    if (!oh_expired(time_of_room(door)))
+    if (!oh_expired(next_accept_time(listener)))
         return ONEHOP_OK;
-    if (is_full(door))
-        drop_caller(door, oldest_caller(door));
+    if (is_full(listener))
+        drop_pending(listener, oldest_pending(listener));
     int fd;
-    onehop_status_t status = oh_accept(listener, &fd);
-    if (status != ONEHOP_OK && door->n_callers) { /* they hold the last descriptors, so the hall is no larger */
-        door->n_lost_places = OH_DOOR_CALLERS - door->n_callers;
+    onehop_status_t status = oh_accept(listen_fd, &fd);
+    if (status != ONEHOP_OK && listener->n_pending) { /* they hold the last descriptors, so the hall is no larger */
+        listener->n_unusable = OH_MAX_PENDING - listener->n_pending;
         return ONEHOP_OK;
     }
     if (fd >= 0)
-        door->callers[door->n_callers++] = (oh_caller_t){.fd = fd, .since = oh_awake_time()};
+        listener->pending[listener->n_pending++] = (oh_pending_t){.fd = fd, .since = oh_awake_time()};
     return status;
 }
 
 /* Reads what has come. True if that completed a good greeting. */
-static bool hear_caller(oh_door_t *door, oh_caller_t *caller, const oh_token_t *token)
+static bool read_handshake(oh_listener_t *listener, oh_pending_t *entry, const oh_token_t *token)
 {
     ssize_t got =
-        recv(caller->fd, (char *)&caller->greeting + caller->received, sizeof caller->greeting - caller->received, 0);
+        recv(entry->fd, (char *)&entry->handshake + entry->received, sizeof entry->handshake - entry->received, 0);
     if (got < 0 && (errno == EAGAIN || errno == EINTR))
         return false;
-    if (got > 0 && (caller->received += (size_t)got) < sizeof caller->greeting)
+    if (got > 0 && (entry->received += (size_t)got) < sizeof entry->handshake)
         return false;
-    if (got > 0 && same_token(&caller->greeting.token, token))
+    if (got > 0 && same_token(&entry->handshake.token, token))
         return true;
-    drop_caller(door, caller);
+    drop_pending(listener, entry);
     return false;
 }
 
-onehop_status_t oh_door_admit(oh_door_t *door, const oh_token_t *token, uint64_t deadline, oh_greeting_t *greeting,
-                              int *fd)
+onehop_status_t oh_listener_accept(oh_listener_t *listener, const oh_token_t *token, uint64_t deadline,
+                                   oh_handshake_t *handshake, int *fd)
 {
     do {
-        struct pollfd watched[OH_DOOR_LISTENERS + OH_DOOR_CALLERS], *callers = watched + door->n_listeners;
-        const uint64_t room_at = time_of_room(door);
+        struct pollfd poll_fds[OH_MAX_LISTEN_FDS + OH_MAX_PENDING], *pending_fds = poll_fds + listener->n_listen_fds;
+        const uint64_t room_at = next_accept_time(listener);
         const bool has_room = oh_expired(room_at);
         const int timeout = oh_poll_timeout(has_room ? deadline : OH_MIN(deadline, room_at));
-        for (int i = 0; i < door->n_listeners; i++)
-            watched[i] = (struct pollfd){.fd = has_room ? door->listeners[i] : -1, .events = POLLIN};
-        for (int i = 0; i < door->n_callers; i++)
-            callers[i] = (struct pollfd){.fd = door->callers[i].fd, .events = POLLIN};
-        if (poll(watched, (nfds_t)door->n_listeners + (nfds_t)door->n_callers, timeout) <= 0)
+        for (int i = 0; i < listener->n_listen_fds; i++)
+            poll_fds[i] = (struct pollfd){.fd = has_room ? listener->listen_fds[i] : -1, .events = POLLIN};
+        for (int i = 0; i < listener->n_pending; i++)
+            pending_fds[i] = (struct pollfd){.fd = listener->pending[i].fd, .events = POLLIN};
+        if (poll(poll_fds, (nfds_t)listener->n_listen_fds + (nfds_t)listener->n_pending, timeout) <= 0)
             continue;
-        for (int i = door->n_callers - 1; i >= 0; i--) { /* downwards, since a drop moves the last one */
-            oh_caller_t *caller = &door->callers[i];
-            if (callers[i].revents && hear_caller(door, caller, token)) {
-                *greeting = caller->greeting;
-                *fd = caller->fd;
-                caller->fd = -1;
-                drop_caller(door, caller);
+        for (int i = listener->n_pending - 1; i >= 0; i--) { /* downwards, since a drop moves the last one */
+            oh_pending_t *entry = &listener->pending[i];
+            if (pending_fds[i].revents && read_handshake(listener, entry, token)) {
+                *handshake = entry->handshake;
+                *fd = entry->fd;
+                entry->fd = -1;
+                drop_pending(listener, entry);
                 return ONEHOP_OK;
             }
         }
-        for (int i = 0; i < door->n_listeners; i++)
-            if (watched[i].revents)
-                OH_TRY(take_caller(door, door->listeners[i]));
+        for (int i = 0; i < listener->n_listen_fds; i++)
+            if (poll_fds[i].revents)
+                OH_TRY(accept_pending(listener, listener->listen_fds[i]));
     } while (!oh_expired(deadline));
     return ONEHOP_ERR_TIMEOUT;
 }
 
-bool oh_knock(const oh_address_t *address, const oh_token_t *token, int pe, int n_pes, uint64_t deadline, int *fd)
+bool oh_connect_with_handshake(const oh_address_t *address, const oh_token_t *token, int pe, int n_pes,
+                               uint64_t deadline, int *fd)
 {
     const uint64_t longest_pause = 20 * OH_MILLISECOND;
     for (uint64_t pause = OH_MILLISECOND; !oh_connect(address, deadline, fd);
@@ -134,8 +135,8 @@ bool oh_knock(const oh_address_t *address, const oh_token_t *token, int pe, int 
         }
         oh_sleep(pause);
     }
-    oh_greeting_t greeting = {.token = *token, .pe = pe, .n_pes = n_pes, .patience = oh_time_left(deadline)};
-    if (oh_send_all(*fd, &greeting, sizeof greeting, deadline))
+    oh_handshake_t handshake = {.token = *token, .pe = pe, .n_pes = n_pes, .time_left = oh_time_left(deadline)};
+    if (oh_send_all(*fd, &handshake, sizeof handshake, deadline))
         return true;
     oh_close(fd);
     return false;

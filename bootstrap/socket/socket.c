@@ -118,10 +118,10 @@ onehop_status_t oh_listen(oh_address_t *address, int *fd)
     return listen(*fd, SOMAXCONN) == 0 ? ONEHOP_OK : fail_at("listen on", address, fd);
 }
 
-onehop_status_t oh_accept(int listener, int *fd)
+onehop_status_t oh_accept(int listen_fd, int *fd)
 {
     oh_hold_forks();
-    *fd = oh_release_forks_with(accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    *fd = oh_release_forks_with(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (*fd < 0 && (errno == EMFILE || errno == ENFILE))
         return OH_SYSTEM_ERROR("accept a control connection");
     if (*fd >= 0 && !peer_may_be_ours(*fd))
@@ -131,8 +131,8 @@ onehop_status_t oh_accept(int listener, int *fd)
 
 static bool await(int fd, short event, uint64_t deadline)
 {
-    struct pollfd watched = {.fd = fd, .events = event};
-    while (poll(&watched, 1, oh_poll_timeout(deadline)) <= 0)
+    struct pollfd poll_fds = {.fd = fd, .events = event};
+    while (poll(&poll_fds, 1, oh_poll_timeout(deadline)) <= 0)
         if (oh_expired(deadline)) {
             errno = ETIMEDOUT;
             return false;

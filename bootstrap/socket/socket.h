@@ -26,7 +26,7 @@ onehop_status_t oh_bind(oh_address_t *address, int *fd);
 onehop_status_t oh_listen(oh_address_t *address, int *fd);
 
 /* The next connection of this user, or -1 if there is none now. Fails only if the process is out of descriptors. */
-onehop_status_t oh_accept(int listener, int *fd);
+onehop_status_t oh_accept(int listen_fd, int *fd);
 
 /* These set errno and no message, since only the caller knows whom it was talking to. ETIMEDOUT is the deadline,
  * ECONNRESET the end of the stream, and EACCES a listener of another user. */

@@ -19,12 +19,12 @@ static oh_phrase_t name_peer(oh_world_t *world, uint32_t team_id, int pe)
     oh_phrase_t name;
     pthread_mutex_lock(&world->lock);
     const onehop_team_t *team = oh_team_by_id(world, team_id);
-    if (!team || pe < 0 || pe >= team->party.n_pes)
+    if (!team || pe < 0 || pe >= team->host_group.n_pes)
         snprintf(name.text, sizeof name.text, "member %d of the team", pe);
-    else if (team->party.world_pes[pe] == pe)
+    else if (team->host_group.world_pes[pe] == pe)
         snprintf(name.text, sizeof name.text, "PE %d", pe);
     else
-        snprintf(name.text, sizeof name.text, "PE %d (member %d of its team)", team->party.world_pes[pe], pe);
+        snprintf(name.text, sizeof name.text, "PE %d (member %d of its team)", team->host_group.world_pes[pe], pe);
     pthread_mutex_unlock(&world->lock);
     return name;
 }
@@ -109,7 +109,7 @@ const char *oh_name_kind(uint64_t signature)
 oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team_t *team)
 {
     int detail = incident->detail;
-    int member = team && detail >= 0 && detail < team->party.n_pes ? team->party.world_pes[detail] : -1;
+    int member = team && detail >= 0 && detail < team->host_group.n_pes ? team->host_group.world_pes[detail] : -1;
     oh_incident_facts_t facts = {.what = "other", .peer = -1};
     switch (incident->cause) {
     case OH_WAITED_FOR_WORD:

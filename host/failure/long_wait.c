@@ -129,7 +129,7 @@ static void judge_slot(oh_world_t *world, int slot)
         *first_seen = read_clock();
     else if (read_clock() - *first_seen >= steps_in(TIME_FOR_PROOF))
         oh_control_fail(world->control,
-                        oh_describe_departure(peer, world->mesh.pe, name_call(world, &report.incident).text));
+                        oh_describe_early_finalize(peer, world->mesh.pe, name_call(world, &report.incident).text));
 }
 
 /* The program's own kernels may keep finalize waiting, and report nothing. */

@@ -86,7 +86,7 @@ static void write_incident(json_t *json, const oh_world_t *world, const oh_failu
     json_bool(json, "interrupted", was_interrupted);
     write_unless_negative(json, "peer", facts.peer);
     if (team)
-        write_word(json, "team", "", team->party.tag);
+        write_word(json, "team", "", team->host_group.tag);
     write_channel(json, world, record->channel);
     if (facts.has_address)
         write_word(json, "address", "0x", incident->address);
@@ -111,14 +111,14 @@ static void write_teams(json_t *json, const oh_world_t *world)
     json_open_array(json, "teams");
     for (const onehop_team_t *team = &world->team; team; team = team->next) {
         json_open_object(json, NULL);
-        write_word(json, "team", "", team->party.tag);
+        write_word(json, "team", "", team->host_group.tag);
         json_integer(json, "host_calls", (long long)team->n_host_calls);
         json_integer(json, "enqueued", (long long)team->n_enqueued);
         json_integer(json, "captured", (long long)team->n_captured);
         if (team != &world->team) {
             json_open_array(json, "pes");
-            for (int pe = 0; pe < team->party.n_pes; pe++)
-                json_integer(json, NULL, team->party.world_pes[pe]);
+            for (int pe = 0; pe < team->host_group.n_pes; pe++)
+                json_integer(json, NULL, team->host_group.world_pes[pe]);
             json_close_array(json);
         }
         json_close_object(json);
@@ -167,7 +167,7 @@ static void write_ring(json_t *json, const oh_world_t *world, const char *key, c
         const onehop_team_t *team = oh_team_by_id(world, entry->team_id);
         json_open_object(json, NULL);
         if (team)
-            write_word(json, "team", "", team->party.tag);
+            write_word(json, "team", "", team->host_group.tag);
         else
             json_string(json, "team", NULL);
         write_channel(json, world, entry->channel);

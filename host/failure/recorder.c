@@ -21,7 +21,7 @@
 static uint64_t note(const onehop_team_t *team, oh_host_call_t call)
 {
     oh_recorder_t *recorder = &team->world->recorder;
-    call.team = team->party.tag;
+    call.team = team->host_group.tag;
     call.time = oh_now();
     pthread_mutex_lock(&recorder->lock);
     uint64_t position = recorder->n_calls++;
@@ -32,7 +32,8 @@ static uint64_t note(const onehop_team_t *team, oh_host_call_t call)
 
 void oh_note_enqueued(const onehop_team_t *team, const char *name, uint64_t bytes, int peer)
 {
-    note(team, (oh_host_call_t){.name = name, .bytes = bytes, .peer = peer < 0 ? -1 : team->party.world_pes[peer]});
+    note(team,
+         (oh_host_call_t){.name = name, .bytes = bytes, .peer = peer < 0 ? -1 : team->host_group.world_pes[peer]});
 }
 
 void oh_note_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured)
@@ -130,7 +131,8 @@ static oh_record_t *take_record(oh_world_t *world, const char *reason)
     if (!record)
         return NULL;
     record->reason = reason;
-    record->failure = oh_outcome_of(oh_control_has_verdict(world->control) ? oh_control_failure(world->control) : 0);
+    record->failure =
+        oh_outcome_of(oh_control_cause_is_agreed(world->control) ? oh_control_failure(world->control) : 0);
     oh_monitor_copy_records(&world->monitor, record->kernel);
     recorder->has_interruption = record->kernel[OH_INTERRUPTED_WAIT].status;
     for (int ring = 0; ring < OH_N_RINGS; ring++)
@@ -190,7 +192,7 @@ static oh_phrase_t name_last_operation(const oh_record_t *record)
 static void announce(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
-    if (recorder->has_announced || !oh_control_has_verdict(world->control))
+    if (recorder->has_announced || !oh_control_cause_is_agreed(world->control))
         return;
     oh_record_t *record = take_record(world, "failure");
     oh_outcome_t failure = oh_outcome_of(oh_control_failure(world->control));
@@ -227,7 +229,7 @@ static void catch_up(oh_world_t *world)
 static bool has_news(const oh_world_t *world)
 {
     const oh_recorder_t *recorder = &world->recorder;
-    return (!recorder->has_announced && oh_control_has_verdict(world->control)) || lacks_interruption(world) ||
+    return (!recorder->has_announced && oh_control_cause_is_agreed(world->control)) || lacks_interruption(world) ||
            oh_long_waits_have_warning(world) ||
            oh_record_signal_count(world->options.record_signal) != recorder->n_signals;
 }

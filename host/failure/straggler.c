@@ -29,16 +29,16 @@ onehop_status_t onehop_wait_times(const onehop_team_t *team, uint64_t *nanosecon
     OH_REQUIRE_GPU(team);
     OH_REQUIRE(nanoseconds);
     OH_TRY(require_option(team, __func__));
-    for (int pe = 0; pe < team->party.n_pes; pe++)
-        nanoseconds[pe] = oh_monitor_waits(&team->world->monitor, team->party.world_pes[pe]).total_ns;
+    for (int pe = 0; pe < team->host_group.n_pes; pe++)
+        nanoseconds[pe] = oh_monitor_waits(&team->world->monitor, team->host_group.world_pes[pe]).total_ns;
     return ONEHOP_OK;
 }
 
 /* This PE's waits for each member since the last time. The longest is left out: one late start makes no straggler. */
 static void take_waits(onehop_team_t *team, uint64_t *waits)
 {
-    for (int pe = 0; pe < team->party.n_pes; pe++) {
-        oh_wait_stats_t account = oh_monitor_waits(&team->world->monitor, team->party.world_pes[pe]);
+    for (int pe = 0; pe < team->host_group.n_pes; pe++) {
+        oh_wait_stats_t account = oh_monitor_waits(&team->world->monitor, team->host_group.world_pes[pe]);
         uint64_t steady = account.total_ns - OH_MIN(account.total_ns, account.longest_ns);
         waits[pe] = steady - OH_MIN(steady, team->waits_counted[pe]);
         team->waits_counted[pe] += waits[pe];
@@ -68,16 +68,16 @@ static void judge(score_t *scores, int n_pes, onehop_straggler_t *found)
 /* `waits` has room for this PE's waits for each member, and then for each member's for this PE. */
 static onehop_status_t compare_waits(onehop_team_t *team, uint64_t *waits, onehop_straggler_t *found)
 {
-    int n_pes = team->party.n_pes;
+    int n_pes = team->host_group.n_pes;
     uint64_t now = oh_now();
     score_t own = {0, now - OH_MAX(team->waits_counted_at, team->world->recorder.opened_at)}, *scores;
     take_waits(team, waits);
     team->waits_counted_at = now;
-    OH_TRY(oh_party_exchange(&team->party, OH_CALL_FIND_STRAGGLER, ONEHOP_OK, waits + n_pes, waits, sizeof *waits));
+    OH_TRY(oh_host_alltoall(&team->host_group, OH_CALL_FIND_STRAGGLER, ONEHOP_OK, waits + n_pes, waits, sizeof *waits));
     for (int pe = 0; pe < n_pes; pe++)
         own.wait_ns += waits[n_pes + pe] / (uint64_t)OH_MAX(n_pes - 1, 1);
-    onehop_status_t status =
-        oh_party_collect(&team->party, OH_CALL_FIND_STRAGGLER, ONEHOP_OK, (void **)&scores, &own, sizeof own);
+    onehop_status_t status = oh_host_allgather_alloc(&team->host_group, OH_CALL_FIND_STRAGGLER, ONEHOP_OK,
+                                                     (void **)&scores, &own, sizeof own);
     if (status == ONEHOP_OK)
         judge(scores, n_pes, found);
     free(scores);
@@ -91,7 +91,7 @@ onehop_status_t onehop_find_straggler(onehop_team_t *team, onehop_straggler_t *s
     OH_TRY(require_option(team, __func__));
     oh_monitor_collect(team->world);
     OH_NOTE_CALL(team, __func__, 0);
-    size_t n_pes = (size_t)team->party.n_pes;
+    size_t n_pes = (size_t)team->host_group.n_pes;
     if (!team->waits_counted)
         team->waits_counted = calloc(n_pes, sizeof *team->waits_counted);
     uint64_t *waits = calloc(2 * n_pes, sizeof *waits);
@@ -100,7 +100,7 @@ onehop_status_t onehop_find_straggler(onehop_team_t *team, onehop_straggler_t *s
                           : !waits || !team->waits_counted
                               ? OH_NO_HOST_MEMORY()
                               : oh_read_sized("onehop_straggler_t", straggler, &found, sizeof found);
-    onehop_status_t status = oh_party_agree(&team->party, OH_CALL_FIND_STRAGGLER, own);
+    onehop_status_t status = oh_host_agree(&team->host_group, OH_CALL_FIND_STRAGGLER, own);
     if (status == ONEHOP_OK && own == ONEHOP_OK && (status = compare_waits(team, waits, &found)) == ONEHOP_OK)
         memcpy(straggler, &found, found.size ? OH_MIN(found.size, sizeof found) : sizeof found);
     free(waits);

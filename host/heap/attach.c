@@ -22,7 +22,7 @@ static onehop_status_t compare(const oh_world_t *world, oh_call_t call, onehop_s
                                int *other)
 {
     uint64_t *values;
-    status = oh_party_collect(&world->team.party, call, status, (void **)&values, &value, sizeof value);
+    status = oh_host_allgather_alloc(&world->team.host_group, call, status, (void **)&values, &value, sizeof value);
     *other = 0;
     for (int pe = world->mesh.n_pes - 1; status == ONEHOP_OK && pe > 0; pe--)
         *other = values[pe] != values[0] ? pe : *other;
@@ -91,8 +91,9 @@ static onehop_status_t close_gap(oh_world_t *world, oh_call_t call, uint64_t sta
 {
     if (!world->network.is_up)
         return ONEHOP_OK;
-    OH_TRY(oh_party_agree(&world->team.party, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
-    onehop_status_t status = oh_party_agree(&world->team.party, call, fill(world, start, end));
+    OH_TRY(
+        oh_host_agree(&world->team.host_group, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
+    onehop_status_t status = oh_host_agree(&world->team.host_group, call, fill(world, start, end));
     if (status == ONEHOP_OK)
         status = oh_network_register_annex(world, call, world->heap.annex_used);
     return status == ONEHOP_OK ? status : oh_control_fail(world->control, status);
@@ -244,7 +245,7 @@ static onehop_status_t unmap_highest(oh_world_t *world)
 
 static onehop_status_t unmap_lower(oh_world_t *world, uint64_t start, uint64_t end)
 {
-    OH_TRY(oh_party_agree(&world->team.party, OH_CALL_DETACH, provide_filler(world)));
+    OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_DETACH, provide_filler(world)));
     OH_TRY(open_gap(world, OH_CALL_DETACH, start, end));
     return close_gap(world, OH_CALL_DETACH, start, end);
 }
@@ -275,7 +276,7 @@ static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t b
     *link = leaving->below;
     free(leaving);
     /* So that on return no peer holds the memory. */
-    return oh_party_agree(&world->team.party, OH_CALL_DETACH, ONEHOP_OK);
+    return oh_host_agree(&world->team.host_group, OH_CALL_DETACH, ONEHOP_OK);
 }
 
 /* ---- The calls ---- */

@@ -47,20 +47,20 @@ bool oh_block_release(oh_world_t *world, const void *address, oh_block_state_t u
     return found;
 }
 
-static onehop_status_t compare_requests(const oh_party_t *party, onehop_status_t status,
+static onehop_status_t compare_requests(const oh_host_group_t *host_group, onehop_status_t status,
                                         const oh_block_request_t *request)
 {
     struct shape {
         uint64_t bytes, alignment;
     } mine = {request->bytes, request->alignment}, *all;
-    status = oh_party_collect(party, request->call, status, (void **)&all, &mine, sizeof mine);
-    for (int pe = 1; pe < party->n_pes && status == ONEHOP_OK; pe++)
+    status = oh_host_allgather_alloc(host_group, request->call, status, (void **)&all, &mine, sizeof mine);
+    for (int pe = 1; pe < host_group->n_pes && status == ONEHOP_OK; pe++)
         if (all[pe].bytes != all[0].bytes || all[pe].alignment != all[0].alignment)
             status = OH_ERROR(ONEHOP_ERR_MISMATCH,
                               "PE %d asked for %" PRIu64 " bytes aligned to %" PRIu64 ", but PE %d for %" PRIu64
                               " aligned to %" PRIu64 "; all members must ask for the same",
-                              party->world_pes[pe], all[pe].bytes, all[pe].alignment, party->world_pes[0], all[0].bytes,
-                              all[0].alignment);
+                              host_group->world_pes[pe], all[pe].bytes, all[pe].alignment, host_group->world_pes[0],
+                              all[0].bytes, all[0].alignment);
     free(all);
     return status;
 }
@@ -77,12 +77,13 @@ static onehop_status_t report_full(const oh_ledger_t *ledger, const oh_block_req
                     oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_FREED)).text);
 }
 
-static onehop_status_t enter_claim(oh_ledger_t *ledger, const oh_party_t *party, uint64_t offset, uint64_t bytes)
+static onehop_status_t enter_claim(oh_ledger_t *ledger, const oh_host_group_t *host_group, uint64_t offset,
+                                   uint64_t bytes)
 {
-    size_t list_bytes = (size_t)party->n_pes * sizeof(int);
-    oh_block_t block = {offset, bytes, OH_BLOCK_CLAIMED, party->n_pes, party->n_pes, malloc(list_bytes)};
+    size_t list_bytes = (size_t)host_group->n_pes * sizeof(int);
+    oh_block_t block = {offset, bytes, OH_BLOCK_CLAIMED, host_group->n_pes, host_group->n_pes, malloc(list_bytes)};
     if (block.members)
-        memcpy(block.members, party->world_pes, list_bytes);
+        memcpy(block.members, host_group->world_pes, list_bytes);
     if (block.members && oh_ledger_insert(ledger, block))
         return ONEHOP_OK;
     free(block.members);
@@ -100,7 +101,7 @@ static onehop_status_t claim(const onehop_team_t *team, const oh_block_request_t
     *contended = oh_ledger_bytes_in(ledger, OH_BLOCK_CLAIMED) != 0;
     *offset = oh_ledger_find_room(ledger, *offset, request->alignment, request->bytes);
     onehop_status_t status = *offset == OH_NO_ROOM ? report_full(ledger, request)
-                                                   : enter_claim(ledger, &team->party, *offset, request->bytes);
+                                                   : enter_claim(ledger, &team->host_group, *offset, request->bytes);
     pthread_mutex_unlock(&world->lock);
     return status;
 }
@@ -124,8 +125,8 @@ static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block
         bool contended, unanimous = true;
         onehop_status_t claimed = claim(team, request, &mine, &contended);
         onehop_status_t status =
-            oh_party_collect(&team->party, request->call, claimed, (void **)&all, &mine, sizeof mine);
-        for (int pe = 0; status == ONEHOP_OK && pe < team->party.n_pes; pe++) {
+            oh_host_allgather_alloc(&team->host_group, request->call, claimed, (void **)&all, &mine, sizeof mine);
+        for (int pe = 0; status == ONEHOP_OK && pe < team->host_group.n_pes; pe++) {
             unanimous &= all[pe] == mine;
             *offset = OH_MAX(*offset, all[pe]);
         }
@@ -136,13 +137,13 @@ static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block
             settle(team->world, mine, OH_BLOCK_CLAIMED);
         OH_TRY(status);
         if (contended) /* or two teams' mallocs could leapfrog to the end of the heap */
-            oh_sleep(oh_hash(team->party.tag, offset, sizeof *offset) % (4 * OH_MILLISECOND));
+            oh_sleep(oh_hash(team->host_group.tag, offset, sizeof *offset) % (4 * OH_MILLISECOND));
     }
 }
 
 onehop_status_t oh_finish_filling(const onehop_team_t *team, const char *action)
 {
-    onehop_status_t status = oh_gpu_finish(&team->world->gpu, team->party.timeout, action);
+    onehop_status_t status = oh_gpu_finish(&team->world->gpu, team->host_group.timeout, action);
     /* The filling may still happen, so the range must never be used again. */
     return status == ONEHOP_ERR_TIMEOUT
                ? oh_control_fail(team->world->control, OH_ERROR_ON(team->world->mesh.pe, status))
@@ -163,7 +164,7 @@ static onehop_status_t fill(const onehop_team_t *team, const oh_block_request_t 
 onehop_status_t oh_block_allocate(const onehop_team_t *team, onehop_status_t status, oh_block_request_t request,
                                   char **block)
 {
-    OH_TRY(compare_requests(&team->party, status, &request));
+    OH_TRY(compare_requests(&team->host_group, status, &request));
     if (request.bytes == 0) {
         *block = NULL;
         return ONEHOP_OK;
@@ -172,7 +173,7 @@ onehop_status_t oh_block_allocate(const onehop_team_t *team, onehop_status_t sta
     OH_TRY(agree_on_offset(team, &request, &offset));
     char *address = team->world->heap.base + offset;
     /* The barrier keeps a fast member's first put from landing before our clearing. */
-    status = oh_party_agree(&team->party, request.call, fill(team, &request, address));
+    status = oh_host_agree(&team->host_group, request.call, fill(team, &request, address));
     settle(team->world, offset, status == ONEHOP_OK ? request.use : OH_BLOCK_CLAIMED);
     if (status == ONEHOP_OK)
         *block = address;

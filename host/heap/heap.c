@@ -16,8 +16,8 @@ typedef struct {
 /* The state of one oh_heap_open or oh_heap_extend. */
 typedef struct {
     oh_world_t *world;
-    const oh_party_t *party;
-    const oh_place_t *places;
+    const oh_host_group_t *host_group;
+    const oh_location_t *locations;
     CUmemGenericAllocationHandle allocation;
     bool allocated;
     uint64_t offset;        /* in each slot */
@@ -28,18 +28,18 @@ typedef struct {
 
 static bool same_node(const builder_t *builder, int pe)
 {
-    return builder->places[pe].node == builder->places[builder->party->pe].node;
+    return builder->locations[pe].node == builder->locations[builder->host_group->pe].node;
 }
 
 static bool same_process(const builder_t *builder, int pe)
 {
-    return builder->places[pe].process == builder->places[builder->party->pe].process;
+    return builder->locations[pe].process == builder->locations[builder->host_group->pe].process;
 }
 
 /* The first PE of a process imports for all of its PEs. */
 static bool imports(const builder_t *builder, int pe)
 {
-    return builder->places[pe].process == pe;
+    return builder->locations[pe].process == pe;
 }
 
 /* ---- This PE's allocation ---- */
@@ -60,7 +60,7 @@ static onehop_status_t allocate(builder_t *builder, fabric_offer_t *offer)
 {
     const oh_world_t *world = builder->world;
     bool other_nodes = false, other_processes = false;
-    for (int pe = 0; pe < builder->party->n_pes && world->options.nvlink; pe++) {
+    for (int pe = 0; pe < builder->host_group->n_pes && world->options.nvlink; pe++) {
         other_nodes |= !same_node(builder, pe);
         other_processes |= same_node(builder, pe) && !same_process(builder, pe);
     }
@@ -93,7 +93,7 @@ static onehop_status_t send_descriptor(const builder_t *builder)
 {
     int fd = -1;
     onehop_status_t status = ONEHOP_OK;
-    for (int pe = 0; pe < builder->party->n_pes && status == ONEHOP_OK; pe++) {
+    for (int pe = 0; pe < builder->host_group->n_pes && status == ONEHOP_OK; pe++) {
         if (!same_node(builder, pe) || same_process(builder, pe) || !imports(builder, pe))
             continue;
         if (fd < 0)
@@ -101,7 +101,7 @@ static onehop_status_t send_descriptor(const builder_t *builder)
                                           &fd, builder->allocation, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0),
                                       "export the heap");
         if (status == ONEHOP_OK)
-            status = oh_control_send(builder->party->control, pe, OH_TAG_HEAP_DESCRIPTOR, NULL, 0, fd);
+            status = oh_control_send(builder->host_group->control, pe, OH_TAG_HEAP_DESCRIPTOR, NULL, 0, fd);
     }
     oh_close(&fd);
     return status;
@@ -111,10 +111,10 @@ static onehop_status_t send_descriptor(const builder_t *builder)
 static onehop_status_t take_descriptors(builder_t *builder)
 {
     int missing = -1;
-    for (int pe = 0; pe < builder->party->n_pes && imports(builder, builder->party->pe); pe++) {
+    for (int pe = 0; pe < builder->host_group->n_pes && imports(builder, builder->host_group->pe); pe++) {
         if (!same_node(builder, pe) || same_process(builder, pe))
             continue;
-        oh_message_t *message = oh_control_receive(builder->party->control, pe, OH_TAG_HEAP_DESCRIPTOR, 0);
+        oh_message_t *message = oh_control_receive(builder->host_group->control, pe, OH_TAG_HEAP_DESCRIPTOR, 0);
         if (message) {
             builder->descriptors[pe] = message->fd;
             message->fd = -1;
@@ -144,10 +144,10 @@ static CUresult import(const builder_t *builder, int pe, CUmemGenericAllocationH
 /* The first node whose memory this PE can import. A trial is the only answer that covers cabling, IMEX and rights. */
 static int first_node_in_fabric(const builder_t *builder)
 {
-    int own = builder->places[builder->party->pe].node;
+    int own = builder->locations[builder->host_group->pe].node;
     for (int pe = 0; pe < own && builder->offers[own].valid; pe++) {
         CUmemGenericAllocationHandle imported;
-        if (builder->places[pe].node == pe && builder->offers[pe].valid &&
+        if (builder->locations[pe].node == pe && builder->offers[pe].valid &&
             import(builder, pe, &imported) == CUDA_SUCCESS) {
             oh_driver.cuMemRelease(imported);
             return pe;
@@ -160,8 +160,8 @@ static int first_node_in_fabric(const builder_t *builder)
 static bool fabric_joins_nodes(const builder_t *builder)
 {
     bool joins = false;
-    for (int pe = 0; pe < builder->party->n_pes; pe++) {
-        int node = builder->places[pe].node, domain = builder->domains[pe];
+    for (int pe = 0; pe < builder->host_group->n_pes; pe++) {
+        int node = builder->locations[pe].node, domain = builder->domains[pe];
         if (domain != builder->domains[node] || domain < 0 || domain > node || builder->domains[domain] != domain)
             return false;
         joins |= domain != node;
@@ -173,11 +173,11 @@ static void note_second_domain(const builder_t *builder)
 {
     const oh_options_t *options = &builder->world->options;
     int stranger = 0;
-    while (stranger < builder->party->n_pes && builder->domains[stranger] == 0)
+    while (stranger < builder->host_group->n_pes && builder->domains[stranger] == 0)
         stranger++;
     builder->world->heap.first_apart = stranger;
-    builder->world->heap.why_apart = !options->nvlink                    ? "option nvlink is off"
-                                     : stranger == builder->party->n_pes ? NULL
+    builder->world->heap.why_apart = !options->nvlink                         ? "option nvlink is off"
+                                     : stranger == builder->host_group->n_pes ? NULL
                                      : !options->fabric ? "they are on two nodes, and option fabric is off"
                                      : builder->offers[0].valid && builder->offers[stranger].valid
                                          ? "their nodes could not map each other's fabric handles"
@@ -198,9 +198,9 @@ static onehop_status_t cannot_map(int pe, onehop_status_t status)
 static onehop_status_t map_allocations(const builder_t *builder, uint64_t bytes)
 {
     const oh_heap_t *heap = &builder->world->heap;
-    int me = builder->party->pe;
+    int me = builder->host_group->pe;
     OH_TRY(oh_window_map(heap->window, heap->slots[me], builder->offset, builder->allocation, bytes));
-    for (int pe = 0; pe < builder->party->n_pes && imports(builder, me); pe++) {
+    for (int pe = 0; pe < builder->host_group->n_pes && imports(builder, me); pe++) {
         if (heap->slots[pe] < 0 || same_process(builder, pe))
             continue;
         CUmemGenericAllocationHandle imported;
@@ -218,10 +218,10 @@ static onehop_status_t map_allocations(const builder_t *builder, uint64_t bytes)
 static onehop_status_t map_slots(builder_t *builder)
 {
     oh_heap_t *heap = &builder->world->heap;
-    int me = builder->party->pe, n_slots = 0;
-    for (int pe = 0; pe < builder->party->n_pes; pe++)
+    int me = builder->host_group->pe, n_slots = 0;
+    for (int pe = 0; pe < builder->host_group->n_pes; pe++)
         heap->slots[pe] = builder->domains[pe] == builder->domains[me] ? n_slots++ : -1;
-    const int identity[] = {builder->places[me].process, builder->domains[me], n_slots};
+    const int identity[] = {builder->locations[me].process, builder->domains[me], n_slots};
     const oh_window_shape_t shape = {n_slots, heap->slot_bytes, heap->annex_bytes, heap->granularity};
     OH_TRY(oh_window_acquire(oh_hash(builder->world->mesh.id, identity, sizeof identity), shape, &heap->window));
     heap->base = oh_window_slot(heap->window, heap->slots[me]);
@@ -231,7 +231,7 @@ static onehop_status_t map_slots(builder_t *builder)
 static onehop_status_t grant_access(const builder_t *builder, uint8_t *atomics)
 {
     oh_world_t *world = builder->world;
-    for (int pe = 0; pe < builder->party->n_pes; pe++) {
+    for (int pe = 0; pe < builder->host_group->n_pes; pe++) {
         if (world->heap.slots[pe] < 0)
             continue;
         oh_gpu_link_t link = {true, true}; /* the fabric is NVLink */
@@ -250,11 +250,12 @@ static onehop_status_t grant_access(const builder_t *builder, uint8_t *atomics)
 static onehop_status_t map_domain(builder_t *builder)
 {
     note_second_domain(builder);
-    OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, map_slots(builder)));
+    OH_TRY(oh_host_agree(builder->host_group, OH_CALL_INIT, map_slots(builder)));
     uint8_t atomics = true, *all;
     onehop_status_t status = grant_access(builder, &atomics);
-    status = oh_party_collect(builder->party, OH_CALL_INIT, status, (void **)&all, &atomics, sizeof atomics);
-    for (int pe = 0; status == ONEHOP_OK && pe < builder->party->n_pes; pe++)
+    status =
+        oh_host_allgather_alloc(builder->host_group, OH_CALL_INIT, status, (void **)&all, &atomics, sizeof atomics);
+    for (int pe = 0; status == ONEHOP_OK && pe < builder->host_group->n_pes; pe++)
         atomics &= all[pe];
     builder->world->heap.peer_atomics = atomics;
     free(all);
@@ -263,29 +264,30 @@ static onehop_status_t map_domain(builder_t *builder)
 
 static onehop_status_t build(builder_t *builder)
 {
-    const oh_party_t *party = builder->party;
+    const oh_host_group_t *host_group = builder->host_group;
     fabric_offer_t offer = {0};
     onehop_status_t status = allocate(builder, &offer);
     if (!builder->world->options.nvlink) {
-        for (int pe = 0; pe < party->n_pes; pe++)
+        for (int pe = 0; pe < host_group->n_pes; pe++)
             builder->domains[pe] = pe;
-        OH_TRY(oh_party_agree(party, OH_CALL_INIT, status));
+        OH_TRY(oh_host_agree(host_group, OH_CALL_INIT, status));
         return map_domain(builder);
     }
     status = status == ONEHOP_OK ? send_descriptor(builder) : status;
-    OH_TRY(oh_party_gather(party, OH_CALL_INIT, status, builder->offers, &offer, sizeof offer));
+    OH_TRY(oh_host_allgather(host_group, OH_CALL_INIT, status, builder->offers, &offer, sizeof offer));
     int domain = first_node_in_fabric(builder);
-    OH_TRY(oh_party_gather(party, OH_CALL_INIT, take_descriptors(builder), builder->domains, &domain, sizeof domain));
+    OH_TRY(oh_host_allgather(host_group, OH_CALL_INIT, take_descriptors(builder), builder->domains, &domain,
+                             sizeof domain));
 
     if (fabric_joins_nodes(builder)) {
         if (map_domain(builder) == ONEHOP_OK)
             return ONEHOP_OK;
         oh_window_release(builder->world->heap.window); /* all PEs saw the failure, and fall back together */
         builder->world->heap.window = NULL;
-        OH_TRY(oh_party_agree(party, OH_CALL_INIT, ONEHOP_OK));
+        OH_TRY(oh_host_agree(host_group, OH_CALL_INIT, ONEHOP_OK));
     }
-    for (int pe = 0; pe < party->n_pes; pe++)
-        builder->domains[pe] = builder->places[pe].node;
+    for (int pe = 0; pe < host_group->n_pes; pe++)
+        builder->domains[pe] = builder->locations[pe].node;
     return map_domain(builder);
 }
 
@@ -293,8 +295,8 @@ static onehop_status_t open_builder(oh_world_t *world, builder_t *builder)
 {
     size_t n_pes = (size_t)world->mesh.n_pes;
     *builder = (builder_t){.world = world,
-                           .party = &world->team.party,
-                           .places = world->mesh.places,
+                           .host_group = &world->team.host_group,
+                           .locations = world->mesh.locations,
                            .offers = calloc(n_pes, sizeof(fabric_offer_t)),
                            .descriptors = calloc(n_pes, sizeof(int))};
     for (size_t pe = 0; builder->descriptors && pe < n_pes; pe++)
@@ -306,7 +308,7 @@ static void close_builder(builder_t *builder)
 {
     if (builder->allocated)
         oh_driver.cuMemRelease(builder->allocation);
-    for (int pe = 0; builder->descriptors && pe < builder->party->n_pes; pe++)
+    for (int pe = 0; builder->descriptors && pe < builder->host_group->n_pes; pe++)
         oh_close(&builder->descriptors[pe]);
     free(builder->descriptors);
     free(builder->offers);
@@ -339,18 +341,18 @@ onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes)
 
 unsigned oh_heap_handle_types(const oh_world_t *world)
 {
-    const oh_place_t *places = world->mesh.places, *own = &places[world->mesh.pe];
+    const oh_location_t *locations = world->mesh.locations, *own = &locations[world->mesh.pe];
     unsigned types = 0;
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
-        if (world->heap.slots[pe] >= 0 && places[pe].process != own->process)
+        if (world->heap.slots[pe] >= 0 && locations[pe].process != own->process)
             types |=
-                places[pe].node == own->node ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_FABRIC;
+                locations[pe].node == own->node ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_FABRIC;
     return types;
 }
 
 static onehop_status_t extend(builder_t *builder, uint64_t bytes)
 {
-    const oh_party_t *party = builder->party;
+    const oh_host_group_t *host_group = builder->host_group;
     unsigned types = oh_heap_handle_types(builder->world);
     bool by_descriptor = types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
     fabric_offer_t offer = {0};
@@ -360,13 +362,13 @@ static onehop_status_t extend(builder_t *builder, uint64_t bytes)
             oh_driver.cuMemExportToShareableHandle(&offer.handle, builder->allocation, CU_MEM_HANDLE_TYPE_FABRIC, 0),
             "export the buffer");
     oh_outcome_t offered =
-        oh_outcome_of(oh_party_gather(party, OH_CALL_ATTACH, status, builder->offers, &offer, sizeof offer));
+        oh_outcome_of(oh_host_allgather(host_group, OH_CALL_ATTACH, status, builder->offers, &offer, sizeof offer));
     /* After a failure too, or the next call would take them for its own. */
     status = by_descriptor ? take_descriptors(builder) : ONEHOP_OK;
     OH_TRY(oh_raise(&offered));
-    OH_TRY(oh_party_agree(party, OH_CALL_ATTACH, status == ONEHOP_OK ? map_allocations(builder, bytes) : status));
+    OH_TRY(oh_host_agree(host_group, OH_CALL_ATTACH, status == ONEHOP_OK ? map_allocations(builder, bytes) : status));
     uint8_t atomics = true; /* as for the heap, whose links these are */
-    return oh_party_agree(party, OH_CALL_ATTACH, grant_access(builder, &atomics));
+    return oh_host_agree(host_group, OH_CALL_ATTACH, grant_access(builder, &atomics));
 }
 
 onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericAllocationHandle allocation,
@@ -374,7 +376,7 @@ onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericA
 {
     builder_t builder;
     onehop_status_t opened = open_builder(world, &builder);
-    onehop_status_t status = oh_party_agree(builder.party, OH_CALL_ATTACH, opened);
+    onehop_status_t status = oh_host_agree(builder.host_group, OH_CALL_ATTACH, opened);
     builder.allocation = allocation;
     builder.offset = world->heap.slot_bytes + offset;
     if (opened == ONEHOP_OK && status == ONEHOP_OK)

@@ -47,9 +47,9 @@ onehop_status_t onehop_free(onehop_team_t *team, void *ptr)
 
 void *onehop_peer_ptr(const onehop_team_t *team, const void *symmetric, int pe)
 {
-    if (!team || pe < 0 || pe >= team->party.n_pes || !oh_heap_contains(&team->world->heap, symmetric, 1))
+    if (!team || pe < 0 || pe >= team->host_group.n_pes || !oh_heap_contains(&team->world->heap, symmetric, 1))
         return NULL;
-    int64_t offset = oh_heap_offset_to(team->world, team->party.world_pes[pe]);
+    int64_t offset = oh_heap_offset_to(team->world, team->host_group.world_pes[pe]);
     return offset == OH_NOT_MAPPED ? NULL : (char *)symmetric + offset;
 }
 

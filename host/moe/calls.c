@@ -49,7 +49,7 @@ static onehop_status_t check_tokens(const oh_entry_t *entry, const onehop_moe_t 
 
 static uint64_t received_rows(const onehop_moe_t *moe)
 {
-    int n_lists = moe->config.layout == ONEHOP_MOE_RANK_MAJOR ? moe->team->party.n_pes : moe->config.n_experts;
+    int n_lists = moe->config.layout == ONEHOP_MOE_RANK_MAJOR ? moe->team->host_group.n_pes : moe->config.n_experts;
     return (uint64_t)n_lists * (uint64_t)moe->config.max_tokens;
 }
 
@@ -70,7 +70,7 @@ static onehop_status_t check_dispatch(const oh_entry_t *entry, const onehop_moe_
                         entry->name);
     const uint64_t word = sizeof(uint32_t), id = shape->id_words * word, top_k = shape->top_k;
     const uint64_t tokens = sends ? (uint64_t)args->n_tokens : 0, rows = receives ? received_rows(moe) : 0;
-    const uint64_t counts = shape->is_rank_major ? (uint64_t)moe->team->party.n_pes : shape->n_local_experts;
+    const uint64_t counts = shape->is_rank_major ? (uint64_t)moe->team->host_group.n_pes : shape->n_local_experts;
     const buffer_t buffers[] = {
         {"recv_x", args->recv_x, rows * shape->dispatch_bytes, OH_VECTOR_BYTES},
         {"recv_scales", args->recv_scales, rows * shape->n_scales * word, word},

@@ -60,16 +60,16 @@ static onehop_status_t read_config(const onehop_team_t *team, const onehop_moe_c
     config->no_expert = config->no_expert ? config->no_expert : -1;
     config->direct = config->direct != 0;
     config->expert_buffer = config->expert_buffer != 0;
-    if (team->party.n_pes > OH_MOE_MAX_PES)
+    if (team->host_group.n_pes > OH_MOE_MAX_PES)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
-                        "onehop_moe_create: the team has %d PEs; split it into teams of up to %d", team->party.n_pes,
-                        OH_MOE_MAX_PES);
+                        "onehop_moe_create: the team has %d PEs; split it into teams of up to %d",
+                        team->host_group.n_pes, OH_MOE_MAX_PES);
     OH_TRY(oh_check_reach(team, "onehop_moe_create"));
     OH_TRY(check_choices(config));
-    return check_sizes(config, team->party.n_pes);
+    return check_sizes(config, team->host_group.n_pes);
 }
 
-static onehop_status_t compare_configs(const oh_party_t *party, onehop_status_t status,
+static onehop_status_t compare_configs(const oh_host_group_t *host_group, onehop_status_t status,
                                        const onehop_moe_config_t *config)
 {
     static const char *const names[] = {"n_experts",    "top_k",  "hidden", "max_tokens",   "dispatch_dtype",
@@ -84,14 +84,14 @@ static onehop_status_t compare_configs(const oh_party_t *party, onehop_status_t 
                                           config->direct,
                                           config->expert_buffer};
     int(*all)[OH_COUNT_OF(names)];
-    status = oh_party_collect(party, OH_CALL_MOE_CREATE, status, (void **)&all, mine, sizeof mine);
-    for (int pe = 1; pe < party->n_pes; pe++)
+    status = oh_host_allgather_alloc(host_group, OH_CALL_MOE_CREATE, status, (void **)&all, mine, sizeof mine);
+    for (int pe = 1; pe < host_group->n_pes; pe++)
         for (size_t i = 0; i < OH_COUNT_OF(names) && status == ONEHOP_OK; i++)
             if (all[pe][i] != all[0][i])
                 status =
                     OH_ERROR(ONEHOP_ERR_MISMATCH,
                              "onehop_moe_create: PE %d has %s %d, but PE %d has %d; all members must pass the same",
-                             party->world_pes[pe], names[i], all[pe][i], party->world_pes[0], all[0][i]);
+                             host_group->world_pes[pe], names[i], all[pe][i], host_group->world_pes[0], all[0][i]);
     free(all);
     return status;
 }
@@ -104,7 +104,7 @@ static onehop_status_t size_grid(onehop_moe_t *moe)
     oh_moe_occupancy_t occupancy;
     OH_TRY(oh_runtime_status(oh_preload_moe(shape->routes != NULL, &occupancy), "load the MoE kernels"));
     int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_per_sm / 2 / world->n_sharers;
-    int64_t chunks = (int64_t)moe->team->party.n_pes * shape->max_tokens * (shape->combine_chunks + 1);
+    int64_t chunks = (int64_t)moe->team->host_group.n_pes * shape->max_tokens * (shape->combine_chunks + 1);
     int64_t useful = (chunks + 3) / 4; /* a warp for each scheduler */
     sms = moe->config.max_sms ? OH_MIN(sms, (int64_t)moe->config.max_sms) : sms;
     moe->blocks = (int)OH_MAX(1, OH_MIN(OH_MIN(sms, resident), useful));
@@ -128,13 +128,13 @@ static onehop_status_t prepare(onehop_moe_t *moe)
 static onehop_status_t build(onehop_moe_t *moe, onehop_status_t status)
 {
     onehop_team_t *team = moe->team;
-    OH_TRY(compare_configs(&team->party, status, &moe->config));
+    OH_TRY(compare_configs(&team->host_group, status, &moe->config));
     oh_moe_lay_out(moe);
     oh_block_request_t request = {OH_CALL_MOE_CREATE, moe->bytes, OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH, NULL};
     OH_TRY(oh_block_allocate(team, ONEHOP_OK, request, &moe->memory));
     oh_moe_lay_out(moe);
     /* The barrier keeps a fast member's first rows from landing before our arming. */
-    status = oh_party_agree(&team->party, OH_CALL_MOE_CREATE, prepare(moe));
+    status = oh_host_agree(&team->host_group, OH_CALL_MOE_CREATE, prepare(moe));
     if (status != ONEHOP_OK)
         oh_block_release(team->world, moe->memory, OH_BLOCK_SCRATCH);
     return status;

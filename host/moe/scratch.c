@@ -5,14 +5,14 @@
 
 static bool share_domain(const onehop_team_t *team, int a, int b)
 {
-    const int *domains = team->world->heap.domains, *world_pes = team->party.world_pes;
+    const int *domains = team->world->heap.domains, *world_pes = team->host_group.world_pes;
     return domains[world_pes[a]] == domains[world_pes[b]];
 }
 
 static uint64_t domain_of(const onehop_team_t *team, int pe)
 {
     uint64_t members = 0;
-    for (int other = 0; other < team->party.n_pes; other++)
+    for (int other = 0; other < team->host_group.n_pes; other++)
         members |= (uint64_t)share_domain(team, pe, other) << other;
     return members;
 }
@@ -36,7 +36,7 @@ static int relay_between(const onehop_moe_t *moe, int source, int pe)
 static uint64_t served_by(const onehop_moe_t *moe, int relay)
 {
     uint64_t sources = 0;
-    for (int source = 0; source < moe->team->party.n_pes; source++)
+    for (int source = 0; source < moe->team->host_group.n_pes; source++)
         if (!share_domain(moe->team, source, relay) && relay_between(moe, source, relay) == relay)
             sources |= UINT64_C(1) << source;
     return sources;
@@ -44,9 +44,9 @@ static uint64_t served_by(const onehop_moe_t *moe, int relay)
 
 static void list_routes(const onehop_moe_t *moe, oh_moe_route_t *routes)
 {
-    int me = moe->team->party.pe, n_served = 0, n_net_pes = 0;
-    int n_listed = moe->team->party.n_pes - __builtin_popcountll(moe->handle.internal.nvlink_pes);
-    for (int pe = 0; pe < moe->team->party.n_pes; pe++) {
+    int me = moe->team->host_group.pe, n_served = 0, n_net_pes = 0;
+    int n_listed = moe->team->host_group.n_pes - __builtin_popcountll(moe->handle.internal.nvlink_pes);
+    for (int pe = 0; pe < moe->team->host_group.n_pes; pe++) {
         int relay = relay_between(moe, me, pe), inbound_relay = relay_between(moe, pe, me);
         routes[pe].outbound_relay = (unsigned char)relay;
         routes[pe].outbound_index = (unsigned char)count_below(served_by(moe, relay), me);
@@ -68,7 +68,8 @@ static struct onehop_moe_internal shape_of(const onehop_moe_t *moe)
     const uint64_t cache_line = 128;
     const onehop_moe_config_t *config = &moe->config;
     const onehop_team_t *team = moe->team;
-    uint32_t hidden = (uint32_t)config->hidden, n_local_experts = (uint32_t)(config->n_experts / team->party.n_pes);
+    uint32_t hidden = (uint32_t)config->hidden,
+             n_local_experts = (uint32_t)(config->n_experts / team->host_group.n_pes);
     bool is_fp8 = config->dispatch_dtype == ONEHOP_FP8_E4M3, is_rank_major = config->layout == ONEHOP_MOE_RANK_MAJOR;
     struct onehop_moe_internal shape = {.n_experts = (uint32_t)config->n_experts,
                                         .n_local_experts = n_local_experts,
@@ -79,15 +80,15 @@ static struct onehop_moe_internal shape_of(const onehop_moe_t *moe)
                                         .n_lists = OH_MOE_LIST_OF_EXPERTS + (is_rank_major ? 0 : n_local_experts),
                                         .dispatch_bytes = is_fp8 ? hidden : 2 * hidden,
                                         .combine_bytes = 2 * hidden,
-                                        .n_served = (uint32_t)__builtin_popcountll(served_by(moe, team->party.pe)),
+                                        .n_served = (uint32_t)__builtin_popcountll(served_by(moe, team->host_group.pe)),
                                         .no_expert = config->no_expert,
                                         .scale_format = (unsigned char)config->scale_format,
                                         .id_words = config->ids_dtype == ONEHOP_I64 ? 2 : 1,
                                         .is_rank_major = is_rank_major,
                                         .has_checksums = team->world->options.checksums != 0,
                                         .object_number = moe->object_number,
-                                        .nvlink_pes = domain_of(team, team->party.pe)};
-    shape.forward_pes = config->direct ? UINT64_C(1) << team->party.pe : shape.nvlink_pes;
+                                        .nvlink_pes = domain_of(team, team->host_group.pe)};
+    shape.forward_pes = config->direct ? UINT64_C(1) << team->host_group.pe : shape.nvlink_pes;
     shape.dispatch_chunks = chunks_in(shape.dispatch_bytes);
     shape.combine_chunks = chunks_in(shape.combine_bytes);
     shape.dispatch_stride = (uint32_t)oh_round_up(shape.dispatch_chunks * (OH_MOE_CHUNK_BYTES + OH_MOE_TRAILER_BYTES) +
@@ -113,9 +114,9 @@ static void *take(onehop_moe_t *moe, uint64_t bytes)
 static void lay_out_network(onehop_moe_t *moe, struct onehop_moe_internal *shape)
 {
     const onehop_team_t *team = moe->team;
-    uint64_t n_pes = (uint64_t)team->party.n_pes, tokens = shape->max_tokens, topk_slots = tokens * shape->top_k;
+    uint64_t n_pes = (uint64_t)team->host_group.n_pes, tokens = shape->max_tokens, topk_slots = tokens * shape->top_k;
     uint64_t max_served = 0, largest_domain = 0;
-    for (int pe = 0; pe < team->party.n_pes; pe++) {
+    for (int pe = 0; pe < team->host_group.n_pes; pe++) {
         max_served = OH_MAX(max_served, (uint64_t)__builtin_popcountll(served_by(moe, pe)));
         largest_domain = OH_MAX(largest_domain, (uint64_t)__builtin_popcountll(domain_of(team, pe)));
     }
@@ -141,7 +142,8 @@ void oh_moe_lay_out(onehop_moe_t *moe)
 {
     moe->handle = (onehop_moe_dev_t){moe->team->dev, shape_of(moe)};
     struct onehop_moe_internal *shape = &moe->handle.internal;
-    uint64_t n_pes = (uint64_t)moe->team->party.n_pes, tokens = shape->max_tokens, topk_slots = tokens * shape->top_k;
+    uint64_t n_pes = (uint64_t)moe->team->host_group.n_pes, tokens = shape->max_tokens,
+             topk_slots = tokens * shape->top_k;
     moe->bytes = 0;
     TAKE(state, 1);
     TAKE(calls_begun, n_pes);
@@ -169,6 +171,6 @@ cudaError_t oh_moe_init_scratch(const onehop_moe_t *moe)
     oh_moe_route_t routes[OH_MOE_MAX_PES] = {0};
     list_routes(moe, routes);
     /* A copy from pageable memory has read its source when it returns. */
-    return cudaMemcpyAsync((void *)moe->handle.internal.routes, routes, (size_t)moe->team->party.n_pes * sizeof *routes,
-                           cudaMemcpyHostToDevice, stream);
+    return cudaMemcpyAsync((void *)moe->handle.internal.routes, routes,
+                           (size_t)moe->team->host_group.n_pes * sizeof *routes, cudaMemcpyHostToDevice, stream);
 }

@@ -35,10 +35,10 @@ onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uin
         status =
             OH_ERROR(status, "the heap and the attached buffers cannot be registered as one range: %s", oh_message());
     uint32_t *rkeys;
-    status = oh_party_collect(&world->team.party, call, status, (void **)&rkeys, &mr->rkey, sizeof *rkeys);
+    status = oh_host_allgather_alloc(&world->team.host_group, call, status, (void **)&rkeys, &mr->rkey, sizeof *rkeys);
     if (status == ONEHOP_OK) {
         oh_local_range_t own = {(uintptr_t)base, (uintptr_t)base + bytes, mr->lkey, 0};
-        status = oh_party_agree(&world->team.party, call, write_keys(world, own, rkeys));
+        status = oh_host_agree(&world->team.host_group, call, write_keys(world, own, rkeys));
         if (status != ONEHOP_OK) /* some queues may have the new keys, and some the old */
             status = oh_control_fail(world->control, status);
     }

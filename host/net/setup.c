@@ -52,7 +52,7 @@ typedef struct {
 typedef struct {
     oh_world_t *world;
     oh_network_t *network;
-    const oh_party_t *party;
+    const oh_host_group_t *host_group;
     layout_t layout;
     char *in_heap;
     char *results;
@@ -78,7 +78,7 @@ static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
     if (!builder->own_qpns || !builder->remote_qpns || !network->addresses)
         return OH_NO_HOST_MEMORY();
     OH_TRY(oh_nic_open(&world->options, world->placement.nic ? world->placement.nic->name : NULL,
-                       oh_mesh_place_on_node(&world->mesh), &network->nic));
+                       oh_mesh_local_pe(&world->mesh), &network->nic));
     OH_TRY(oh_mr_register(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap_mr));
     network->pinned.next_slab_bytes =
         oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
@@ -202,9 +202,9 @@ static onehop_status_t agree_on_cause(const builder_t *builder, oh_outcome_t tes
 {
     oh_symptom_t own =
         tested.status == ONEHOP_ERR_NETWORK ? oh_network_symptom(builder->world, builder->record) : OH_FAULT;
-    oh_outcome_t any = oh_outcome_of(oh_party_agree(builder->party, OH_CALL_INIT, oh_raise(&tested)));
+    oh_outcome_t any = oh_outcome_of(oh_host_agree(builder->host_group, OH_CALL_INIT, oh_raise(&tested)));
     for (oh_symptom_t symptom = OH_FAULT; symptom < OH_TIMED_OUT && any.status != ONEHOP_OK; symptom++)
-        OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, own == symptom ? oh_raise(&tested) : ONEHOP_OK));
+        OH_TRY(oh_host_agree(builder->host_group, OH_CALL_INIT, own == symptom ? oh_raise(&tested) : ONEHOP_OK));
     return oh_raise(&any);
 }
 
@@ -212,15 +212,15 @@ static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
 {
     oh_network_t *network = builder->network;
     oh_qp_set_t *set = &network->qp_set;
-    uint32_t count = (uint32_t)builder->party->n_pes * network->n_qps;
+    uint32_t count = (uint32_t)builder->host_group->n_pes * network->n_qps;
     onehop_status_t status =
         oh_qp_set_open(&network->nic, mode, count, (uint32_t)builder->world->options.queue_depth, set);
     for (uint32_t i = 0; i < count && status == ONEHOP_OK; i++)
         builder->own_qpns[i] = set->states[i].qpn;
-    OH_TRY(oh_party_exchange(builder->party, OH_CALL_INIT, status, builder->remote_qpns, builder->own_qpns,
-                             network->n_qps * sizeof *builder->own_qpns));
+    OH_TRY(oh_host_alltoall(builder->host_group, OH_CALL_INIT, status, builder->remote_qpns, builder->own_qpns,
+                            network->n_qps * sizeof *builder->own_qpns));
     status = connect_qps(builder);
-    OH_TRY(oh_party_agree(builder->party, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
+    OH_TRY(oh_host_agree(builder->host_group, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
     return agree_on_cause(builder, oh_outcome_of(test_qps(builder)));
 }
 
@@ -229,7 +229,8 @@ static onehop_status_t choose_mode(builder_t *builder)
     oh_world_t *world = builder->world;
     peer_info_t info = {0};
     onehop_status_t status = open_nic(builder, &info);
-    OH_TRY(oh_party_collect(builder->party, OH_CALL_INIT, status, (void **)&builder->infos, &info, sizeof info));
+    OH_TRY(oh_host_allgather_alloc(builder->host_group, OH_CALL_INIT, status, (void **)&builder->infos, &info,
+                                   sizeof info));
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
         builder->network->addresses[pe] = builder->infos[pe].address;
     uint64_t wanted = world->options.net;
@@ -252,7 +253,7 @@ static onehop_status_t bring_up(oh_world_t *world, char *in_heap)
     size_t n_pes = (size_t)world->mesh.n_pes;
     builder_t builder = {.world = world,
                          .network = network,
-                         .party = &world->team.party,
+                         .host_group = &world->team.host_group,
                          .layout = layout_of(world),
                          .in_heap = in_heap,
                          .own_qpns = calloc(n_pes * world->options.queues, sizeof(uint32_t)),

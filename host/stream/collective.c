@@ -14,7 +14,7 @@ onehop_status_t onehop_host_barrier(onehop_team_t *team)
     oh_monitor_collect(team->world);
     OH_NOTE_CALL(team, __func__, 0);
     onehop_status_t drained = oh_network_drain(team->world);
-    return oh_monitor_conclude(team->world, oh_party_agree(&team->party, OH_CALL_HOST_BARRIER, drained));
+    return oh_monitor_conclude(team->world, oh_host_agree(&team->host_group, OH_CALL_HOST_BARRIER, drained));
 }
 
 /* The handle on the channel that no kernel of the user's can name. Its mailboxes follow on from there. */
@@ -67,7 +67,7 @@ bool oh_norm_uses_ll(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t t
 static oh_algorithm_t choose_lamport_algorithm(const onehop_team_t *team, uint64_t bytes)
 {
     const uint64_t break_even_bytes = 300 << 10;
-    uint64_t n = (uint64_t)team->party.n_pes, forced = team->dev.internal.algorithm;
+    uint64_t n = (uint64_t)team->host_group.n_pes, forced = team->dev.internal.algorithm;
     if (forced == OH_ONE_SHOT ||
         (forced == OH_ALGORITHM_AUTO && (n <= 2 || bytes <= break_even_bytes * n / (n - 1) / (n - 2))))
         return OH_ONE_SHOT;
@@ -81,7 +81,7 @@ static bool uses_nvls(const onehop_team_t *team, uint64_t bytes)
 {
     const uint64_t break_even_bytes = 2 << 20;
     const oh_options_t *options = &team->world->options;
-    uint64_t n = (uint64_t)team->party.n_pes;
+    uint64_t n = (uint64_t)team->host_group.n_pes;
     if (!team->lamport.multicast_slots || options->multicast != OH_MULTICAST_REDUCE)
         return false;
     return options->allreduce == OH_NVLS ||
@@ -229,23 +229,23 @@ typedef struct {
 
 static onehop_status_t check_arguments(const oh_entry_t *entry, const arguments_t *call, uint64_t *signature)
 {
-    const oh_party_t *party = &entry->team->party;
+    const oh_host_group_t *host_group = &entry->team->host_group;
     bool reduces = call->kind == OH_ALLREDUCE || call->kind == OH_REDUCE_SCATTER;
     if (reduces && !OH_IS_REDUCTION(call->dtype, call->op))
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "%s: dtype is %d and op is %d; pass values such as ONEHOP_BF16 and ONEHOP_SUM, and an integer "
                         "type for a bitwise operation",
                         entry->name, call->dtype, call->op);
-    if (call->root < 0 || call->root >= party->n_pes)
+    if (call->root < 0 || call->root >= host_group->n_pes)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: there is no PE %d; the team has 0 to %d", entry->name, call->root,
-                        party->n_pes - 1);
+                        host_group->n_pes - 1);
     size_t element = reduces ? OH_DTYPE_BYTES(call->dtype) : 1;
     if (call->count > OH_MAX_COLLECTIVE_BYTES / element)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: the count is %zu, more than any memory holds; was it negative?",
                         entry->name, call->count);
-    uint64_t bytes = call->count * element, all_bytes = bytes * (uint64_t)party->n_pes;
+    uint64_t bytes = call->count * element, all_bytes = bytes * (uint64_t)host_group->n_pes;
     uint64_t in_bytes = call->kind == OH_REDUCE_SCATTER || call->kind == OH_ALLTOALL ? all_bytes
-                        : call->kind == OH_BROADCAST && call->root != party->pe      ? 0
+                        : call->kind == OH_BROADCAST && call->root != host_group->pe ? 0
                                                                                      : bytes;
     uint64_t out_bytes = call->kind == OH_ALLGATHER || call->kind == OH_ALLTOALL ? all_bytes : bytes;
     OH_TRY(oh_check_buffer(entry, "in", call->in, in_bytes, element));

@@ -22,7 +22,7 @@ static inline onehop_status_t oh_refuse_unmapped(const onehop_team_t *team, cons
 {
     return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                     "%s: PE %d is outside this PE's NVLink domain, and option net is none; use onehop_team_split_node",
-                    call, team->party.world_pes[pe]);
+                    call, team->host_group.world_pes[pe]);
 }
 
 #endif

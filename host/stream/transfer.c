@@ -8,14 +8,14 @@ enum { MAX_KERNEL_BYTES = 8 << 10 };
 
 static bool is_mapped(const onehop_team_t *team, int pe)
 {
-    return team->world->heap.slots[team->party.world_pes[pe]] >= 0;
+    return team->world->heap.slots[team->host_group.world_pes[pe]] >= 0;
 }
 
 onehop_status_t oh_check_pe(const onehop_team_t *team, const char *call, int pe)
 {
-    if (pe < 0 || pe >= team->party.n_pes)
+    if (pe < 0 || pe >= team->host_group.n_pes)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: there is no PE %d; the team has 0 to %d", call, pe,
-                        team->party.n_pes - 1);
+                        team->host_group.n_pes - 1);
     return is_mapped(team, pe) || team->dev.internal.qps ? ONEHOP_OK : oh_refuse_unmapped(team, call, pe);
 }
 
@@ -42,7 +42,8 @@ static onehop_status_t check_signal(const onehop_team_t *team, const char *call,
     OH_TRY(check_signal_word(team, call, signal.word));
     if (signal.op != ONEHOP_SET && signal.op != ONEHOP_ADD)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: op is %d; pass ONEHOP_SET or ONEHOP_ADD", call, signal.op);
-    if (signal.op == ONEHOP_ADD && !team->world->heap.peer_atomics && !team->dev.internal.qps && pe != team->party.pe)
+    if (signal.op == ONEHOP_ADD && !team->world->heap.peer_atomics && !team->dev.internal.qps &&
+        pe != team->host_group.pe)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "%s: PE %d cannot take ONEHOP_ADD, as this job's GPUs are linked without native atomics "
                         "(PCIe); use ONEHOP_SET, with a word for each sender" OH_OR_SHOW_THE_GPUS,
@@ -191,7 +192,7 @@ onehop_status_t onehop_wait_on_stream(onehop_team_t *team, const uint64_t *signa
     OH_TRY(check_signal_word(team, __func__, signal));
     if ((unsigned)cmp > ONEHOP_GE)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: cmp is %d; pass a comparison such as ONEHOP_GE", __func__, cmp);
-    oh_note_enqueued(team, __func__, 0, team->party.pe);
+    oh_note_enqueued(team, __func__, 0, team->host_group.pe);
     return oh_runtime_status(oh_launch_wait(oh_launch_on(team, stream), &team->dev, signal, cmp, value),
                              "launch the wait");
 }

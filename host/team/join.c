@@ -14,7 +14,7 @@ typedef struct {
 } join_request_t;
 
 /* Enters the claim of the parent's PE `from` in `members`, if it has come. */
-static onehop_status_t receive_request(const oh_party_t *parent, uint64_t tag, int from, int *members, int n_pes,
+static onehop_status_t receive_request(const oh_host_group_t *parent, uint64_t tag, int from, int *members, int n_pes,
                                        int *n_received)
 {
     oh_message_t *message = oh_control_receive(parent->control, parent->world_pes[from], tag, 0);
@@ -35,15 +35,15 @@ static onehop_status_t receive_request(const oh_party_t *parent, uint64_t tag, i
 }
 
 /* A PE that makes no more calls is no member, since a member would still be in this one. */
-static onehop_status_t require_enough_pes(const oh_party_t *parent, int n_pes)
+static onehop_status_t require_enough_pes(const oh_host_group_t *parent, int n_pes)
 {
     for (int i = 0, n_left = parent->n_pes; i < parent->n_pes; i++)
         if (oh_control_has_reached(parent->control, parent->world_pes[i], OH_STAGE_NO_MORE_CALLS) && --n_left < n_pes)
-            return oh_describe_departure(parent->world_pes[i], parent->world_pes[parent->pe], "onehop_team_join");
+            return oh_describe_early_finalize(parent->world_pes[i], parent->world_pes[parent->pe], "onehop_team_join");
     return ONEHOP_OK;
 }
 
-static onehop_status_t find_members(const oh_party_t *parent, uint64_t id, join_request_t mine, int *members)
+static onehop_status_t find_members(const oh_host_group_t *parent, uint64_t id, join_request_t mine, int *members)
 {
     uint64_t tag = oh_hash(~parent->tag, &id, sizeof id), deadline = oh_deadline_in(parent->timeout);
     uint64_t warning_time = oh_warning_time();
@@ -71,18 +71,19 @@ onehop_status_t onehop_team_join(onehop_team_t *parent, uint64_t id, int pe, int
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(parent);
     OH_REQUIRE(team);
-    if (pe < 0 || pe >= n_pes || n_pes > parent->party.n_pes)
+    if (pe < 0 || pe >= n_pes || n_pes > parent->host_group.n_pes)
         return OH_ERROR(
             ONEHOP_ERR_INVALID,
             "%s: this PE would be member %d of %d; the size is at most the parent's %d, and members go from 0",
-            __func__, pe, n_pes, parent->party.n_pes);
+            __func__, pe, n_pes, parent->host_group.n_pes);
     int *members = malloc((size_t)n_pes * sizeof *members);
     if (!members)
         return OH_NO_HOST_MEMORY();
-    onehop_status_t status = find_members(&parent->party, id, (join_request_t){pe, n_pes}, members);
+    onehop_status_t status = find_members(&parent->host_group, id, (join_request_t){pe, n_pes}, members);
     /* Nobody knows who else is waiting, so only the world's failure can tell them. */
-    status = status == ONEHOP_OK ? onehop_team_create(parent, members, n_pes, team)
-                                 : oh_monitor_conclude(parent->world, oh_control_fail(parent->party.control, status));
+    status = status == ONEHOP_OK
+                 ? onehop_team_create(parent, members, n_pes, team)
+                 : oh_monitor_conclude(parent->world, oh_control_fail(parent->host_group.control, status));
     free(members);
     return status;
 }

@@ -37,16 +37,16 @@ static void release(oh_multicast_t *multicast)
 
 static bool spans_nodes(const onehop_team_t *team)
 {
-    const oh_place_t *places = team->world->mesh.places;
-    for (int pe = 1; pe < team->party.n_pes; pe++)
-        if (places[team->party.world_pes[pe]].node != places[team->party.world_pes[0]].node)
+    const oh_location_t *locations = team->world->mesh.locations;
+    for (int pe = 1; pe < team->host_group.n_pes; pe++)
+        if (locations[team->host_group.world_pes[pe]].node != locations[team->host_group.world_pes[0]].node)
             return true;
     return false;
 }
 
 static CUmulticastObjectProp properties_of(const onehop_team_t *team, size_t bytes)
 {
-    return (CUmulticastObjectProp){.numDevices = (unsigned)team->party.n_pes,
+    return (CUmulticastObjectProp){.numDevices = (unsigned)team->host_group.n_pes,
                                    .size = bytes,
                                    .handleTypes = spans_nodes(team) ? CU_MEM_HANDLE_TYPE_FABRIC
                                                                     : CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR};
@@ -64,9 +64,9 @@ static onehop_status_t check_gpu(const onehop_team_t *team)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "libonehop's kernels were built for a GPU before sm_90");
     if (limits.lamport_threads_per_sm * gpu->facts.sm_count < gpu->facts.lamport_threads)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU holds too few threads of the multicast kernels");
-    for (int pe = 0; pe < team->party.n_pes; pe++)
-        if (pe != team->party.pe && oh_same_gpu(&gpu->facts, &world->gpus[team->party.world_pes[pe]]))
-            return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "it shares its GPU with PE %d", team->party.world_pes[pe]);
+    for (int pe = 0; pe < team->host_group.n_pes; pe++)
+        if (pe != team->host_group.pe && oh_same_gpu(&gpu->facts, &world->gpus[team->host_group.world_pes[pe]]))
+            return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "it shares its GPU with PE %d", team->host_group.world_pes[pe]);
     return ONEHOP_OK;
 }
 
@@ -87,14 +87,14 @@ static onehop_status_t choose_range(const onehop_team_t *team, oh_multicast_t *m
     return ONEHOP_OK;
 }
 
-static uint64_t descriptor_tag(const oh_party_t *party)
+static uint64_t descriptor_tag(const oh_host_group_t *host_group)
 {
-    return oh_hash(party->tag, "multicast", sizeof "multicast");
+    return oh_hash(host_group->tag, "multicast", sizeof "multicast");
 }
 
 static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *multicast, exported_t *exported)
 {
-    const oh_party_t *party = &team->party;
+    const oh_host_group_t *host_group = &team->host_group;
     CUmulticastObjectProp properties = properties_of(team, multicast->bytes);
     OH_TRY(oh_driver_status(oh_driver.cuMulticastCreate(&multicast->object, &properties), "create a multicast object"));
     multicast->has_object = true;
@@ -103,8 +103,9 @@ static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *
         oh_driver.cuMemExportToShareableHandle(spans_nodes(team) ? (void *)&exported->fabric : &fd, multicast->object,
                                                (CUmemAllocationHandleType)properties.handleTypes, 0),
         "export the multicast object");
-    for (int pe = 1; pe < party->n_pes && fd >= 0 && status == ONEHOP_OK; pe++)
-        status = oh_control_send(party->control, party->world_pes[pe], descriptor_tag(party), NULL, 0, fd);
+    for (int pe = 1; pe < host_group->n_pes && fd >= 0 && status == ONEHOP_OK; pe++)
+        status =
+            oh_control_send(host_group->control, host_group->world_pes[pe], descriptor_tag(host_group), NULL, 0, fd);
     oh_close(&fd);
     return status;
 }
@@ -152,11 +153,11 @@ static char *slots_in(const onehop_team_t *team, const oh_multicast_t *multicast
 static onehop_status_t send_test_word(const onehop_team_t *team, const oh_multicast_t *multicast)
 {
     const oh_gpu_t *gpu = &team->world->gpu;
-    uint32_t *word = (uint32_t *)slots_in(team, multicast) + team->party.pe;
+    uint32_t *word = (uint32_t *)slots_in(team, multicast) + team->host_group.pe;
     OH_TRY(oh_runtime_status(
-        oh_launch_multicast_store((oh_launch_t){.stream = gpu->stream}, word, (uint32_t)team->party.pe),
+        oh_launch_multicast_store((oh_launch_t){.stream = gpu->stream}, word, (uint32_t)team->host_group.pe),
         "launch a multicast store"));
-    return oh_gpu_finish(gpu, team->party.timeout, "try a multicast store");
+    return oh_gpu_finish(gpu, team->host_group.timeout, "try a multicast store");
 }
 
 /* Leaves the slots armed again. */
@@ -164,15 +165,15 @@ static onehop_status_t check_test_words(const onehop_team_t *team)
 {
     const oh_gpu_t *gpu = &team->world->gpu;
     uint32_t words[OH_MAX_NVLS_PES];
-    size_t bytes = (size_t)team->party.n_pes * sizeof *words;
+    size_t bytes = (size_t)team->host_group.n_pes * sizeof *words;
     cudaError_t error = cudaMemcpyAsync(words, team->lamport.slots, bytes, cudaMemcpyDeviceToHost, gpu->stream);
     error = error == cudaSuccess ? cudaMemsetAsync(team->lamport.slots, OH_SENTINEL_BYTE, bytes, gpu->stream) : error;
     OH_TRY(oh_runtime_status(error, "read the multicast stores"));
-    OH_TRY(oh_gpu_finish(gpu, team->party.timeout, "read the multicast stores"));
-    for (int pe = 0; pe < team->party.n_pes; pe++)
+    OH_TRY(oh_gpu_finish(gpu, team->host_group.timeout, "read the multicast stores"));
+    for (int pe = 0; pe < team->host_group.n_pes; pe++)
         if (words[pe] != (uint32_t)pe)
             return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "a multicast store from PE %d did not arrive",
-                            team->party.world_pes[pe]);
+                            team->host_group.world_pes[pe]);
     return ONEHOP_OK;
 }
 
@@ -180,14 +181,15 @@ static onehop_status_t check_test_words(const onehop_team_t *team)
 
 static onehop_status_t share_object(const onehop_team_t *team, oh_call_t call, oh_multicast_t *multicast)
 {
-    const oh_party_t *party = &team->party;
+    const oh_host_group_t *host_group = &team->host_group;
     exported_t exported = {0}, *all_exported;
-    onehop_status_t status = party->pe == 0 ? create_object(team, multicast, &exported) : ONEHOP_OK;
-    status = oh_party_collect(party, call, status, (void **)&all_exported, &exported, sizeof exported);
+    onehop_status_t status = host_group->pe == 0 ? create_object(team, multicast, &exported) : ONEHOP_OK;
+    status = oh_host_allgather_alloc(host_group, call, status, (void **)&all_exported, &exported, sizeof exported);
     /* It was sent ahead of a letter that has been read. Taking it after a failure too closes the descriptor. */
-    oh_message_t *message = oh_control_receive(party->control, party->world_pes[0], descriptor_tag(party), 0);
+    oh_message_t *message =
+        oh_control_receive(host_group->control, host_group->world_pes[0], descriptor_tag(host_group), 0);
     if (status == ONEHOP_OK)
-        status = oh_party_agree(party, call, join_object(team, multicast, &all_exported[0], message));
+        status = oh_host_agree(host_group, call, join_object(team, multicast, &all_exported[0], message));
     oh_message_free(message);
     free(all_exported);
     return status;
@@ -197,23 +199,23 @@ static onehop_status_t share_object(const onehop_team_t *team, oh_call_t call, o
 static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_status_t status,
                              oh_multicast_t *multicast)
 {
-    const oh_party_t *party = &team->party;
-    if (party->n_pes > OH_MAX_NVLS_PES)
+    const oh_host_group_t *host_group = &team->host_group;
+    if (host_group->n_pes > OH_MAX_NVLS_PES)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "the team has more than %d PEs", OH_MAX_NVLS_PES);
     if (status == ONEHOP_OK)
         status = multicast ? choose_range(team, multicast) : OH_NO_HOST_MEMORY();
-    status = oh_party_agree(party, call, status);
+    status = oh_host_agree(host_group, call, status);
     if (status != ONEHOP_OK || !multicast)
         return status;
     OH_TRY(share_object(team, call, multicast));
-    OH_TRY(oh_party_agree(party, call, bind_and_map(team, multicast)));
-    status = oh_party_agree(party, call, send_test_word(team, multicast));
+    OH_TRY(oh_host_agree(host_group, call, bind_and_map(team, multicast)));
+    status = oh_host_agree(host_group, call, send_test_word(team, multicast));
     if (status == ONEHOP_OK && (status = check_test_words(team)) != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
-        status = OH_ERROR_ON(party->world_pes[party->pe], status);
+        status = OH_ERROR_ON(host_group->world_pes[host_group->pe], status);
     /* A GPU that cannot finish the trial may leave stamps in the slots, which unicast would take for data. */
     if (status != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
-        return oh_control_fail(party->control, status);
-    return oh_party_agree(party, call, status);
+        return oh_control_fail(host_group->control, status);
+    return oh_host_agree(host_group, call, status);
 }
 
 onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
@@ -224,7 +226,7 @@ onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
     OH_ON_GPU(&world->gpu);
     OH_BESIDE_CAPTURE();
     onehop_status_t status = check_gpu(team); /* it loads the kernels at init, whichever team comes to need them */
-    if (team->party.n_pes == 1 || !team->lamport.n_warps)
+    if (team->host_group.n_pes == 1 || !team->lamport.n_warps)
         return ONEHOP_OK;
     oh_multicast_t *multicast = calloc(1, sizeof *multicast);
     if (build(team, call, status, multicast) == ONEHOP_OK && multicast) {
@@ -232,8 +234,8 @@ onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
         team->lamport.multicast_slots = slots_in(team, multicast);
     } else {
         bool is_first_fallback = !atomic_exchange(&world->lacks_multicast, true);
-        if (is_first_fallback && team->party.pe == 0 && oh_control_failure(world->control) == ONEHOP_OK)
-            oh_warn("a team of %d PEs goes without multicast: %s", team->party.n_pes, oh_message());
+        if (is_first_fallback && team->host_group.pe == 0 && oh_control_failure(world->control) == ONEHOP_OK)
+            oh_warn("a team of %d PEs goes without multicast: %s", team->host_group.n_pes, oh_message());
         release(multicast);
     }
     oh_multicast_release_retired(world);

@@ -22,7 +22,7 @@ static uint64_t budget_of(const onehop_team_t *team)
     const uint64_t usual = 31 << 20, min_a_pe = 256 << 10, heap_share = 32;
     return options->scratch_size
                ? options->scratch_size
-               : OH_MIN(OH_MAX(usual, min_a_pe * (uint64_t)team->party.n_pes), options->heap_size / heap_share);
+               : OH_MIN(OH_MAX(usual, min_a_pe * (uint64_t)team->host_group.n_pes), options->heap_size / heap_share);
 }
 
 static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_ll_buffers, int n_pes, int n_domains)
@@ -54,7 +54,7 @@ static uint64_t place_after(uint64_t *end, uint64_t bytes)
 static layout_t layout_of(const onehop_team_t *team, int n_domains)
 {
     const oh_world_t *world = team->world;
-    int n_pes = team->party.n_pes;
+    int n_pes = team->host_group.n_pes;
     uint64_t n = (uint64_t)n_pes, n_channels = (uint64_t)world->n_channels, budget = budget_of(team);
     bool has_lamport = n_domains == 1 && !world->options.checksums;
     uint64_t norm_input_bytes = budget / 32, for_lamport = has_lamport ? budget / 2 : 0;
@@ -94,7 +94,7 @@ uint64_t oh_scratch_bytes(const onehop_team_t *team)
 
 static int domain_of(const onehop_team_t *team, int pe)
 {
-    return team->world->heap.domains[team->party.world_pes[pe]];
+    return team->world->heap.domains[team->host_group.world_pes[pe]];
 }
 
 static bool is_first_of_domain(const onehop_team_t *team, int pe)
@@ -108,14 +108,14 @@ static bool is_first_of_domain(const onehop_team_t *team, int pe)
 static int count_domains(const onehop_team_t *team)
 {
     int count = 0;
-    for (int pe = 0; pe < team->party.n_pes; pe++)
+    for (int pe = 0; pe < team->host_group.n_pes; pe++)
         count += is_first_of_domain(team, pe);
     return count;
 }
 
 static void list_domains(const onehop_team_t *team, int32_t *members)
 {
-    int n_pes = team->party.n_pes, me = team->party.pe, n_listed = 0, n_domains = 0;
+    int n_pes = team->host_group.n_pes, me = team->host_group.pe, n_listed = 0, n_domains = 0;
     int32_t *rail = members + n_pes;
     oh_domains_t *domains = (oh_domains_t *)(rail + n_pes);
     *domains = (oh_domains_t){.n_owners = n_pes};
@@ -140,15 +140,15 @@ static void list_domains(const onehop_team_t *team, int32_t *members)
 
 cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
 {
-    int n_pes = team->party.n_pes;
+    int n_pes = team->host_group.n_pes;
     layout_t layout = layout_of(team, count_domains(team));
     cudaStream_t stream = team->world->gpu.stream;
     char *tables = calloc(layout.barrier_slots, 1);
     if (!tables)
         return cudaErrorMemoryAllocation;
     for (int pe = 0; pe < n_pes; pe++) {
-        ((int64_t *)tables)[pe] = oh_heap_offset_to(team->world, team->party.world_pes[pe]);
-        ((int32_t *)(tables + layout.world_pes))[pe] = team->party.world_pes[pe];
+        ((int64_t *)tables)[pe] = oh_heap_offset_to(team->world, team->host_group.world_pes[pe]);
+        ((int32_t *)(tables + layout.world_pes))[pe] = team->host_group.world_pes[pe];
     }
     list_domains(team, (int32_t *)(tables + layout.members));
     /* A copy from pageable memory has read its source when it returns. */
@@ -164,7 +164,7 @@ cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
 void oh_scratch_adopt(onehop_team_t *team, char *scratch)
 {
     const oh_world_t *world = team->world;
-    int n_pes = team->party.n_pes, n_domains = count_domains(team);
+    int n_pes = team->host_group.n_pes, n_domains = count_domains(team);
     layout_t layout = layout_of(team, n_domains);
     struct onehop_dev_internal *handle = &team->dev.internal;
     team->scratch = scratch;
@@ -187,5 +187,5 @@ void oh_scratch_adopt(onehop_team_t *team, char *scratch)
                                            .readers = (uint32_t *)(scratch + layout.readers),
                                            .sm_count = (uint32_t)world->gpu.facts.sm_count};
     for (int pe = 0; pe < n_pes && pe < (int)OH_COUNT_OF(team->lamport.peer_offsets); pe++)
-        team->lamport.peer_offsets[pe] = oh_heap_offset_to(world, team->party.world_pes[pe]);
+        team->lamport.peer_offsets[pe] = oh_heap_offset_to(world, team->host_group.world_pes[pe]);
 }

@@ -10,12 +10,12 @@
 
 int onehop_my_pe(const onehop_team_t *team)
 {
-    return team ? team->party.pe : -1;
+    return team ? team->host_group.pe : -1;
 }
 
 int onehop_n_pes(const onehop_team_t *team)
 {
-    return team ? team->party.n_pes : -1;
+    return team ? team->host_group.n_pes : -1;
 }
 
 int onehop_n_channels(const onehop_team_t *team)
@@ -43,9 +43,9 @@ static int index_of(const int *list, int length, int wanted)
 
 int onehop_team_translate_pe(const onehop_team_t *from, int pe, const onehop_team_t *to)
 {
-    if (!from || !to || from->world != to->world || pe < 0 || pe >= from->party.n_pes)
+    if (!from || !to || from->world != to->world || pe < 0 || pe >= from->host_group.n_pes)
         return -1;
-    return index_of(to->party.world_pes, to->party.n_pes, from->party.world_pes[pe]);
+    return index_of(to->host_group.world_pes, to->host_group.n_pes, from->host_group.world_pes[pe]);
 }
 
 typedef struct {
@@ -60,19 +60,19 @@ static int compare_requests(const void *first, const void *second)
 }
 
 /* Forms this PE's team among the members of `party`. `status` is this PE's verdict on its arguments. */
-static onehop_status_t form_team(oh_world_t *world, const oh_party_t *party, oh_call_t call, onehop_status_t status,
-                                 int color, int key, onehop_team_t **team)
+static onehop_status_t form_team(oh_world_t *world, const oh_host_group_t *host_group, oh_call_t call,
+                                 onehop_status_t status, int color, int key, onehop_team_t **team)
 {
     oh_monitor_collect(world);
-    split_request_t mine = {color, key, party->pe, world->mesh.pe, 0}, *requests;
-    int *members = malloc((size_t)party->n_pes * sizeof *members), n_members = 0;
+    split_request_t mine = {color, key, host_group->pe, world->mesh.pe, 0}, *requests;
+    int *members = malloc((size_t)host_group->n_pes * sizeof *members), n_members = 0;
     if (status == ONEHOP_OK)
         status = !team      ? OH_ERROR(ONEHOP_ERR_INVALID, "the place for the new team is NULL")
                  : !members ? OH_NO_HOST_MEMORY()
                             : oh_random(&mine.nonce, sizeof mine.nonce);
-    status = oh_party_collect(party, call, status, (void **)&requests, &mine, sizeof mine);
+    status = oh_host_allgather_alloc(host_group, call, status, (void **)&requests, &mine, sizeof mine);
     if (status == ONEHOP_OK && team && members && color != ONEHOP_NO_TEAM) {
-        for (int i = 0; i < party->n_pes; i++)
+        for (int i = 0; i < host_group->n_pes; i++)
             if (requests[i].color == color)
                 requests[n_members++] = requests[i];
         qsort(requests, (size_t)n_members, sizeof *requests, compare_requests);
@@ -99,44 +99,44 @@ onehop_status_t onehop_team_split(onehop_team_t *parent, int color, int key, one
             ? ONEHOP_OK
             : OH_ERROR(ONEHOP_ERR_INVALID,
                        "onehop_team_split: the colour is %d; it must be 0 or more, or ONEHOP_NO_TEAM", color);
-    return form_team(parent->world, &parent->party, OH_CALL_TEAM_SPLIT, status, color, key, team);
+    return form_team(parent->world, &parent->host_group, OH_CALL_TEAM_SPLIT, status, color, key, team);
 }
 
 static int node_of(const onehop_team_t *team, int pe)
 {
-    return team->world->mesh.places[team->party.world_pes[pe]].node;
+    return team->world->mesh.locations[team->host_group.world_pes[pe]].node;
 }
 
 onehop_status_t onehop_team_split_node(onehop_team_t *parent, onehop_team_t **team)
 {
     OH_REQUIRE_GPU(parent);
-    return onehop_team_split(parent, node_of(parent, parent->party.pe), 0, team);
+    return onehop_team_split(parent, node_of(parent, parent->host_group.pe), 0, team);
 }
 
 onehop_status_t onehop_team_split_rail(onehop_team_t *parent, onehop_team_t **team)
 {
     OH_REQUIRE_GPU(parent);
-    int node = node_of(parent, parent->party.pe), index_on_node = 0;
-    for (int pe = 0; pe < parent->party.pe; pe++)
+    int node = node_of(parent, parent->host_group.pe), index_on_node = 0;
+    for (int pe = 0; pe < parent->host_group.pe; pe++)
         index_on_node += node_of(parent, pe) == node;
     return onehop_team_split(parent, index_on_node, node, team);
 }
 
 static onehop_status_t check_list(const onehop_team_t *parent, const int *pes, int n_pes)
 {
-    if (n_pes < 1 || n_pes > parent->party.n_pes)
+    if (n_pes < 1 || n_pes > parent->host_group.n_pes)
         return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_team_create: n_pes is %d; it must be from 1 to the parent's %d",
-                        n_pes, parent->party.n_pes);
+                        n_pes, parent->host_group.n_pes);
     for (int i = 0; i < n_pes; i++)
-        if (pes[i] < 0 || pes[i] >= parent->party.n_pes || index_of(pes, i, pes[i]) >= 0)
+        if (pes[i] < 0 || pes[i] >= parent->host_group.n_pes || index_of(pes, i, pes[i]) >= 0)
             return OH_ERROR(
                 ONEHOP_ERR_INVALID,
                 "onehop_team_create: entry %d of the list is PE %d; each must be from 0 to %d, and stand once", i,
-                pes[i], parent->party.n_pes - 1);
-    if (index_of(pes, n_pes, parent->party.pe) < 0)
+                pes[i], parent->host_group.n_pes - 1);
+    if (index_of(pes, n_pes, parent->host_group.pe) < 0)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "onehop_team_create: the caller, PE %d, is not in the list; only the members call",
-                        parent->party.pe);
+                        parent->host_group.pe);
     return ONEHOP_OK;
 }
 
@@ -144,22 +144,22 @@ static onehop_status_t check_list(const onehop_team_t *parent, const int *pes, i
 static onehop_status_t create_from_list(const onehop_team_t *parent, const int *pes, int n_pes, int *members,
                                         onehop_team_t **team)
 {
-    oh_party_t party = parent->party;
-    party.world_pes = members;
-    party.n_pes = n_pes;
-    for (int pe = 0, n_found = 0; pe < parent->party.n_pes; pe++) {
-        if (pe == parent->party.pe)
-            party.pe = n_found;
+    oh_host_group_t host_group = parent->host_group;
+    host_group.world_pes = members;
+    host_group.n_pes = n_pes;
+    for (int pe = 0, n_found = 0; pe < parent->host_group.n_pes; pe++) {
+        if (pe == parent->host_group.pe)
+            host_group.pe = n_found;
         if (index_of(pes, n_pes, pe) >= 0)
-            members[n_found++] = parent->party.world_pes[pe];
+            members[n_found++] = parent->host_group.world_pes[pe];
     }
     size_t list_bytes = (size_t)n_pes * sizeof *pes;
-    party.tag = oh_hash(parent->party.tag, members, list_bytes);
+    host_group.tag = oh_hash(parent->host_group.tag, members, list_bytes);
 
     uint64_t order = oh_hash(0, pes, list_bytes), *orders;
     onehop_status_t status =
-        oh_party_collect(&party, OH_CALL_TEAM_CREATE, ONEHOP_OK, (void **)&orders, &order, sizeof order);
-    for (int i = 1; i < party.n_pes && status == ONEHOP_OK; i++)
+        oh_host_allgather_alloc(&host_group, OH_CALL_TEAM_CREATE, ONEHOP_OK, (void **)&orders, &order, sizeof order);
+    for (int i = 1; i < host_group.n_pes && status == ONEHOP_OK; i++)
         if (orders[i] != orders[0])
             status = OH_ERROR(
                 ONEHOP_ERR_MISMATCH,
@@ -168,8 +168,8 @@ static onehop_status_t create_from_list(const onehop_team_t *parent, const int *
     free(orders);
     if (status != ONEHOP_OK)
         return oh_monitor_conclude(parent->world, status);
-    return form_team(parent->world, &party, OH_CALL_TEAM_CREATE, ONEHOP_OK, 0, index_of(pes, n_pes, parent->party.pe),
-                     team);
+    return form_team(parent->world, &host_group, OH_CALL_TEAM_CREATE, ONEHOP_OK, 0,
+                     index_of(pes, n_pes, parent->host_group.pe), team);
 }
 
 onehop_status_t onehop_team_create(onehop_team_t *parent, const int *pes, int n_pes, onehop_team_t **team)

@@ -14,13 +14,13 @@ _Static_assert(ONEHOP_LAYOUT_VERSION < 256, "OH_NEAR_ORIGIN has 8 bits for it");
 
 static int64_t offset_to(const onehop_team_t *team, int pe)
 {
-    return oh_heap_offset_to(team->world, team->party.world_pes[pe]);
+    return oh_heap_offset_to(team->world, team->host_group.world_pes[pe]);
 }
 
 /* Finds the run of members, round this one, whose heaps are evenly spaced. */
 static void find_near_run(const onehop_team_t *team, struct onehop_dev_internal *handle)
 {
-    int me = team->party.pe, n_pes = team->party.n_pes, first = me, last = me;
+    int me = team->host_group.pe, n_pes = team->host_group.n_pes, first = me, last = me;
     int64_t stride = 0;
     if (me + 1 < n_pes && offset_to(team, me + 1) != OH_NOT_MAPPED)
         stride = offset_to(team, me + 1);
@@ -45,8 +45,8 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
     uint64_t heap_bytes =
         world->heap.annex_bytes ? world->heap.slot_bytes + world->heap.annex_bytes : world->heap.ledger.capacity;
     uint64_t annex = world->heap.annex_bytes ? (uintptr_t)world->heap.base + world->heap.slot_bytes : UINT64_MAX;
-    team->dev = (onehop_dev_t){.pe = team->party.pe,
-                               .n_pes = team->party.n_pes,
+    team->dev = (onehop_dev_t){.pe = team->host_group.pe,
+                               .n_pes = team->host_group.n_pes,
                                .internal = {.health = world->monitor.health,
                                             .layout = ONEHOP_LAYOUT_VERSION,
                                             .annex_upper = (uint32_t)(annex >> 32),
@@ -61,7 +61,7 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
     oh_scratch_adopt(team, scratch);
     uint32_t n_mapped = 0;
     team->unmapped_pe = -1;
-    for (int pe = team->party.n_pes - 1; pe >= 0; pe--) {
+    for (int pe = team->host_group.n_pes - 1; pe >= 0; pe--) {
         if (offset_to(team, pe) == OH_NOT_MAPPED)
             team->unmapped_pe = pe;
         else
@@ -85,7 +85,7 @@ onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int
                             onehop_team_t **made)
 {
     onehop_team_t new_team = {.world = world,
-                              .party = {world->control, tag, world->options.timeout, pe, n_pes, world_pes}};
+                              .host_group = {world->control, tag, world->options.timeout, pe, n_pes, world_pes}};
     onehop_team_t *team = malloc(sizeof *team);
     oh_block_request_t request = {call, oh_scratch_bytes(&new_team), OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH,
                                   oh_scratch_fill};
@@ -124,7 +124,7 @@ void oh_team_delete(onehop_team_t *team)
     oh_multicast_retire(team);
     pthread_mutex_unlock(&world->lock);
     oh_admission_remove(team->admission_client);
-    free(team->party.world_pes);
+    free(team->host_group.world_pes);
     free(team->waits_counted);
     free(team);
 }

@@ -13,9 +13,9 @@ typedef struct {
     int fds[N_PES];
     oh_control_t *control;
     pthread_t thread;
-    uint64_t patience;
+    uint64_t timeout;
     oh_outcome_t cause;
-    oh_roll_t roll;
+    oh_survivors_t survivors;
     bool is_in_time;
 } pe_t;
 
@@ -38,15 +38,15 @@ static void *survive(void *argument)
     self->cause = oh_outcome_of(oh_control_failure(self->control));
     onehop_unique_id_t id;
     memset(&id, self->mesh.pe, sizeof id);
-    self->is_in_time = oh_control_call_roll(self->control, &id, oh_deadline_in(self->patience), &self->roll);
+    self->is_in_time = oh_control_find_survivors(self->control, &id, oh_deadline_in(self->timeout), &self->survivors);
     return NULL;
 }
 
-static void connect_all(pe_t *pes, oh_place_t *places)
+static void connect_all(pe_t *pes, oh_location_t *locations)
 {
     for (int pe = 0; pe < N_PES; pe++) {
-        places[pe] = (oh_place_t){pe - pe % PES_A_NODE, pe};
-        pes[pe].mesh = (oh_mesh_t){pe, N_PES, 1, places, pes[pe].fds};
+        locations[pe] = (oh_location_t){pe - pe % PES_A_NODE, pe};
+        pes[pe].mesh = (oh_mesh_t){pe, N_PES, 1, locations, pes[pe].fds};
         memset(pes[pe].fds, -1, sizeof pes[pe].fds);
         for (int other = 0, ends[2]; other < pe; other++)
             if (oh_mesh_adjacent(&pes[pe].mesh, other)) {
@@ -61,11 +61,11 @@ static void connect_all(pe_t *pes, oh_place_t *places)
 static void lose(unsigned dead, unsigned late)
 {
     pe_t pes[N_PES] = {0};
-    oh_place_t places[N_PES];
-    connect_all(pes, places);
+    oh_location_t locations[N_PES];
+    connect_all(pes, locations);
     unsigned present = ~dead & ~late & ((1U << N_PES) - 1);
     for (int pe = 0; pe < N_PES; pe++) {
-        pes[pe].patience = late == NOBODY ? 60 * OH_SECOND : OH_SECOND;
+        pes[pe].timeout = late == NOBODY ? 60 * OH_SECOND : OH_SECOND;
         if (!(dead >> pe & 1))
             CHECK_OK(oh_control_open(&pes[pe].mesh, (oh_control_hooks_t){NULL, ignore_tick, ignore_failure},
                                      &pes[pe].control));
@@ -83,9 +83,10 @@ static void lose(unsigned dead, unsigned late)
         int blamed = pes[pe].cause.blamed_pe;
         CHECK(pes[pe].cause.status == ONEHOP_ERR_PEER_LOST && blamed >= 0 && dead >> blamed & 1);
         CHECK_THAT(strcmp(pes[pe].cause.message, lowest->cause.message) == 0, "PE %d, dead %x", pe, dead);
-        CHECK(pes[pe].is_in_time && pes[pe].roll.is_only_one && *(const char *)&pes[pe].roll.id == lowest->mesh.pe);
+        CHECK(pes[pe].is_in_time && pes[pe].survivors.is_sole_group &&
+              *(const char *)&pes[pe].survivors.id == lowest->mesh.pe);
         for (int other = 0; other < N_PES; other++)
-            CHECK_THAT(oh_roll_has(&pes[pe].roll, other) == (present >> other & 1), "PE %d, dead %x", pe, dead);
+            CHECK_THAT(oh_is_survivor(&pes[pe].survivors, other) == (present >> other & 1), "PE %d, dead %x", pe, dead);
     }
     for (int pe = 0; pe < N_PES; pe++)
         if (late >> pe & 1)
@@ -103,17 +104,17 @@ static void lose(unsigned dead, unsigned late)
 static void cut_in_half(void)
 {
     pe_t pes[N_PES] = {0};
-    oh_place_t places[N_PES];
-    connect_all(pes, places);
+    oh_location_t locations[N_PES];
+    connect_all(pes, locations);
     for (pe_t *self = pes + N_PES / 2; self < pes + N_PES; self++) {
-        self->patience = 60 * OH_SECOND;
+        self->timeout = 60 * OH_SECOND;
         CHECK_OK(oh_control_open(&self->mesh, (oh_control_hooks_t){NULL, ignore_tick, ignore_failure}, &self->control));
-        oh_control_limit_silence(self->control, 2 * OH_SECOND);
+        oh_control_set_heartbeat_timeout(self->control, 2 * OH_SECOND);
         CHECK_OK(oh_start_thread(&self->thread, "pe", survive, self));
     }
     for (const pe_t *self = pes + N_PES / 2; self < pes + N_PES; self++) {
         pthread_join(self->thread, NULL);
-        CHECK(self->is_in_time && !self->roll.is_only_one && !oh_roll_has(&self->roll, 0));
+        CHECK(self->is_in_time && !self->survivors.is_sole_group && !oh_is_survivor(&self->survivors, 0));
     }
     for (int pe = 0; pe < N_PES; pe++) {
         oh_control_close(pes[pe].control);

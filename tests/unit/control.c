@@ -18,7 +18,7 @@ typedef struct {
 
 static relay_t relays[N_PES * N_PES];
 static int n_relays;
-static oh_place_t places[N_PES];
+static oh_location_t locations[N_PES];
 static int fds[N_PES][N_PES];
 static oh_mesh_t meshes[N_PES];
 
@@ -56,15 +56,15 @@ static void fill(char *payload, size_t bytes, int round, int pe)
         payload[i] = (char)draw(&seed, 256);
 }
 
-static void exchange(const oh_party_t *party, int round)
+static void exchange(const oh_host_group_t *group, int round)
 {
     char mine[MAX_BYTES], all[N_PES * MAX_BYTES], expected[MAX_BYTES];
-    uint64_t seed = (uint64_t)round + party->tag;
+    uint64_t seed = (uint64_t)round + group->tag;
     size_t bytes = 1 + draw(&seed, MAX_BYTES);
-    fill(mine, bytes, round, party->world_pes[party->pe]);
-    CHECK_OK(oh_party_gather(party, OH_CALL_MALLOC, ONEHOP_OK, all, mine, bytes));
-    for (int member = 0; member < party->n_pes; member++) {
-        fill(expected, bytes, round, party->world_pes[member]);
+    fill(mine, bytes, round, group->world_pes[group->pe]);
+    CHECK_OK(oh_host_allgather(group, OH_CALL_MALLOC, ONEHOP_OK, all, mine, bytes));
+    for (int member = 0; member < group->n_pes; member++) {
+        fill(expected, bytes, round, group->world_pes[member]);
         CHECK_THAT(memcmp(all + (size_t)member * bytes, expected, bytes) == 0, "round %d, member %d", round, member);
     }
 }
@@ -88,19 +88,19 @@ static void *run_pe(void *argument)
     int pe = mesh->pe, everyone[N_PES], every_third[] = {0, 3, 6, 9};
     for (int i = 0; i < N_PES; i++)
         everyone[i] = i;
-    oh_party_t world = {control, 100, 60 * OH_SECOND, pe, N_PES, everyone};
-    oh_party_t team = {control, 200, 60 * OH_SECOND, pe / 3, 4, every_third};
+    oh_host_group_t world = {control, 100, 60 * OH_SECOND, pe, N_PES, everyone};
+    oh_host_group_t team = {control, 200, 60 * OH_SECOND, pe / 3, 4, every_third};
     for (int round = 0; round < N_ROUNDS; round++) {
         exchange(&world, round);
         if (pe % 3 == 0)
             exchange(&team, round);
     }
-    CHECK_ERROR(oh_party_agree(&world, OH_CALL_INIT, pe >= 4 ? OH_ERROR(ONEHOP_ERR_NOMEM, "cause %d", pe) : ONEHOP_OK),
+    CHECK_ERROR(oh_host_agree(&world, OH_CALL_INIT, pe >= 4 ? OH_ERROR(ONEHOP_ERR_NOMEM, "cause %d", pe) : ONEHOP_OK),
                 ONEHOP_ERR_NOMEM, "PE 4: cause 4");
-    CHECK_ERROR(oh_party_agree(&world, pe == 2 ? OH_CALL_MALLOC : OH_CALL_HOST_BARRIER, ONEHOP_OK), ONEHOP_ERR_MISMATCH,
+    CHECK_ERROR(oh_host_agree(&world, pe == 2 ? OH_CALL_MALLOC : OH_CALL_HOST_BARRIER, ONEHOP_OK), ONEHOP_ERR_MISMATCH,
                 "PE 2 is in onehop_malloc");
     exchange(&world, N_ROUNDS);
-    CHECK_OK(oh_party_disperse(&world, OH_CALL_FINALIZE));
+    CHECK_OK(oh_host_final_barrier(&world, OH_CALL_FINALIZE));
     oh_control_close(control);
     return NULL;
 }
@@ -110,8 +110,8 @@ static void exchanges_survive_a_slow_relay(void)
     pthread_t threads[N_PES];
     memset(fds, -1, sizeof fds);
     for (int pe = 0; pe < N_PES; pe++) {
-        places[pe] = (oh_place_t){pe, pe};
-        meshes[pe] = (oh_mesh_t){pe, N_PES, 1, places, fds[pe]};
+        locations[pe] = (oh_location_t){pe, pe};
+        meshes[pe] = (oh_mesh_t){pe, N_PES, 1, locations, fds[pe]};
         for (int other = 0; other < pe; other++)
             if (oh_mesh_adjacent(&meshes[pe], other))
                 connect_through_relay(pe, other);
@@ -130,11 +130,11 @@ static void connections_and_hops_are_logarithmic(int n_pes)
     int log2 = 0, connections = 0;
     while (1 << log2 < n_pes)
         log2++;
-    oh_place_t *own_nodes = calloc((size_t)n_pes, sizeof *own_nodes);
+    oh_location_t *own_nodes = calloc((size_t)n_pes, sizeof *own_nodes);
     CHECK(own_nodes);
     for (int pe = 0; pe < n_pes; pe++)
         own_nodes[pe].node = pe;
-    const oh_mesh_t start = {.pe = n_pes / 3, .n_pes = n_pes, .places = own_nodes};
+    const oh_mesh_t start = {.pe = n_pes / 3, .n_pes = n_pes, .locations = own_nodes};
     for (int target = 0; target < n_pes; target++) {
         connections += oh_mesh_adjacent(&start, target);
         oh_mesh_t at = start;
@@ -163,7 +163,7 @@ static void *abort_world(void *control)
 /* Or a kernel that the hook has released could be followed by a check that finds nothing wrong. */
 static void who_was_released_learns_why(void)
 {
-    oh_place_t place = {0, 0};
+    oh_location_t place = {0, 0};
     int fd = -1;
     oh_mesh_t mesh = {0, 1, 1, &place, &fd};
     atomic_int released = ONEHOP_OK;

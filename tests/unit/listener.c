@@ -6,45 +6,45 @@
 
 #include <sys/socket.h>
 
-enum { CROWD = OH_DOOR_CALLERS + 20 };
+enum { N_SILENT = OH_MAX_PENDING + 20 };
 
 static const oh_token_t token = {"the job's token."};
 
-static void a_crowd_does_not_push_out_who_has_just_come(void)
+static void silent_connections_do_not_evict_a_new_one(void)
 {
-    oh_door_t door = {0};
+    oh_listener_t listener = {0};
     oh_address_t address = {.family = AF_UNIX};
     CHECK_OK(oh_random(address.bytes, sizeof address.bytes));
-    CHECK_OK(oh_door_listen(&door, &address));
+    CHECK_OK(oh_listener_add_address(&listener, &address));
     const uint64_t deadline = oh_deadline_in(60 * OH_SECOND), start = oh_now();
-    oh_greeting_t greeting = {.token = token, .pe = 5}, heard;
-    int pe, admitted, crowd[CROWD];
+    oh_handshake_t handshake = {.token = token, .pe = 5}, received;
+    int pe, accepted, silent[N_SILENT];
     CHECK(oh_connect(&address, deadline, &pe));
-    for (int i = 0; i < CROWD; i++) {
-        CHECK(oh_connect(&address, deadline, &crowd[i]));
-        CHECK(oh_door_admit(&door, &token, 0, &heard, &admitted) == ONEHOP_ERR_TIMEOUT);
+    for (int i = 0; i < N_SILENT; i++) {
+        CHECK(oh_connect(&address, deadline, &silent[i]));
+        CHECK(oh_listener_accept(&listener, &token, 0, &received, &accepted) == ONEHOP_ERR_TIMEOUT);
     }
-    if (oh_now() - start < OH_DOOR_GRACE) { /* or the host was too busy to tell */
-        CHECK(door.n_callers == OH_DOOR_CALLERS && oh_send_all(pe, &greeting, sizeof greeting, deadline));
-        CHECK_OK(oh_door_admit(&door, &token, deadline, &heard, &admitted));
-        CHECK(heard.pe == 5);
-        oh_close(&admitted);
+    if (oh_now() - start < OH_HANDSHAKE_GRACE) { /* or the host was too busy to tell */
+        CHECK(listener.n_pending == OH_MAX_PENDING && oh_send_all(pe, &handshake, sizeof handshake, deadline));
+        CHECK_OK(oh_listener_accept(&listener, &token, deadline, &received, &accepted));
+        CHECK(received.pe == 5);
+        oh_close(&accepted);
     }
     oh_close(&pe);
 
     /* One that comes behind the crowd gets in once that has had its time. */
-    CHECK(oh_knock(&address, &token, 6, 8, deadline, &pe));
-    CHECK_OK(oh_door_admit(&door, &token, deadline, &heard, &admitted));
-    CHECK(heard.pe == 6);
-    oh_close(&admitted);
+    CHECK(oh_connect_with_handshake(&address, &token, 6, 8, deadline, &pe));
+    CHECK_OK(oh_listener_accept(&listener, &token, deadline, &received, &accepted));
+    CHECK(received.pe == 6);
+    oh_close(&accepted);
     oh_close(&pe);
-    oh_door_close(&door);
-    for (int i = 0; i < CROWD; i++)
-        oh_close(&crowd[i]);
+    oh_listener_close(&listener);
+    for (int i = 0; i < N_SILENT; i++)
+        oh_close(&silent[i]);
 }
 
 int main(void)
 {
-    a_crowd_does_not_push_out_who_has_just_come();
+    silent_connections_do_not_evict_a_new_one();
     return 0;
 }
