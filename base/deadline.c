@@ -3,7 +3,7 @@
 #include <stdatomic.h>
 
 /* Well above the pauses of a busy host. */
-#define LONGEST_GAP (4 * OH_LONGEST_NAP)
+#define MAX_GAP (4 * OH_MAX_SLEEP)
 
 /* Both only grow. There is no lock, which a fork or a stopped thread could hold. */
 static _Atomic uint64_t latest, skipped;
@@ -24,7 +24,7 @@ uint64_t oh_awake_time(void)
     uint64_t behind = skipped;
     if (now <= before + behind)
         return before;
-    if (now - behind - before <= LONGEST_GAP)
+    if (now - behind - before <= MAX_GAP)
         return raise_to(&latest, now - behind);
     raise_to(&skipped, now - before - 1);
     return raise_to(&latest, before + 1);

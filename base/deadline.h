@@ -16,10 +16,10 @@ static inline uint64_t oh_now(void)
     return (uint64_t)now.tv_sec * OH_SECOND + (uint64_t)now.tv_nsec;
 }
 
-#define OH_LONGEST_NAP (50 * OH_MILLISECOND)
+#define OH_MAX_SLEEP (50 * OH_MILLISECOND)
 
 /* The clock of deadlines, which is never 0. It skips any long gap in which no thread has looked at it. So a thread that
- * awaits a deadline must look again after OH_LONGEST_NAP, unless a control thread does that. */
+ * awaits a deadline must look again after OH_MAX_SLEEP, unless a control thread does that. */
 uint64_t oh_awake_time(void);
 
 static inline uint64_t oh_later(uint64_t time, uint64_t delay)
@@ -44,16 +44,16 @@ static inline bool oh_expired(uint64_t deadline)
     return oh_time_left(deadline) == 0;
 }
 
-static inline uint64_t oh_nap_before(uint64_t deadline)
+static inline uint64_t oh_sleep_time_before(uint64_t deadline)
 {
     uint64_t left = oh_time_left(deadline);
-    return left < OH_LONGEST_NAP ? left : OH_LONGEST_NAP;
+    return left < OH_MAX_SLEEP ? left : OH_MAX_SLEEP;
 }
 
 /* It may end before the deadline. */
 static inline int oh_poll_timeout(uint64_t deadline)
 {
-    return (int)(oh_nap_before(deadline) / OH_MILLISECOND) + 1;
+    return (int)(oh_sleep_time_before(deadline) / OH_MILLISECOND) + 1;
 }
 
 static inline struct timespec oh_timespec_of(uint64_t time)

@@ -44,13 +44,13 @@ unsigned oh_fork_depth(void)
     return depth;
 }
 
-void oh_hold_forks(void)
+void oh_block_forks(void)
 {
     oh_fork_depth();
     lock_sockets();
 }
 
-int oh_release_forks_with(int fd)
+int oh_unblock_forks_with(int fd)
 {
     int error = errno;
     int *longer = fd < 0 ? NULL : realloc(sockets.fds, (sockets.count + 1) * sizeof *longer);
@@ -68,7 +68,7 @@ void oh_close(int *fd)
     if (*fd < 0)
         return;
     int error = errno;
-    oh_hold_forks();
+    oh_block_forks();
     size_t i = 0;
     while (i < sockets.count && sockets.fds[i] != *fd)
         i++;

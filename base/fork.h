@@ -8,8 +8,8 @@ unsigned oh_fork_depth(void);
 /* A child, such as a data loader's worker, would keep a socket open and so hide this process's death. So each is made
  * between these two calls, and is then closed in every child. `fd` may be -1. The second returns it, and keeps errno.
  */
-void oh_hold_forks(void);
-int oh_release_forks_with(int fd);
+void oh_block_forks(void);
+int oh_unblock_forks_with(int fd);
 
 /* Closes `*fd` unless it is -1, and leaves -1 there. */
 void oh_close(int *fd);

@@ -20,17 +20,17 @@
 #include <string.h>
 
 /* A PE that already has an error stays only this long to tell the others. */
-#define PATIENCE_WITH_AN_ERROR (3 * OH_SECOND)
+#define TIMEOUT_WITH_AN_ERROR (3 * OH_SECOND)
 
 /* So that a silent PE is named within a minute. */
-#define LONGEST_AUTO_SILENCE (50 * OH_SECOND)
+#define MAX_AUTO_HEARTBEAT_TIMEOUT (50 * OH_SECOND)
 
 enum { MIN_AUTO_CHANNELS = 128 };
 
-static uint64_t longest_silence(const oh_options_t *options)
+static uint64_t heartbeat_timeout(const oh_options_t *options)
 {
     if (options->heartbeat_timeout == OH_AUTO_INDEX)
-        return options->timeout ? OH_MIN(OH_MAX(options->timeout / 2, 2 * OH_SECOND), LONGEST_AUTO_SILENCE) : 0;
+        return options->timeout ? OH_MIN(OH_MAX(options->timeout / 2, 2 * OH_SECOND), MAX_AUTO_HEARTBEAT_TIMEOUT) : 0;
     return options->heartbeat_timeout ? OH_MAX(options->heartbeat_timeout, OH_SECOND) : 0;
 }
 
@@ -48,14 +48,14 @@ static onehop_status_t connect_pes(oh_world_t *world, const onehop_config_t *con
         return OH_NO_HOST_MEMORY();
     for (int pe = 0; pe < n_pes; pe++)
         pes[pe] = pe;
-    world->longest_silence = longest_silence(&world->options);
+    world->heartbeat_timeout = heartbeat_timeout(&world->options);
     if (world->options.patient && !world->options.timeout_is_set) /* from here on there are heartbeats */
         world->options.timeout = 0;
     world->team.host_group =
         (oh_host_group_t){NULL, world->mesh.id, world->options.timeout, world->mesh.pe, n_pes, pes};
     OH_TRY(oh_control_open(&world->mesh, oh_monitor_hooks(world), &world->control));
     world->team.host_group.control = world->control;
-    oh_control_set_heartbeat_timeout(world->control, world->longest_silence);
+    oh_control_set_heartbeat_timeout(world->control, world->heartbeat_timeout);
     return ONEHOP_OK;
 }
 
@@ -80,7 +80,7 @@ static void report_placement(const oh_world_t *world)
            placement->cores_reason);
 }
 
-static onehop_status_t settle_on_gpu(oh_world_t *world)
+static onehop_status_t open_gpu(oh_world_t *world)
 {
     OH_TRY(oh_gpu_open(oh_mesh_local_pe(&world->mesh), world->mesh.n_pes, &world->gpu));
     world->gpu.facts.host = oh_host_key();
@@ -95,7 +95,7 @@ static onehop_status_t settle_on_gpu(oh_world_t *world)
     return ONEHOP_OK;
 }
 
-static int count_sharers(const oh_world_t *world, int pe)
+static int count_pes_on_gpu(const oh_world_t *world, int pe)
 {
     int count = 0;
     for (int other = 0; other < world->mesh.n_pes; other++)
@@ -112,17 +112,18 @@ static void size_collectives(oh_world_t *world)
     world->max_stream_ll_buffers = OH_MAX_STREAM_LL_BUFFERS;
     for (int pe = 0; pe < world->mesh.n_pes; pe++) {
         /* One more lane compares the calls, and may take a block of its own. An SM holds two of the other kernel. */
-        int sharers = count_sharers(world, pe), threads = world->gpus[pe].lamport_threads / sharers / kernels_resident;
+        int pes_on_gpu = count_pes_on_gpu(world, pe),
+            threads = world->gpus[pe].lamport_threads / pes_on_gpu / kernels_resident;
         int warps = (threads / OH_MAX_LAMPORT_THREADS - 1) * OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS;
         world->max_lamport_warps = OH_MIN(world->max_lamport_warps, OH_MAX(warps, 1));
         world->max_stream_ll_buffers =
-            OH_MIN(world->max_stream_ll_buffers, OH_MAX(world->gpus[pe].sm_count / sharers, 1));
+            OH_MIN(world->max_stream_ll_buffers, OH_MAX(world->gpus[pe].sm_count / pes_on_gpu, 1));
         max_sms = OH_MAX(max_sms, world->gpus[pe].sm_count);
     }
     world->n_channels = world->options.channels ? (int)world->options.channels : max_sms;
     if (!world->options.queues) /* more of them post faster, and each pins memory for every PE */
         world->options.queues = world->mesh.n_pes <= 32 ? 8 : world->mesh.n_pes <= 64 ? 4 : 2;
-    world->n_sharers = count_sharers(world, world->mesh.pe);
+    world->n_pes_on_gpu = count_pes_on_gpu(world, world->mesh.pe);
 }
 
 /* Any CUDA call before onehop_init makes GPU 0 current, so this is usually an accident. One PE of the node says so. */
@@ -135,7 +136,7 @@ static void warn_of_idle_gpus(const oh_world_t *world)
         n_on_node += mesh->locations[pe].node == mesh->pe;
         several_processes |= mesh->locations[pe].node == mesh->pe && mesh->locations[pe].process != mesh->pe;
     }
-    if (several_processes && world->n_sharers == n_on_node && oh_runtime_succeeds(cudaGetDeviceCount(&n_visible)) &&
+    if (several_processes && world->n_pes_on_gpu == n_on_node && oh_runtime_succeeds(cudaGetDeviceCount(&n_visible)) &&
         n_visible > 1)
         oh_warn("all %d PEs of this node take turns on GPU %d, of %d; call onehop_init before any CUDA call, or "
                 "cudaSetDevice with local_pe from onehop_launch_info",
@@ -155,15 +156,15 @@ static onehop_status_t set_up_own_range(oh_world_t *world, oh_health_t *health, 
  * network's tables. */
 static onehop_status_t set_up_heap(oh_world_t *world)
 {
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     uint64_t words_at = oh_monitor_heap_bytes(world);
     uint64_t scratch_at = words_at + oh_round_up((uint64_t)world->mesh.n_pes * sizeof(uint64_t), OH_BLOCK_ALIGNMENT);
     uint64_t network_at = scratch_at + oh_round_up(oh_scratch_bytes(&world->team), OH_BLOCK_ALIGNMENT);
     OH_TRY(oh_heap_open(world, network_at + oh_network_heap_bytes(world)));
-    char *own = world->heap.base + world->heap.ledger.capacity;
+    char *own = world->heap.base + world->heap.allocator.capacity;
     OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_INIT,
                          set_up_own_range(world, (oh_health_t *)own, own + scratch_at)));
-    OH_TRY(oh_prove_links(world, (uint64_t *)(own + words_at)));
+    OH_TRY(oh_test_links(world, (uint64_t *)(own + words_at)));
     OH_TRY(oh_multicast_open(&world->team, OH_CALL_INIT));
     OH_TRY(oh_network_open(world, own + network_at));
     oh_team_adopt_network(&world->team);
@@ -191,8 +192,8 @@ static onehop_status_t meet_pes(oh_world_t *world, const onehop_config_t *config
     oh_outcome_t arguments =
         oh_outcome_of(has_output ? status : OH_ERROR(ONEHOP_ERR_INVALID, "onehop_init: `world` is NULL"));
     uint64_t timeout = world->options.timeout;
-    if (arguments.status != ONEHOP_OK && (timeout == 0 || timeout > PATIENCE_WITH_AN_ERROR))
-        timeout = PATIENCE_WITH_AN_ERROR;
+    if (arguments.status != ONEHOP_OK && (timeout == 0 || timeout > TIMEOUT_WITH_AN_ERROR))
+        timeout = TIMEOUT_WITH_AN_ERROR;
     status = connect_pes(world, config, node, timeout);
     if (status != ONEHOP_OK)
         return arguments.status != ONEHOP_OK ? oh_raise(&arguments) : status;
@@ -201,7 +202,7 @@ static onehop_status_t meet_pes(oh_world_t *world, const onehop_config_t *config
 
 static onehop_status_t build_on_gpu(oh_world_t *world)
 {
-    onehop_status_t status = settle_on_gpu(world);
+    onehop_status_t status = open_gpu(world);
     OH_TRY(oh_host_allgather_alloc(&world->team.host_group, OH_CALL_INIT, status, (void **)&world->gpus,
                                    &world->gpu.facts, sizeof world->gpu.facts));
     size_collectives(world);
@@ -214,7 +215,7 @@ static onehop_status_t build_on_gpu(oh_world_t *world)
 static void release_gpu_state(oh_world_t *world)
 {
     OH_ON_GPU(&world->gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     oh_monitor_close(&world->monitor);
     /* A step that failed may have left work queued, which would fault in an unmapped heap and so spoil the context. */
     oh_runtime_succeeds(cudaStreamSynchronize(world->gpu.stream));
@@ -242,7 +243,7 @@ static onehop_status_t destroy_world(oh_world_t *world, onehop_status_t status)
     oh_mesh_free(&world->mesh);
     pthread_mutex_destroy(&world->monitor.lock);
     pthread_mutex_destroy(&world->recorder.lock);
-    pthread_mutex_destroy(&world->recorder.writing);
+    pthread_mutex_destroy(&world->recorder.write_lock);
     pthread_mutex_destroy(&world->admission.lock);
     pthread_mutex_destroy(&world->lock);
     free(world->team.host_group.world_pes);
@@ -286,7 +287,7 @@ static onehop_status_t open_world(int node, const onehop_config_t *given, bool t
     pthread_mutex_init(&world->admission.lock, NULL);
     pthread_mutex_init(&world->monitor.lock, NULL);
     pthread_mutex_init(&world->recorder.lock, NULL);
-    pthread_mutex_init(&world->recorder.writing, NULL);
+    pthread_mutex_init(&world->recorder.write_lock, NULL);
     onehop_status_t status = meet_pes(world, &config, node, made != NULL);
     if (status == ONEHOP_OK && takes_gpu)
         status = finish(world);
@@ -335,7 +336,7 @@ onehop_status_t onehop_init_end(onehop_team_t *team)
     world->awaits_gpu = false; /* the self-test makes ordinary calls */
     onehop_status_t status = finish(world);
     world->awaits_gpu = status != ONEHOP_OK;
-    return status == ONEHOP_OK ? status : oh_monitor_conclude(world, fail_init(world, status));
+    return status == ONEHOP_OK ? status : oh_monitor_final_status(world, fail_init(world, status));
 }
 
 onehop_status_t onehop_init(const onehop_config_t *config, onehop_team_t **world)
@@ -366,7 +367,7 @@ static bool shares_its_process(const oh_mesh_t *mesh)
 }
 
 /* A PE that still sends heartbeats may be writing the job's results, so only the user's own timeout holds here. */
-static oh_host_group_t party_for_ending(const oh_world_t *world)
+static oh_host_group_t group_for_finalize(const oh_world_t *world)
 {
     oh_host_group_t host_group = world->team.host_group;
     host_group.timeout = world->options.timeout_is_set ? host_group.timeout : 0;
@@ -378,9 +379,9 @@ static oh_host_group_t party_for_ending(const oh_world_t *world)
  */
 static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool uses_gpu)
 {
-    oh_host_group_t host_group = party_for_ending(world);
+    oh_host_group_t host_group = group_for_finalize(world);
     bool meets_first = shares_its_process(&world->mesh);
-    OH_NOTE_CALL(&world->team, "onehop_finalize", 0);
+    OH_RECORD_CALL(&world->team, "onehop_finalize", 0);
     if (uses_gpu)
         oh_monitor_collect(world);
     OH_TRY(oh_control_failure(world->control));
@@ -406,7 +407,7 @@ onehop_status_t onehop_drain(onehop_team_t *team)
     oh_world_t *world = team->world;
     onehop_status_t status = drain_together(world, OH_CALL_DRAIN, !oh_cuda_is_gone());
     world->was_drained = status == ONEHOP_OK;
-    return status == ONEHOP_OK ? status : oh_monitor_conclude(world, oh_control_fail(world->control, status));
+    return status == ONEHOP_OK ? status : oh_monitor_final_status(world, oh_control_fail(world->control, status));
 }
 
 onehop_status_t onehop_finalize(onehop_team_t *team)
@@ -420,8 +421,8 @@ onehop_status_t onehop_finalize(onehop_team_t *team)
     /* Late in an exit CUDA may be gone, and the end of the process releases all anyway. */
     bool uses_gpu = !(world->was_drained && oh_is_exiting()) && !oh_cuda_is_gone();
     /* All have met by then. A PE whose neighbours have left has nobody to miss its heartbeats. */
-    oh_host_group_t host_group = party_for_ending(world);
-    host_group.timeout = host_group.timeout ? host_group.timeout : world->longest_silence;
+    oh_host_group_t host_group = group_for_finalize(world);
+    host_group.timeout = host_group.timeout ? host_group.timeout : world->heartbeat_timeout;
     onehop_status_t status = drain_together(world, OH_CALL_FINALIZE, uses_gpu);
     if (status == ONEHOP_OK)
         status = oh_host_final_barrier(&host_group, OH_CALL_FINALIZE);

@@ -33,7 +33,7 @@ static onehop_status_t check_stamps(const oh_world_t *world, const uint64_t *wor
     return status;
 }
 
-onehop_status_t oh_prove_links(oh_world_t *world, uint64_t *words)
+onehop_status_t oh_test_links(oh_world_t *world, uint64_t *words)
 {
     OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_INIT, send_stamps(world, words)));
     return oh_host_agree(&world->team.host_group, OH_CALL_INIT, check_stamps(world, words));

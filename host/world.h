@@ -56,10 +56,10 @@ typedef struct {
     _Atomic uint64_t annex_used;  /* up to the end of the highest buffer */
     oh_attachment_t *attachments; /* from the highest down */
     bool peer_atomics;            /* on every mapped link of the world */
-    int first_apart;              /* the first PE outside PE 0's NVLink domain, */
-    const char *why_apart;        /* and why; NULL where one domain holds the world */
-    oh_ledger_t ledger;
-    CUmemGenericAllocationHandle filler; /* one granule, mapped into every gap between buffers for the NIC; or 0 */
+    int first_outside_pe;         /* the first PE outside PE 0's NVLink domain, */
+    const char *why_outside;      /* and why; NULL where one domain holds the world */
+    oh_allocator_t allocator;
+    CUmemGenericAllocationHandle gap_padding; /* one granule, mapped into every gap between buffers for the NIC; or 0 */
     oh_decoy_t decoy;
 } oh_heap_t;
 
@@ -84,9 +84,10 @@ typedef struct {
     char call[96];
     uint32_t slots_gathered; /* a bit each */
     atomic_bool is_ready;
-    uint64_t gathered_by;                 /* not 0 while a warning is being put together */
-    uint32_t warned_at;                   /* by the board's clock */
-    uint32_t in_vain[OH_LONG_WAIT_SLOTS]; /* by that clock: when a wait for a PE that is idle for good was first seen */
+    uint64_t gather_deadline;                    /* not 0 while a warning is being put together */
+    uint32_t warned_at;                          /* by the board's clock */
+    uint32_t hopeless_since[OH_LONG_WAIT_SLOTS]; /* by that clock: when a wait for a PE that is idle for good was first
+                                                    seen */
 } oh_long_waits_t;
 
 /* The host's side of base/gpu/health.h. */
@@ -98,8 +99,8 @@ typedef struct oh_monitor {
     oh_journal_t *journal;  /* the board and these two follow the record */
     oh_wait_stats_t *waits; /* by world PE */
     struct oh_health *health;
-    pthread_t courier;
-    bool courier_started;
+    pthread_t abort_thread;
+    bool has_abort_thread;
     _Atomic uint64_t delivery_deadline; /* not 0 while the courier is on its way */
     atomic_bool reported;               /* some call has returned the failure */
     oh_long_waits_t long_waits;
@@ -122,14 +123,14 @@ typedef struct {
     oh_host_call_t calls[OH_HOST_CALLS];
     uint64_t n_calls;
 
-    atomic_bool is_running;  /* from when the world is whole */
-    pthread_mutex_t writing; /* guards the rest */
-    char *folder;            /* NULL without option record_dir */
+    atomic_bool is_running;     /* from when the world is whole */
+    pthread_mutex_t write_lock; /* guards the rest */
+    char *folder;               /* NULL without option record_dir */
     uint64_t opened_at, ring_lengths[OH_N_RINGS], ring_times[OH_N_RINGS];
     unsigned n_signals;
-    bool holds_signal, has_announced, has_interruption;
-    pthread_t scribe;
-    bool has_scribe, is_scribe_due;
+    bool holds_signal, has_reported_failure, has_interruption;
+    pthread_t writer_thread;
+    bool has_writer_thread, is_writer_pending;
 } oh_recorder_t;
 
 typedef struct oh_registration {
@@ -147,16 +148,16 @@ struct oh_world {
     char *config_options; /* as given, or NULL */
     oh_mesh_t mesh;
     oh_control_t *control;
-    uint64_t longest_silence; /* of a PE that counts as alive; 0 for any */
-    unsigned fork_depth;      /* of the process that made it */
-    bool was_drained;         /* by onehop_drain */
-    bool awaits_gpu;          /* from onehop_init_begin until onehop_init_end has succeeded */
+    uint64_t heartbeat_timeout; /* of a PE that counts as alive; 0 for any */
+    unsigned fork_depth;        /* of the process that made it */
+    bool was_drained;           /* by onehop_drain */
+    bool awaits_gpu;            /* from onehop_init_begin until onehop_init_end has succeeded */
     oh_gpu_t gpu;
     oh_gpu_facts_t *gpus; /* by PE */
     oh_placement_t placement;
     int n_channels;
     int max_lamport_warps, max_stream_ll_buffers; /* the most that can be resident on every GPU */
-    int n_sharers;                                /* PEs on this PE's GPU, itself included */
+    int n_pes_on_gpu;                             /* PEs on this PE's GPU, itself included */
     oh_heap_t heap;
     oh_network_t network;
     oh_monitor_t monitor;
@@ -234,7 +235,7 @@ static inline bool oh_world_may_span_domains(const oh_world_t *world)
 static inline bool oh_heap_contains(const oh_heap_t *heap, const void *address, size_t bytes)
 {
     uint64_t offset = (uintptr_t)address - (uintptr_t)heap->base;
-    uint64_t end = offset >= heap->slot_bytes ? heap->slot_bytes + heap->annex_used : heap->ledger.capacity;
+    uint64_t end = offset >= heap->slot_bytes ? heap->slot_bytes + heap->annex_used : heap->allocator.capacity;
     return offset <= end && bytes <= end - offset;
 }
 

@@ -72,11 +72,11 @@ static int edit_distance(slice_t typed, const char *name)
 static const oh_option_t *nearest_option(slice_t typed)
 {
     const oh_option_t *nearest = oh_option_table;
-    double least = 2;
+    double min_distance = 2;
     for (const oh_option_t *option = oh_option_table; option < oh_option_table + oh_n_options; option++) {
         double distance = edit_distance(typed, option->name) / ((double)strlen(option->name) + typed.length);
-        if (distance < least) {
-            least = distance;
+        if (distance < min_distance) {
+            min_distance = distance;
             nearest = option;
         }
     }
@@ -90,7 +90,7 @@ static bool takes_auto(const oh_option_t *option)
 
 static uint64_t auto_value(const oh_option_t *option)
 {
-    return option->least ? 0 : OH_AUTO_INDEX;
+    return option->min ? 0 : OH_AUTO_INDEX;
 }
 
 static bool parse_number(const oh_option_t *option, const char *text, uint64_t *value)
@@ -110,7 +110,7 @@ static bool parse_number(const oh_option_t *option, const char *text, uint64_t *
     }
     default:
         return (option->kind == OH_OPTION_SIZE ? oh_parse_size : oh_parse_count)(text, value) &&
-               *value >= option->least && *value <= option->most && !(option->is_power_of_two && *value & (*value - 1));
+               *value >= option->min && *value <= option->max && !(option->is_power_of_two && *value & (*value - 1));
     }
 }
 
@@ -120,10 +120,10 @@ oh_option_values_t oh_option_takes(const oh_option_t *option)
     const char *or_auto = takes_auto(option) ? ", or auto" : "";
     if (option->kind == OH_OPTION_SIZE)
         snprintf(values.text, sizeof values.text, "a size from %s to %s, such as 512MiB or 1.5G%s",
-                 oh_format_size(option->least).text, oh_format_size(option->most).text, or_auto);
+                 oh_format_size(option->min).text, oh_format_size(option->max).text, or_auto);
     else if (option->kind == OH_OPTION_COUNT)
         snprintf(values.text, sizeof values.text, "a %s from %" PRIu64 " to %" PRIu64 "%s",
-                 option->is_power_of_two ? "power of two" : "whole number", option->least, option->most, or_auto);
+                 option->is_power_of_two ? "power of two" : "whole number", option->min, option->max, or_auto);
     else if (option->kind == OH_OPTION_CHOICE)
         snprintf(values.text, sizeof values.text, "one of %s", option->choices);
     else if (option->kind == OH_OPTION_TEXT)

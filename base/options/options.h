@@ -75,7 +75,7 @@ typedef struct {
     const char *help;
     const char *choices; /* separated by ", " */
     size_t offset;
-    uint64_t least, most; /* of a size or a count */
+    uint64_t min, max; /* of a size or a count */
     oh_option_kind_t kind;
     bool must_agree; /* on all PEs */
     bool is_power_of_two;

@@ -98,7 +98,7 @@ static pmix_status_t await_reply(const reply_t *reply, uint64_t deadline)
 {
     pthread_mutex_lock(&reply_lock);
     while (!reply->done && !oh_expired(deadline)) {
-        struct timespec until = oh_timespec_of(oh_now() + oh_nap_before(deadline));
+        struct timespec until = oh_timespec_of(oh_now() + oh_sleep_time_before(deadline));
         pthread_cond_clockwait(&replied, &reply_lock, CLOCK_MONOTONIC, &until);
     }
     pmix_status_t status = reply->done ? reply->status : PMIX_ERR_TIMEOUT;

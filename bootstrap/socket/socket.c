@@ -67,9 +67,9 @@ static void enable(int fd, int level, int option)
 /* One that only holds a port stays in a child, which may be the PE that listens there. */
 static int new_socket(int family, bool stays_in_child)
 {
-    oh_hold_forks();
+    oh_block_forks();
     int fd = socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    oh_release_forks_with(stays_in_child ? -1 : fd);
+    oh_unblock_forks_with(stays_in_child ? -1 : fd);
     if (fd >= 0 && family != AF_UNIX)
         enable(fd, IPPROTO_TCP, TCP_NODELAY); /* accepted sockets inherit it */
     return fd;
@@ -120,8 +120,8 @@ onehop_status_t oh_listen(oh_address_t *address, int *fd)
 
 onehop_status_t oh_accept(int listen_fd, int *fd)
 {
-    oh_hold_forks();
-    *fd = oh_release_forks_with(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
+    oh_block_forks();
+    *fd = oh_unblock_forks_with(accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC));
     if (*fd < 0 && (errno == EMFILE || errno == ENFILE))
         return OH_SYSTEM_ERROR("accept a control connection");
     if (*fd >= 0 && !peer_may_be_ours(*fd))

@@ -33,7 +33,7 @@ static oh_phrase_t name_address(const oh_world_t *world, uint64_t address)
 {
     oh_phrase_t name;
     uint64_t offset = address - (uintptr_t)world->heap.base;
-    if (offset < world->heap.ledger.capacity)
+    if (offset < world->heap.allocator.capacity)
         snprintf(name.text, sizeof name.text, "0x%" PRIx64 " (heap offset %" PRIu64 ")", address, offset);
     else
         snprintf(name.text, sizeof name.text, "0x%" PRIx64, address);
@@ -95,7 +95,7 @@ static oh_phrase_t name_channel(const oh_world_t *world, const oh_failure_record
 
 static const char *timeout_remedy(const oh_world_t *world)
 {
-    return world->n_sharers == 1
+    return world->n_pes_on_gpu == 1
                ? "a slow PE needs a longer ONEHOP_TIMEOUT"
                : "a slow PE needs a longer ONEHOP_TIMEOUT, and PEs that share a GPU need a non-blocking stream each, "
                  "CUDA_DEVICE_MAX_CONNECTIONS=32 and CUDA_MODULE_LOADING=EAGER";
@@ -194,7 +194,7 @@ static onehop_status_t describe_refusals(const oh_failure_record_t *record, int 
 {
     const refusals_t refusals = refusals_of(&record->incident);
     const bool is_moe = record->incident.cause == OH_MOE_REFUSALS_DIFFER, is_own = refusals.own > refusals.peers;
-    const uint64_t most = OH_MAX(refusals.own, refusals.peers);
+    const uint64_t max_refusals = OH_MAX(refusals.own, refusals.peers);
     oh_phrase_t own;
     snprintf(own.text, sizeof own.text, "PE %d", me);
     if (refusals.own == refusals.peers)
@@ -206,10 +206,10 @@ static onehop_status_t describe_refusals(const oh_failure_record_t *record, int 
                     "%s had %" PRIu64 " %s%s refused, but %s had %" PRIu64
                     ", so their calls no longer pair; mend the argument that the refusal named, or call onehop_abort "
                     "when a call is refused",
-                    is_own ? own.text : peer, most, is_moe ? "MoE dispatch" : "call",
-                    most == 1 ? ""
-                    : is_moe  ? "es"
-                              : "s",
+                    is_own ? own.text : peer, max_refusals, is_moe ? "MoE dispatch" : "call",
+                    max_refusals == 1 ? ""
+                    : is_moe          ? "es"
+                                      : "s",
                     is_own ? peer : own.text, OH_MIN(refusals.own, refusals.peers));
 }
 
@@ -223,7 +223,7 @@ static bool may_await_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
            (world->admission.may_overfill && oh_recorder_was_overtaken(world, team_id, OH_CALLS_THAT_FIT));
 }
 
-static onehop_status_t put_into_words(oh_world_t *world, const oh_failure_record_t *record)
+static onehop_status_t set_failure_message(oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
     uint32_t status = record->status;
@@ -394,7 +394,7 @@ static int find_blamed(oh_world_t *world, const oh_failure_record_t *record)
 
 onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record)
 {
-    onehop_status_t status = put_into_words(world, record);
+    onehop_status_t status = set_failure_message(world, record);
     oh_blame(find_blamed(world, record));
     return status;
 }

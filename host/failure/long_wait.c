@@ -9,9 +9,9 @@
 #include <stdio.h>
 
 /* Kernels report four times a second. Longer than that, so that a warning names all the PEs that are awaited. */
-#define GATHERING (300 * OH_MILLISECOND)
+#define GATHER_TIME (300 * OH_MILLISECOND)
 /* A report can be about a wait that is just ending, so one proves nothing. */
-#define TIME_FOR_PROOF (750 * OH_MILLISECOND)
+#define CONFIRMATION_TIME (750 * OH_MILLISECOND)
 
 static uint32_t steps_in(uint64_t time)
 {
@@ -29,7 +29,7 @@ static uint32_t read_clock(void)
     return clock ? clock : 1;
 }
 
-void oh_long_waits_keep_time(oh_world_t *world)
+void oh_long_waits_update_clock(oh_world_t *world)
 {
     oh_long_wait_table_t *wait_table = world->monitor.wait_table;
     uint32_t report_after = steps_to_warning(world);
@@ -90,12 +90,12 @@ static bool awaits_peer_itself(const oh_incident_t *incident)
 static void gather(oh_world_t *world, int slot, int peer, const oh_incident_t *incident)
 {
     oh_long_waits_t *waits = &world->monitor.long_waits;
-    if (!waits->gathered_by || (peer >= 0 && !waits->awaited.count)) {
+    if (!waits->gather_deadline || (peer >= 0 && !waits->awaited.count)) {
         snprintf(waits->call, sizeof waits->call, "%s", name_call(world, incident).text);
         waits->unnamed = incident->cause == OH_WAITED_FOR_WORD ? "an unknown sender" : "its own GPU";
     }
-    if (!waits->gathered_by)
-        waits->gathered_by = oh_deadline_in(GATHERING);
+    if (!waits->gather_deadline)
+        waits->gather_deadline = oh_deadline_in(GATHER_TIME);
     if (peer >= 0 && !(waits->slots_gathered >> slot & 1))
         oh_pe_list_add(&waits->awaited, peer);
     waits->slots_gathered |= (uint32_t)(peer >= 0) << slot;
@@ -108,7 +108,7 @@ static bool was_warned_of(const oh_world_t *world, uint32_t since)
     return warned_at && (int32_t)(warned_at - since) >= (int64_t)(due - OH_MIN(due, steps_in(OH_SECOND)));
 }
 
-static void judge_slot(oh_world_t *world, int slot)
+static void check_slot(oh_world_t *world, int slot)
 {
     oh_long_waits_t *waits = &world->monitor.long_waits;
     oh_failure_record_t report;
@@ -124,38 +124,38 @@ static void judge_slot(oh_world_t *world, int slot)
         return;
     /* Several waits may take turns in the slot. One that began before its first report counted, and that still reports,
      * has outlasted all that the peer may have had on its way. */
-    uint32_t *first_seen = &waits->in_vain[slot];
+    uint32_t *first_seen = &waits->hopeless_since[slot];
     if (!*first_seen || (int32_t)(since - *first_seen) > 0)
         *first_seen = read_clock();
-    else if (read_clock() - *first_seen >= steps_in(TIME_FOR_PROOF))
+    else if (read_clock() - *first_seen >= steps_in(CONFIRMATION_TIME))
         oh_control_fail(world->control,
                         oh_describe_early_finalize(peer, world->mesh.pe, name_call(world, &report.incident).text));
 }
 
 /* The program's own kernels may keep finalize waiting, and report nothing. */
-static void judge_drain(oh_world_t *world)
+static void check_drain(oh_world_t *world)
 {
     oh_long_waits_t *waits = &world->monitor.long_waits;
     uint64_t since = world->monitor.draining_since;
-    if (!since || !world->options.warn_after || waits->is_ready || waits->gathered_by ||
+    if (!since || !world->options.warn_after || waits->is_ready || waits->gather_deadline ||
         (waits->warned_at && (int32_t)((uint32_t)(since >> OH_LOG2_NS_PER_TICK) - waits->warned_at) <= 0) ||
-        !oh_expired(oh_later(since + 2 * GATHERING, world->options.warn_after)))
+        !oh_expired(oh_later(since + 2 * GATHER_TIME, world->options.warn_after)))
         return;
     gather(world, OH_PEER_SLOTS, OH_NO_PE, &(oh_incident_t){0});
     snprintf(waits->call, sizeof waits->call, "onehop_finalize");
 }
 
-void oh_long_waits_judge(oh_world_t *world)
+void oh_long_waits_check(oh_world_t *world)
 {
     oh_long_waits_t *waits = &world->monitor.long_waits;
     if (oh_control_is_failing(world->control))
         return;
     for (int slot = 0; slot < OH_LONG_WAIT_SLOTS; slot++)
-        judge_slot(world, slot);
-    judge_drain(world);
-    if (!waits->gathered_by || !oh_expired(waits->gathered_by))
+        check_slot(world, slot);
+    check_drain(world);
+    if (!waits->gather_deadline || !oh_expired(waits->gather_deadline))
         return;
-    waits->gathered_by = 0;
+    waits->gather_deadline = 0;
     waits->warned_at = read_clock();
     waits->is_ready = true;
 }

@@ -4,10 +4,10 @@
 #include "host/world.h"
 
 /* Before kernels can see the board, and then on the control thread. */
-void oh_long_waits_keep_time(oh_world_t *world);
+void oh_long_waits_update_clock(oh_world_t *world);
 
 /* On the control thread. Prepares a warning of a long wait, and fails the world for one that can never end. */
-void oh_long_waits_judge(oh_world_t *world);
+void oh_long_waits_check(oh_world_t *world);
 
 /* On any thread: whether a warning is ready, and logging it, which may stall. */
 bool oh_long_waits_have_warning(const oh_world_t *world);

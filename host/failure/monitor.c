@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define LONGEST_DELIVERY OH_SECOND
+#define DELIVERY_TIMEOUT OH_SECOND
 
 /* CUDA frees the failure record when a program exits without finalizing, so by then the ticks must have ended. Our
  * handler is registered after CUDA's, and so runs before it. */
@@ -38,7 +38,7 @@ static void end_ticks(void)
     if (exit_depth != oh_fork_depth())
         return;
     is_exiting = true;
-    for (uint64_t deadline = oh_deadline_in(LONGEST_DELIVERY / 10); n_ticking && !oh_expired(deadline);)
+    for (uint64_t deadline = oh_deadline_in(DELIVERY_TIMEOUT / 10); n_ticking && !oh_expired(deadline);)
         oh_sleep(OH_MILLISECOND);
     /* A later exit handler may wait for a kernel, whose deadline must then do without the host's clock. */
     pthread_mutex_lock(&open_monitors_lock);
@@ -47,7 +47,7 @@ static void end_ticks(void)
     pthread_mutex_unlock(&open_monitors_lock);
 }
 
-static void enlist(oh_monitor_t *monitor)
+static void add_to_open_monitors(oh_monitor_t *monitor)
 {
     pthread_mutex_lock(&open_monitors_lock);
     monitor->next_open = open_monitors;
@@ -55,7 +55,7 @@ static void enlist(oh_monitor_t *monitor)
     pthread_mutex_unlock(&open_monitors_lock);
 }
 
-static void delist(const oh_monitor_t *monitor)
+static void remove_from_open_monitors(const oh_monitor_t *monitor)
 {
     pthread_mutex_lock(&open_monitors_lock);
     oh_monitor_t **place = &open_monitors;
@@ -109,11 +109,11 @@ static void *deliver_to_gpu(void *context)
     oh_world_t *world = context;
     oh_monitor_t *monitor = &world->monitor;
     OH_ON_GPU(&world->gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     uint32_t *host_half = (uint32_t *)&monitor->health->failed + 1;
     if (cudaMemcpyAsync(host_half, &monitor->record->abort, sizeof *host_half, cudaMemcpyHostToDevice,
                         world->gpu.stream) == cudaSuccess)
-        oh_gpu_finish(&world->gpu, LONGEST_DELIVERY, "take note of a failure");
+        oh_gpu_finish(&world->gpu, DELIVERY_TIMEOUT, "take note of a failure");
     monitor->delivery_deadline = 0;
     return NULL;
 }
@@ -125,9 +125,9 @@ static void release_kernels(void *context, onehop_status_t status)
     pthread_mutex_lock(&monitor->lock);
     if (monitor->health && !is_exiting) {
         __atomic_store_n(&monitor->record->abort, (uint32_t)status, __ATOMIC_RELEASE);
-        monitor->delivery_deadline = oh_deadline_in(LONGEST_DELIVERY);
-        monitor->courier_started =
-            oh_start_thread(&monitor->courier, "onehop-abort", deliver_to_gpu, world) == ONEHOP_OK;
+        monitor->delivery_deadline = oh_deadline_in(DELIVERY_TIMEOUT);
+        monitor->has_abort_thread =
+            oh_start_thread(&monitor->abort_thread, "onehop-abort", deliver_to_gpu, world) == ONEHOP_OK;
     }
     pthread_mutex_unlock(&monitor->lock);
 }
@@ -144,9 +144,9 @@ static void serve_kernels(oh_world_t *world)
 {
     if (!world->monitor.record)
         return;
-    oh_long_waits_keep_time(world);
+    oh_long_waits_update_clock(world);
     oh_monitor_collect(world);
-    oh_long_waits_judge(world);
+    oh_long_waits_check(world);
 }
 
 static void on_tick(void *world)
@@ -181,9 +181,9 @@ onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health)
     world->monitor.wait_table = (oh_long_wait_table_t *)((char *)record + HEAD_BYTES);
     world->monitor.journal = (oh_journal_t *)(world->monitor.wait_table + 1);
     world->monitor.waits = (oh_wait_stats_t *)(world->monitor.journal + 1);
-    oh_long_waits_keep_time(world);
+    oh_long_waits_update_clock(world);
     world->monitor.record = record;
-    enlist(&world->monitor);
+    add_to_open_monitors(&world->monitor);
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, end_ticks_at_exit);
     oh_health_t healthy = {0};
@@ -208,9 +208,9 @@ onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health)
 
 void oh_monitor_close(oh_monitor_t *monitor)
 {
-    if (monitor->courier_started)
-        pthread_join(monitor->courier, NULL);
-    delist(monitor);
+    if (monitor->has_abort_thread)
+        pthread_join(monitor->abort_thread, NULL);
+    remove_from_open_monitors(monitor);
     if (monitor->record)
         cudaFreeHost(monitor->record);
 }
@@ -224,13 +224,13 @@ onehop_status_t oh_monitor_check(oh_world_t *world)
         return failure;
     while (!oh_expired(world->monitor.delivery_deadline))
         oh_sleep(OH_MILLISECOND / 10);
-    oh_recorder_announce(world);
+    oh_recorder_report_failure(world);
     oh_decoy_replace_annexes(world);
     world->monitor.reported = true;
     return failure;
 }
 
-onehop_status_t oh_monitor_conclude(oh_world_t *world, onehop_status_t status)
+onehop_status_t oh_monitor_final_status(oh_world_t *world, onehop_status_t status)
 {
     onehop_status_t failure = status == ONEHOP_OK ? ONEHOP_OK : oh_monitor_check(world);
     return failure != ONEHOP_OK ? failure : status;

@@ -28,7 +28,7 @@ void oh_monitor_collect(oh_world_t *world);
 onehop_status_t oh_monitor_check(oh_world_t *world);
 
 /* What a call that came to `status` returns: a failed world's first failure takes its place. */
-onehop_status_t oh_monitor_conclude(oh_world_t *world, onehop_status_t status);
+onehop_status_t oh_monitor_final_status(oh_world_t *world, onehop_status_t status);
 
 /* What kernels have published so far; the rest is zero. */
 void oh_monitor_copy_records(const oh_monitor_t *monitor, oh_failure_record_t copies[OH_N_RECORDS]);

@@ -18,7 +18,7 @@
 
 /* ---- The host's calls ---- */
 
-static uint64_t note(const onehop_team_t *team, oh_host_call_t call)
+static uint64_t append_call(const onehop_team_t *team, oh_host_call_t call)
 {
     oh_recorder_t *recorder = &team->world->recorder;
     call.team = team->host_group.tag;
@@ -30,29 +30,29 @@ static uint64_t note(const onehop_team_t *team, oh_host_call_t call)
     return position;
 }
 
-void oh_note_enqueued(const onehop_team_t *team, const char *name, uint64_t bytes, int peer)
+void oh_record_enqueued(const onehop_team_t *team, const char *name, uint64_t bytes, int peer)
 {
-    note(team,
-         (oh_host_call_t){.name = name, .bytes = bytes, .peer = peer < 0 ? -1 : team->host_group.world_pes[peer]});
+    append_call(
+        team, (oh_host_call_t){.name = name, .bytes = bytes, .peer = peer < 0 ? -1 : team->host_group.world_pes[peer]});
 }
 
-void oh_note_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured)
+void oh_record_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured)
 {
     if (oh_control_is_failing(team->world->control)) /* it would only push out what led to the failure */
         return;
     atomic_fetch_add(is_captured ? &team->n_captured : &team->n_enqueued, 1);
-    note(team, (oh_host_call_t){.name = name, .bytes = bytes, .peer = -1, .is_captured = is_captured});
+    append_call(team, (oh_host_call_t){.name = name, .bytes = bytes, .peer = -1, .is_captured = is_captured});
 }
 
-oh_noted_call_t oh_note_call(onehop_team_t *team, const char *name, uint64_t bytes)
+oh_recorded_call_t oh_record_call(onehop_team_t *team, const char *name, uint64_t bytes)
 {
     if (oh_control_is_failing(team->world->control)) /* it will meet nobody */
-        return (oh_noted_call_t){team->world, 0};
+        return (oh_recorded_call_t){team->world, 0};
     oh_host_call_t call = {.name = name, .number = ++team->n_host_calls, .bytes = bytes, .peer = -1, .is_open = true};
-    return (oh_noted_call_t){team->world, note(team, call)};
+    return (oh_recorded_call_t){team->world, append_call(team, call)};
 }
 
-void oh_note_return(const oh_noted_call_t *call)
+void oh_record_return(const oh_recorded_call_t *call)
 {
     oh_recorder_t *recorder = &call->world->recorder;
     pthread_mutex_lock(&recorder->lock);
@@ -117,8 +117,8 @@ static void copy_ring(const oh_world_t *world, int ring, oh_ring_copy_t *copy)
         copy->count += read_entry(&world->monitor.journal->rings[ring][i], &copy->entries[copy->count]);
     qsort(copy->entries, (size_t)copy->count, sizeof *copy->entries, newest_first);
     copy->length = copy->count ? copy->entries[0].position : 0;
-    bool is_news = copy->length > world->recorder.ring_lengths[ring];
-    copy->quiet_ns = is_news ? 0 : oh_now() - OH_MAX(world->recorder.ring_times[ring], world->recorder.opened_at);
+    bool has_grown = copy->length > world->recorder.ring_lengths[ring];
+    copy->quiet_ns = has_grown ? 0 : oh_now() - OH_MAX(world->recorder.ring_times[ring], world->recorder.opened_at);
 }
 
 /* ---- Writing. The callers of all these hold `writing`. ---- */
@@ -189,10 +189,10 @@ static oh_phrase_t name_last_operation(const oh_record_t *record)
     return name;
 }
 
-static void announce(oh_world_t *world)
+static void report_failure(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
-    if (recorder->has_announced || !oh_control_cause_is_agreed(world->control))
+    if (recorder->has_reported_failure || !oh_control_cause_is_agreed(world->control))
         return;
     oh_record_t *record = take_record(world, "failure");
     oh_outcome_t failure = oh_outcome_of(oh_control_failure(world->control));
@@ -205,7 +205,7 @@ static void announce(oh_world_t *world)
     free(record);
     if (recorder->folder)
         write_or_warn(world, "failure");
-    recorder->has_announced = true;
+    recorder->has_reported_failure = true;
 }
 
 /* A kernel notes the wait that it gave up a moment after the failure, when the record may have been written. */
@@ -213,28 +213,28 @@ static bool lacks_interruption(const oh_world_t *world)
 {
     oh_failure_record_t kernel[OH_N_RECORDS];
     oh_monitor_copy_records(&world->monitor, kernel);
-    return world->recorder.has_announced && world->recorder.folder && kernel[OH_INTERRUPTED_WAIT].status &&
+    return world->recorder.has_reported_failure && world->recorder.folder && kernel[OH_INTERRUPTED_WAIT].status &&
            !world->recorder.has_interruption;
 }
 
 static void catch_up(oh_world_t *world)
 {
-    announce(world);
+    report_failure(world);
     if (lacks_interruption(world))
         write_or_warn(world, "failure");
 }
 
 /* ---- When ---- */
 
-static bool has_news(const oh_world_t *world)
+static bool has_output_due(const oh_world_t *world)
 {
     const oh_recorder_t *recorder = &world->recorder;
-    return (!recorder->has_announced && oh_control_cause_is_agreed(world->control)) || lacks_interruption(world) ||
-           oh_long_waits_have_warning(world) ||
+    return (!recorder->has_reported_failure && oh_control_cause_is_agreed(world->control)) ||
+           lacks_interruption(world) || oh_long_waits_have_warning(world) ||
            oh_record_signal_count(world->options.record_signal) != recorder->n_signals;
 }
 
-static void write_news(oh_world_t *world)
+static void write_due_output(oh_world_t *world)
 {
     oh_long_waits_warn(world);
     catch_up(world);
@@ -245,50 +245,51 @@ static void write_news(oh_world_t *world)
 }
 
 /* A file system or a pipe can stall, and the control thread must not, or this PE would be taken for stopped. */
-static void *run_scribe(void *context)
+static void *run_writer_thread(void *context)
 {
     oh_world_t *world = context;
-    pthread_mutex_lock(&world->recorder.writing);
+    pthread_mutex_lock(&world->recorder.write_lock);
     if (world->recorder.is_running)
-        oh_monitor_unless_exiting(world, write_news);
-    world->recorder.is_scribe_due = false;
-    pthread_mutex_unlock(&world->recorder.writing);
+        oh_monitor_unless_exiting(world, write_due_output);
+    world->recorder.is_writer_pending = false;
+    pthread_mutex_unlock(&world->recorder.write_lock);
     return NULL;
 }
 
-static void start_scribe(oh_world_t *world)
+static void start_writer_thread(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
-    if (recorder->has_scribe) /* it has let go of the lock, which is the last thing that it does */
-        pthread_join(recorder->scribe, NULL);
-    recorder->has_scribe = oh_start_thread(&recorder->scribe, "onehop-record", run_scribe, world) == ONEHOP_OK;
-    recorder->is_scribe_due = recorder->has_scribe;
-    if (!recorder->has_scribe)
-        write_news(world);
+    if (recorder->has_writer_thread) /* it has let go of the lock, which is the last thing that it does */
+        pthread_join(recorder->writer_thread, NULL);
+    recorder->has_writer_thread =
+        oh_start_thread(&recorder->writer_thread, "onehop-record", run_writer_thread, world) == ONEHOP_OK;
+    recorder->is_writer_pending = recorder->has_writer_thread;
+    if (!recorder->has_writer_thread)
+        write_due_output(world);
 }
 
 void oh_recorder_tick(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
-    if (pthread_mutex_trylock(&recorder->writing) != 0)
+    if (pthread_mutex_trylock(&recorder->write_lock) != 0)
         return;
     if (recorder->is_running) {
         watch_rings(world);
-        if (!recorder->is_scribe_due && has_news(world))
-            start_scribe(world);
+        if (!recorder->is_writer_pending && has_output_due(world))
+            start_writer_thread(world);
     }
-    pthread_mutex_unlock(&recorder->writing);
+    pthread_mutex_unlock(&recorder->write_lock);
 }
 
-void oh_recorder_announce(oh_world_t *world)
+void oh_recorder_report_failure(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
     if (!recorder->is_running)
         return;
     oh_outcome_t before = oh_outcome_of(ONEHOP_ERR_SYSTEM);
-    pthread_mutex_lock(&recorder->writing);
+    pthread_mutex_lock(&recorder->write_lock);
     catch_up(world);
-    pthread_mutex_unlock(&recorder->writing);
+    pthread_mutex_unlock(&recorder->write_lock);
     oh_raise(&before);
 }
 
@@ -297,9 +298,9 @@ onehop_status_t onehop_write_record(onehop_team_t *team, const char *path)
     OH_REQUIRE_GPU(team);
     oh_world_t *world = team->world;
     oh_monitor_check(world);
-    pthread_mutex_lock(&world->recorder.writing);
+    pthread_mutex_lock(&world->recorder.write_lock);
     onehop_status_t status = write_record(world, "request", path);
-    pthread_mutex_unlock(&world->recorder.writing);
+    pthread_mutex_unlock(&world->recorder.write_lock);
     return status;
 }
 
@@ -323,27 +324,27 @@ onehop_status_t oh_recorder_open(oh_world_t *world)
 
 void oh_recorder_start(oh_recorder_t *recorder)
 {
-    pthread_mutex_lock(&recorder->writing);
+    pthread_mutex_lock(&recorder->write_lock);
     recorder->opened_at = oh_now();
     recorder->is_running = true;
-    pthread_mutex_unlock(&recorder->writing);
+    pthread_mutex_unlock(&recorder->write_lock);
 }
 
 void oh_recorder_close(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
-    pthread_mutex_lock(&recorder->writing);
+    pthread_mutex_lock(&recorder->write_lock);
     if (recorder->is_running) {
         catch_up(world);
-        if (!recorder->has_announced && recorder->folder && world->options.stragglers)
+        if (!recorder->has_reported_failure && recorder->folder && world->options.stragglers)
             write_or_warn(world, "finalize");
     }
     recorder->is_running = false;
     free(recorder->folder);
     recorder->folder = NULL;
-    pthread_mutex_unlock(&recorder->writing);
-    if (recorder->has_scribe)
-        pthread_join(recorder->scribe, NULL);
+    pthread_mutex_unlock(&recorder->write_lock);
+    if (recorder->has_writer_thread)
+        pthread_join(recorder->writer_thread, NULL);
     if (recorder->holds_signal)
         oh_record_signal_release(world->options.record_signal);
 }

@@ -16,7 +16,7 @@ void oh_recorder_close(oh_world_t *world);
 void oh_recorder_tick(oh_world_t *world);
 
 /* Logs the world's failure and writes the record, unless that has been done. This thread's message stays. */
-void oh_recorder_announce(oh_world_t *world);
+void oh_recorder_report_failure(oh_world_t *world);
 
 /* Whether, since a team's last stream-ordered call began, those of at least `count` other teams have. */
 bool oh_recorder_was_overtaken(const oh_world_t *world, uint32_t team_id, int count);
@@ -24,20 +24,21 @@ bool oh_recorder_was_overtaken(const oh_world_t *world, uint32_t team_id, int co
 /* ---- Entries. A `name` must last for ever. ---- */
 
 /* A stream-ordered call, or another that has no number. `peer` is a member, or -1. */
-void oh_note_enqueued(const onehop_team_t *team, const char *name, uint64_t bytes, int peer);
+void oh_record_enqueued(const onehop_team_t *team, const char *name, uint64_t bytes, int peer);
 
 /* The same for a collective that moves data, which a kernel will record too. */
-void oh_note_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured);
+void oh_record_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured);
 
 typedef struct {
     oh_world_t *world;
     uint64_t position;
-} oh_noted_call_t;
+} oh_recorded_call_t;
 
 /* A call that blocks until all members have made it. It counts as unfinished until the enclosing block ends. */
-#define OH_NOTE_CALL(team, name, bytes)                                                                                \
-    __attribute__((cleanup(oh_note_return), unused)) const oh_noted_call_t oh_noted = oh_note_call(team, name, bytes)
-oh_noted_call_t oh_note_call(onehop_team_t *team, const char *name, uint64_t bytes);
-void oh_note_return(const oh_noted_call_t *call);
+#define OH_RECORD_CALL(team, name, bytes)                                                                              \
+    __attribute__((cleanup(oh_record_return), unused)) const oh_recorded_call_t oh_recorded =                          \
+        oh_record_call(team, name, bytes)
+oh_recorded_call_t oh_record_call(onehop_team_t *team, const char *name, uint64_t bytes);
+void oh_record_return(const oh_recorded_call_t *call);
 
 #endif

@@ -51,7 +51,7 @@ static int compare_scores(const void *a, const void *b)
     return (first > second) - (first < second);
 }
 
-static void judge(score_t *scores, int n_pes, onehop_straggler_t *found)
+static void pick_straggler(score_t *scores, int n_pes, onehop_straggler_t *found)
 {
     int worst = 0;
     for (int pe = 0; pe < n_pes; pe++)
@@ -79,7 +79,7 @@ static onehop_status_t compare_waits(onehop_team_t *team, uint64_t *waits, oneho
     onehop_status_t status = oh_host_allgather_alloc(&team->host_group, OH_CALL_FIND_STRAGGLER, ONEHOP_OK,
                                                      (void **)&scores, &own, sizeof own);
     if (status == ONEHOP_OK)
-        judge(scores, n_pes, found);
+        pick_straggler(scores, n_pes, found);
     free(scores);
     return status;
 }
@@ -90,7 +90,7 @@ onehop_status_t onehop_find_straggler(onehop_team_t *team, onehop_straggler_t *s
     OH_REQUIRE_GPU(team);
     OH_TRY(require_option(team, __func__));
     oh_monitor_collect(team->world);
-    OH_NOTE_CALL(team, __func__, 0);
+    OH_RECORD_CALL(team, __func__, 0);
     size_t n_pes = (size_t)team->host_group.n_pes;
     if (!team->waits_counted)
         team->waits_counted = calloc(n_pes, sizeof *team->waits_counted);
@@ -104,5 +104,5 @@ onehop_status_t onehop_find_straggler(onehop_team_t *team, onehop_straggler_t *s
     if (status == ONEHOP_OK && own == ONEHOP_OK && (status = compare_waits(team, waits, &found)) == ONEHOP_OK)
         memcpy(straggler, &found, found.size ? OH_MIN(found.size, sizeof found) : sizeof found);
     free(waits);
-    return oh_monitor_conclude(team->world, status);
+    return oh_monitor_final_status(team->world, status);
 }

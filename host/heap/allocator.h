@@ -22,20 +22,21 @@ typedef struct {
 typedef struct {
     uint64_t capacity;
     oh_block_t *blocks; /* by offset; a pointer into it lasts until the next change */
-    size_t n_blocks, room;
-} oh_ledger_t;
+    size_t n_blocks, max_blocks;
+} oh_allocator_t;
 
 #define OH_NO_ROOM UINT64_MAX
 
 /* The lowest aligned offset, `least` or more, where `bytes` are free; or OH_NO_ROOM. */
-uint64_t oh_ledger_find_room(const oh_ledger_t *ledger, uint64_t least, uint64_t alignment, uint64_t bytes);
+uint64_t oh_allocator_find_room(const oh_allocator_t *allocator, uint64_t min_offset, uint64_t alignment,
+                                uint64_t bytes);
 
 /* Enters a block in a free range. False if the host is out of memory. */
-bool oh_ledger_insert(oh_ledger_t *ledger, oh_block_t block);
-oh_block_t *oh_ledger_block_at(const oh_ledger_t *ledger, uint64_t offset);
-void oh_ledger_remove(oh_ledger_t *ledger, oh_block_t *block);
+bool oh_allocator_insert(oh_allocator_t *allocator, oh_block_t block);
+oh_block_t *oh_allocator_block_at(const oh_allocator_t *allocator, uint64_t offset);
+void oh_allocator_remove(oh_allocator_t *allocator, oh_block_t *block);
 
-uint64_t oh_ledger_bytes_in(const oh_ledger_t *ledger, oh_block_state_t state);
-void oh_ledger_clear(oh_ledger_t *ledger);
+uint64_t oh_allocator_bytes_in(const oh_allocator_t *allocator, oh_block_state_t state);
+void oh_allocator_clear(oh_allocator_t *allocator);
 
 #endif

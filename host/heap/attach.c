@@ -10,7 +10,7 @@
 #include <stdlib.h>
 
 /* Kernels and requests under way hold the keys and the mappings that are about to change. */
-static onehop_status_t come_to_rest(oh_world_t *world)
+static onehop_status_t quiesce(oh_world_t *world)
 {
     OH_TRY(oh_runtime_status(cudaDeviceSynchronize(), "wait for the GPU"));
     oh_monitor_collect(world);
@@ -44,12 +44,12 @@ static uint64_t find_room(const oh_heap_t *heap, uint64_t bytes)
 }
 
 /* The link that leads to the highest buffer at `offset` or below. */
-static oh_attachment_t **link_to(oh_heap_t *heap, uint64_t offset)
+static oh_attachment_t **find_attachment(oh_heap_t *heap, uint64_t offset)
 {
-    oh_attachment_t **link = &heap->attachments;
-    while (*link && (*link)->offset > offset)
-        link = &(*link)->below;
-    return link;
+    oh_attachment_t **entry = &heap->attachments;
+    while (*entry && (*entry)->offset > offset)
+        entry = &(*entry)->below;
+    return entry;
 }
 
 static void unmap(const oh_heap_t *heap, uint64_t start, uint64_t end)
@@ -58,21 +58,21 @@ static void unmap(const oh_heap_t *heap, uint64_t start, uint64_t end)
 }
 
 /* The NIC's region cannot have a gap, so with a network each is filled with one granule, mapped again and again. */
-static onehop_status_t provide_filler(oh_world_t *world)
+static onehop_status_t create_gap_padding(oh_world_t *world)
 {
     oh_heap_t *heap = &world->heap;
-    if (!world->network.is_up || heap->filler)
+    if (!world->network.is_up || heap->gap_padding)
         return ONEHOP_OK;
-    return oh_driver_status(oh_driver.cuMemCreate(&heap->filler, heap->granularity, &heap->properties, 0),
+    return oh_driver_status(oh_driver.cuMemCreate(&heap->gap_padding, heap->granularity, &heap->properties, 0),
                             "allocate what takes a detached buffer's place");
 }
 
-static onehop_status_t fill(const oh_world_t *world, uint64_t start, uint64_t end)
+static onehop_status_t pad_gap(const oh_world_t *world, uint64_t start, uint64_t end)
 {
     const oh_heap_t *heap = &world->heap;
     int slot = heap->slots[world->mesh.pe];
     for (uint64_t offset = start; offset < end; offset += heap->granularity) {
-        OH_TRY(oh_window_map(heap->window, slot, heap->slot_bytes + offset, heap->filler, heap->granularity));
+        OH_TRY(oh_window_map(heap->window, slot, heap->slot_bytes + offset, heap->gap_padding, heap->granularity));
         OH_TRY(oh_window_grant(heap->window, slot, world->gpu.ordinal));
     }
     return ONEHOP_OK;
@@ -93,7 +93,7 @@ static onehop_status_t close_gap(oh_world_t *world, oh_call_t call, uint64_t sta
         return ONEHOP_OK;
     OH_TRY(
         oh_host_agree(&world->team.host_group, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
-    onehop_status_t status = oh_host_agree(&world->team.host_group, call, fill(world, start, end));
+    onehop_status_t status = oh_host_agree(&world->team.host_group, call, pad_gap(world, start, end));
     if (status == ONEHOP_OK)
         status = oh_network_register_annex(world, call, world->heap.annex_used);
     return status == ONEHOP_OK ? status : oh_control_fail(world->control, status);
@@ -158,12 +158,12 @@ static onehop_status_t check_range(const oh_heap_t *heap, const void *buffer, si
     return ONEHOP_OK;
 }
 
-static onehop_status_t check_and_rest(oh_world_t *world, const void *buffer, size_t bytes,
-                                      CUmemGenericAllocationHandle allocation)
+static onehop_status_t check_and_quiesce(oh_world_t *world, const void *buffer, size_t bytes,
+                                         CUmemGenericAllocationHandle allocation)
 {
     OH_TRY(check_range(&world->heap, buffer, bytes));
     OH_TRY(check_properties(world, allocation));
-    return come_to_rest(world);
+    return quiesce(world);
 }
 
 static onehop_status_t map_everywhere(oh_world_t *world, onehop_status_t status,
@@ -207,7 +207,7 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
                   ONEHOP_ERR_INVALID,
                   "onehop_attach: %p is not memory of CUDA's VMM API; make the buffer with cuMemCreate and cuMemMap",
                   buffer)
-            : check_and_rest(world, buffer, bytes, allocation);
+            : check_and_quiesce(world, buffer, bytes, allocation);
     uint64_t offset = find_room(heap, bytes);
     status = map_everywhere(world, status, allocation, offset, bytes);
     if (is_retained)
@@ -216,11 +216,11 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
         free(attachment);
         return status;
     }
-    oh_attachment_t **link = link_to(heap, offset);
-    *attachment = (oh_attachment_t){.below = *link, .offset = offset, .bytes = bytes};
-    *link = attachment;
+    oh_attachment_t **entry = find_attachment(heap, offset);
+    *attachment = (oh_attachment_t){.below = *entry, .offset = offset, .bytes = bytes};
+    *entry = attachment;
     heap->annex_used = heap->attachments->offset + heap->attachments->bytes;
-    oh_decoy_entrust(&heap->decoy);
+    oh_decoy_set_owner(&heap->decoy);
     *symmetric = heap->base + heap->slot_bytes + attachment->offset;
     return ONEHOP_OK;
 }
@@ -236,16 +236,16 @@ static onehop_status_t unmap_highest(oh_world_t *world)
     OH_TRY(oh_network_register_annex(world, OH_CALL_DETACH, used));
     unmap(heap, used, heap->annex_bytes);
     heap->annex_used = used;
-    if (!next && heap->filler) {
-        oh_driver.cuMemRelease(heap->filler);
-        heap->filler = 0;
+    if (!next && heap->gap_padding) {
+        oh_driver.cuMemRelease(heap->gap_padding);
+        heap->gap_padding = 0;
     }
     return ONEHOP_OK;
 }
 
 static onehop_status_t unmap_lower(oh_world_t *world, uint64_t start, uint64_t end)
 {
-    OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_DETACH, provide_filler(world)));
+    OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_DETACH, create_gap_padding(world)));
     OH_TRY(open_gap(world, OH_CALL_DETACH, start, end));
     return close_gap(world, OH_CALL_DETACH, start, end);
 }
@@ -255,26 +255,27 @@ static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t b
     OH_ON_GPU(&world->gpu);
     oh_heap_t *heap = &world->heap;
     uint64_t offset = (uintptr_t)symmetric - (uintptr_t)heap->base - heap->slot_bytes;
-    oh_attachment_t **link = link_to(heap, offset), *leaving = *link && (*link)->offset == offset ? *link : NULL;
+    oh_attachment_t **entry = find_attachment(heap, offset),
+                    *attachment = *entry && (*entry)->offset == offset ? *entry : NULL;
     onehop_status_t status =
-        !leaving
+        !attachment
             ? OH_ERROR(ONEHOP_ERR_INVALID,
                        "onehop_detach: %p is not an address that onehop_attach gave, or is detached already", symmetric)
-        : leaving->bytes != bytes
+        : attachment->bytes != bytes
             ? OH_ERROR(ONEHOP_ERR_INVALID, "onehop_detach: the size is %zu; pass the %" PRIu64 " that were attached",
-                       bytes, leaving->bytes)
-            : come_to_rest(world);
+                       bytes, attachment->bytes)
+            : quiesce(world);
     int other;
     status = compare(world, OH_CALL_DETACH, status, offset, &other);
-    if (status != ONEHOP_OK || !leaving)
+    if (status != ONEHOP_OK || !attachment)
         return status;
     if (other)
         return OH_ERROR(ONEHOP_ERR_MISMATCH,
                         "onehop_detach: PE 0 and PE %d name different buffers; detach in the same order on every PE",
                         other);
-    OH_TRY(leaving == heap->attachments ? unmap_highest(world) : unmap_lower(world, offset, offset + bytes));
-    *link = leaving->below;
-    free(leaving);
+    OH_TRY(attachment == heap->attachments ? unmap_highest(world) : unmap_lower(world, offset, offset + bytes));
+    *entry = attachment->below;
+    free(attachment);
     /* So that on return no peer holds the memory. */
     return oh_host_agree(&world->team.host_group, OH_CALL_DETACH, ONEHOP_OK);
 }
@@ -286,8 +287,8 @@ onehop_status_t onehop_attach(onehop_team_t *world, void *buffer, size_t bytes, 
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(world);
     OH_TRY(oh_require_world(world, __func__, "all PEs take part, so pass the world"));
-    OH_NOTE_CALL(world, "onehop_attach", bytes);
-    return oh_monitor_conclude(world->world, attach(world->world, buffer, bytes, symmetric));
+    OH_RECORD_CALL(world, "onehop_attach", bytes);
+    return oh_monitor_final_status(world->world, attach(world->world, buffer, bytes, symmetric));
 }
 
 onehop_status_t onehop_detach(onehop_team_t *world, void *symmetric, size_t bytes)
@@ -295,6 +296,6 @@ onehop_status_t onehop_detach(onehop_team_t *world, void *symmetric, size_t byte
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(world);
     OH_TRY(oh_require_world(world, __func__, "all PEs take part, so pass the world"));
-    OH_NOTE_CALL(world, "onehop_detach", bytes);
-    return oh_monitor_conclude(world->world, detach(world->world, symmetric, bytes));
+    OH_RECORD_CALL(world, "onehop_detach", bytes);
+    return oh_monitor_final_status(world->world, detach(world->world, symmetric, bytes));
 }

@@ -12,20 +12,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-static void drop_holder(oh_ledger_t *ledger, oh_block_t *block)
+static void drop_holder(oh_allocator_t *allocator, oh_block_t *block)
 {
     if (block && --block->n_holders == 0)
-        oh_ledger_remove(ledger, block);
+        oh_allocator_remove(allocator, block);
 }
 
-static void read_notices(oh_world_t *world)
+static void read_free_notices(oh_world_t *world)
 {
     for (int pe = 0; pe < world->mesh.n_pes; pe++) {
         oh_message_t *notice;
         while ((notice = oh_control_receive(world->control, pe, OH_TAG_BLOCK_FREED, 0))) {
             uint64_t offset = OH_NO_ROOM;
             memcpy(&offset, notice->data, OH_MIN(sizeof offset, notice->frame.bytes));
-            drop_holder(&world->heap.ledger, oh_ledger_block_at(&world->heap.ledger, offset));
+            drop_holder(&world->heap.allocator, oh_allocator_block_at(&world->heap.allocator, offset));
             oh_message_free(notice);
         }
     }
@@ -36,7 +36,7 @@ bool oh_block_release(oh_world_t *world, const void *address, oh_block_state_t u
     uint64_t offset = (uintptr_t)address - (uintptr_t)world->heap.base;
     oh_network_drain(world); /* or a put that is still in our NIC could land in the range's next block */
     pthread_mutex_lock(&world->lock);
-    oh_block_t *block = oh_ledger_block_at(&world->heap.ledger, offset);
+    oh_block_t *block = oh_allocator_block_at(&world->heap.allocator, offset);
     bool found = block && block->state == use;
     if (found) {
         block->state = OH_BLOCK_FREED;
@@ -65,26 +65,26 @@ static onehop_status_t compare_requests(const oh_host_group_t *host_group, oneho
     return status;
 }
 
-static onehop_status_t report_full(const oh_ledger_t *ledger, const oh_block_request_t *request)
+static onehop_status_t report_full(const oh_allocator_t *allocator, const oh_block_request_t *request)
 {
     return OH_ERROR(ONEHOP_ERR_NOMEM,
                     "the heap has no room for %s%s at one offset on all members: of %s, blocks hold %s, teams' scratch "
                     "%s, and %s is freed here but not by every member; raise option heap_size (ONEHOP_HEAP_SIZE)",
                     oh_format_size(request->bytes).text, request->use == OH_BLOCK_SCRATCH ? " of team scratch" : "",
-                    oh_format_size(ledger->capacity).text,
-                    oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_USER)).text,
-                    oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_SCRATCH)).text,
-                    oh_format_size(oh_ledger_bytes_in(ledger, OH_BLOCK_FREED)).text);
+                    oh_format_size(allocator->capacity).text,
+                    oh_format_size(oh_allocator_bytes_in(allocator, OH_BLOCK_USER)).text,
+                    oh_format_size(oh_allocator_bytes_in(allocator, OH_BLOCK_SCRATCH)).text,
+                    oh_format_size(oh_allocator_bytes_in(allocator, OH_BLOCK_FREED)).text);
 }
 
-static onehop_status_t enter_claim(oh_ledger_t *ledger, const oh_host_group_t *host_group, uint64_t offset,
-                                   uint64_t bytes)
+static onehop_status_t insert_claim(oh_allocator_t *allocator, const oh_host_group_t *host_group, uint64_t offset,
+                                    uint64_t bytes)
 {
     size_t list_bytes = (size_t)host_group->n_pes * sizeof(int);
     oh_block_t block = {offset, bytes, OH_BLOCK_CLAIMED, host_group->n_pes, host_group->n_pes, malloc(list_bytes)};
     if (block.members)
         memcpy(block.members, host_group->world_pes, list_bytes);
-    if (block.members && oh_ledger_insert(ledger, block))
+    if (block.members && oh_allocator_insert(allocator, block))
         return ONEHOP_OK;
     free(block.members);
     return OH_NO_HOST_MEMORY();
@@ -95,25 +95,26 @@ static onehop_status_t claim(const onehop_team_t *team, const oh_block_request_t
                              bool *contended)
 {
     oh_world_t *world = team->world;
-    oh_ledger_t *ledger = &world->heap.ledger;
+    oh_allocator_t *allocator = &world->heap.allocator;
     pthread_mutex_lock(&world->lock);
-    read_notices(world); /* a member's notices travel ahead of its request, so all that matter are here */
-    *contended = oh_ledger_bytes_in(ledger, OH_BLOCK_CLAIMED) != 0;
-    *offset = oh_ledger_find_room(ledger, *offset, request->alignment, request->bytes);
-    onehop_status_t status = *offset == OH_NO_ROOM ? report_full(ledger, request)
-                                                   : enter_claim(ledger, &team->host_group, *offset, request->bytes);
+    read_free_notices(world); /* a member's notices travel ahead of its request, so all that matter are here */
+    *contended = oh_allocator_bytes_in(allocator, OH_BLOCK_CLAIMED) != 0;
+    *offset = oh_allocator_find_room(allocator, *offset, request->alignment, request->bytes);
+    onehop_status_t status = *offset == OH_NO_ROOM
+                                 ? report_full(allocator, request)
+                                 : insert_claim(allocator, &team->host_group, *offset, request->bytes);
     pthread_mutex_unlock(&world->lock);
     return status;
 }
 
 /* Gives the claim its use, or withdraws it if `use` is OH_BLOCK_CLAIMED. */
-static void settle(oh_world_t *world, uint64_t offset, oh_block_state_t use)
+static void resolve_claim(oh_world_t *world, uint64_t offset, oh_block_state_t use)
 {
     pthread_mutex_lock(&world->lock);
-    oh_block_t *block = oh_ledger_block_at(&world->heap.ledger, offset);
+    oh_block_t *block = oh_allocator_block_at(&world->heap.allocator, offset);
     block->state = use;
     if (use == OH_BLOCK_CLAIMED)
-        oh_ledger_remove(&world->heap.ledger, block);
+        oh_allocator_remove(&world->heap.allocator, block);
     pthread_mutex_unlock(&world->lock);
 }
 
@@ -134,7 +135,7 @@ static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block
         if (status == ONEHOP_OK && unanimous)
             return ONEHOP_OK;
         if (claimed == ONEHOP_OK)
-            settle(team->world, mine, OH_BLOCK_CLAIMED);
+            resolve_claim(team->world, mine, OH_BLOCK_CLAIMED);
         OH_TRY(status);
         if (contended) /* or two teams' mallocs could leapfrog to the end of the heap */
             oh_sleep(oh_hash(team->host_group.tag, offset, sizeof *offset) % (4 * OH_MILLISECOND));
@@ -154,7 +155,7 @@ static onehop_status_t fill(const onehop_team_t *team, const oh_block_request_t 
 {
     const oh_gpu_t *gpu = &team->world->gpu;
     OH_ON_GPU(gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     OH_TRY(oh_runtime_status(request->fill ? request->fill(team, block)
                                            : cudaMemsetAsync(block, 0, request->bytes, gpu->stream),
                              "clear a new block"));
@@ -174,7 +175,7 @@ onehop_status_t oh_block_allocate(const onehop_team_t *team, onehop_status_t sta
     char *address = team->world->heap.base + offset;
     /* The barrier keeps a fast member's first put from landing before our clearing. */
     status = oh_host_agree(&team->host_group, request.call, fill(team, &request, address));
-    settle(team->world, offset, status == ONEHOP_OK ? request.use : OH_BLOCK_CLAIMED);
+    resolve_claim(team->world, offset, status == ONEHOP_OK ? request.use : OH_BLOCK_CLAIMED);
     if (status == ONEHOP_OK)
         *block = address;
     return status;

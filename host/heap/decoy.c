@@ -8,15 +8,15 @@
 #include "host/world.h"
 
 /* The library's waits have ended by now, but a kernel may be waiting for the host to hear of the failure. */
-#define LONGEST_WAIT (2 * OH_SECOND)
+#define IDLE_TIMEOUT (2 * OH_SECOND)
 
 /* Each mapping takes the driver some time, and each byte of the decoy is GPU memory. */
-enum { PIECES_AN_ANNEX = 256 };
+enum { MAPPINGS_PER_ANNEX = 256 };
 
 typedef struct {
     CUmemGenericAllocationHandle allocation;
     uint64_t bytes;
-} piece_t;
+} decoy_memory_t;
 
 /* Unlike a pthread_t, it is never given to a later thread. */
 static uint64_t this_thread(void)
@@ -28,18 +28,18 @@ static uint64_t this_thread(void)
     return number;
 }
 
-void oh_decoy_entrust(oh_decoy_t *decoy)
+void oh_decoy_set_owner(oh_decoy_t *decoy)
 {
     pthread_mutex_lock(&decoy->lock);
-    decoy->keeper = this_thread();
+    decoy->owner_thread = this_thread();
     pthread_mutex_unlock(&decoy->lock);
 }
 
 void oh_decoy_close(oh_decoy_t *decoy)
 {
-    if (decoy->has_waiter)
-        pthread_join(decoy->waiter, NULL);
-    decoy->has_waiter = false;
+    if (decoy->has_sync_thread)
+        pthread_join(decoy->sync_thread, NULL);
+    decoy->has_sync_thread = false;
 }
 
 static void *wait_for_gpu(void *context)
@@ -51,42 +51,42 @@ static void *wait_for_gpu(void *context)
 }
 
 /* An earlier call's wait does not count, as the program may have launched more since. */
-static bool comes_to_rest(oh_world_t *world)
+static bool await_idle_gpu(oh_world_t *world)
 {
     oh_decoy_t *decoy = &world->heap.decoy;
-    if (decoy->has_waiter && decoy->gpu == OH_GPU_BUSY)
+    if (decoy->has_sync_thread && decoy->gpu == OH_GPU_BUSY)
         return false;
     oh_decoy_close(decoy);
     decoy->gpu = OH_GPU_BUSY;
-    decoy->has_waiter = oh_start_thread(&decoy->waiter, "onehop-decoy", wait_for_gpu, world) == ONEHOP_OK;
-    uint64_t deadline = oh_deadline_in(LONGEST_WAIT);
-    while (decoy->has_waiter && decoy->gpu == OH_GPU_BUSY && !oh_expired(deadline))
+    decoy->has_sync_thread = oh_start_thread(&decoy->sync_thread, "onehop-decoy", wait_for_gpu, world) == ONEHOP_OK;
+    uint64_t deadline = oh_deadline_in(IDLE_TIMEOUT);
+    while (decoy->has_sync_thread && decoy->gpu == OH_GPU_BUSY && !oh_expired(deadline))
         oh_sleep(OH_MILLISECOND / 10);
     return decoy->gpu == OH_GPU_IDLE;
 }
 
 /* Of `granules`, or of fewer where the GPU has no room. */
-static onehop_status_t make_piece(const oh_world_t *world, uint64_t granules, piece_t *piece)
+static onehop_status_t allocate_decoy(const oh_world_t *world, uint64_t granules, decoy_memory_t *memory)
 {
     CUmemAllocationProp wanted = oh_gpu_allocation(&world->gpu, 0);
     CUresult result;
     do {
-        piece->bytes = granules * world->heap.granularity;
-        result = oh_driver.cuMemCreate(&piece->allocation, piece->bytes, &wanted, 0);
+        memory->bytes = granules * world->heap.granularity;
+        result = oh_driver.cuMemCreate(&memory->allocation, memory->bytes, &wanted, 0);
     } while (result == CUDA_ERROR_OUT_OF_MEMORY && (granules /= 2));
     return oh_driver_status(result, "allocate a decoy");
 }
 
-static onehop_status_t replace_annex(const oh_world_t *world, int slot, piece_t large, piece_t granule)
+static onehop_status_t replace_annex(const oh_world_t *world, int slot, decoy_memory_t large, decoy_memory_t granule)
 {
     const oh_heap_t *heap = &world->heap;
     oh_window_unmap_slot(heap->window, slot, heap->slot_bytes, UINT64_MAX);
     for (uint64_t left = heap->annex_used; left;) {
-        piece_t piece = left >= large.bytes ? large : granule;
-        OH_TRY(oh_window_map(heap->window, slot, heap->slot_bytes + heap->annex_used - left, piece.allocation,
-                             piece.bytes));
+        decoy_memory_t memory = left >= large.bytes ? large : granule;
+        OH_TRY(oh_window_map(heap->window, slot, heap->slot_bytes + heap->annex_used - left, memory.allocation,
+                             memory.bytes));
         OH_TRY(oh_window_grant(heap->window, slot, world->gpu.ordinal));
-        left -= piece.bytes;
+        left -= memory.bytes;
     }
     return ONEHOP_OK;
 }
@@ -94,12 +94,12 @@ static onehop_status_t replace_annex(const oh_world_t *world, int slot, piece_t 
 static onehop_status_t replace_annexes(const oh_world_t *world)
 {
     OH_ON_GPU(&world->gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     const oh_heap_t *heap = &world->heap;
-    piece_t granule, large;
-    OH_TRY(make_piece(world, 1, &granule));
-    uint64_t granules = heap->annex_used / heap->granularity / PIECES_AN_ANNEX;
-    bool has_large = granules > 1 && make_piece(world, granules, &large) == ONEHOP_OK;
+    decoy_memory_t granule, large;
+    OH_TRY(allocate_decoy(world, 1, &granule));
+    uint64_t granules = heap->annex_used / heap->granularity / MAPPINGS_PER_ANNEX;
+    bool has_large = granules > 1 && allocate_decoy(world, granules, &large) == ONEHOP_OK;
     onehop_status_t status = ONEHOP_OK;
     for (int pe = 0; pe < world->mesh.n_pes && status == ONEHOP_OK; pe++)
         if (pe != world->mesh.pe && heap->slots[pe] >= 0)
@@ -126,7 +126,7 @@ void oh_decoy_replace_annexes(oh_world_t *world)
         return;
     oh_outcome_t failure = oh_outcome_of(ONEHOP_ERR_ABORTED); /* for its message */
     pthread_mutex_lock(&decoy->lock);
-    if (!decoy->is_in_place && decoy->keeper == this_thread() && comes_to_rest(world)) {
+    if (!decoy->is_in_place && decoy->owner_thread == this_thread() && await_idle_gpu(world)) {
         decoy->is_in_place = true;
         if (replace_annexes(world) != ONEHOP_OK)
             oh_warn("PE %d must launch nothing more that uses its peers' attached buffers, and finalize: %s",

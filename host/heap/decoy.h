@@ -11,15 +11,15 @@
 struct oh_world;
 
 typedef struct {
-    pthread_mutex_t lock; /* guards the rest, and holds back other threads' reports meanwhile */
-    uint64_t keeper;      /* the thread that attached last */
-    pthread_t waiter;     /* for the GPU */
-    bool has_waiter, is_in_place;
+    pthread_mutex_t lock;  /* guards the rest, and holds back other threads' reports meanwhile */
+    uint64_t owner_thread; /* the thread that attached last */
+    pthread_t sync_thread; /* for the GPU */
+    bool has_sync_thread, is_in_place;
     _Atomic enum { OH_GPU_BUSY, OH_GPU_IDLE, OH_GPU_UNKNOWN } gpu; /* from the waiter */
 } oh_decoy_t;
 
 /* Makes this thread the one that replaces the buffers. */
-void oh_decoy_entrust(oh_decoy_t *decoy);
+void oh_decoy_set_owner(oh_decoy_t *decoy);
 
 /* For each call that is about to return the world's failure. This thread's message stays. */
 void oh_decoy_replace_annexes(struct oh_world *world);

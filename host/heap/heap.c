@@ -11,7 +11,7 @@
 typedef struct {
     CUmemFabricHandle handle;
     int32_t valid;
-} fabric_offer_t;
+} fabric_export_t;
 
 /* The state of one oh_heap_open or oh_heap_extend. */
 typedef struct {
@@ -20,10 +20,10 @@ typedef struct {
     const oh_location_t *locations;
     CUmemGenericAllocationHandle allocation;
     bool allocated;
-    uint64_t offset;        /* in each slot */
-    fabric_offer_t *offers; /* by PE */
-    int *domains;           /* by PE: its domain's lowest PE */
-    int *descriptors;       /* by PE: of the other processes of this node, on a process's first PE; else -1 */
+    uint64_t offset;          /* in each slot */
+    fabric_export_t *exports; /* by PE */
+    int *domains;             /* by PE: its domain's lowest PE */
+    int *descriptors;         /* by PE: of the other processes of this node, on a process's first PE; else -1 */
 } builder_t;
 
 static bool same_node(const builder_t *builder, int pe)
@@ -44,19 +44,19 @@ static bool imports(const builder_t *builder, int pe)
 
 /* ---- This PE's allocation ---- */
 
-static bool try_fabric_allocation(builder_t *builder, unsigned handle_types, fabric_offer_t *offer)
+static bool try_fabric_allocation(builder_t *builder, unsigned handle_types, fabric_export_t *exported)
 {
     /* A GPU may claim fabric handles and still refuse them, where no IMEX channel is open to this user. */
     CUmemAllocationProp wanted = oh_gpu_allocation(&builder->world->gpu, handle_types | CU_MEM_HANDLE_TYPE_FABRIC);
     if (oh_driver.cuMemCreate(&builder->allocation, builder->world->heap.slot_bytes, &wanted, 0) != CUDA_SUCCESS)
         return false;
     builder->world->heap.properties = wanted;
-    offer->valid = oh_driver.cuMemExportToShareableHandle(&offer->handle, builder->allocation,
-                                                          CU_MEM_HANDLE_TYPE_FABRIC, 0) == CUDA_SUCCESS;
+    exported->valid = oh_driver.cuMemExportToShareableHandle(&exported->handle, builder->allocation,
+                                                             CU_MEM_HANDLE_TYPE_FABRIC, 0) == CUDA_SUCCESS;
     return true;
 }
 
-static onehop_status_t allocate(builder_t *builder, fabric_offer_t *offer)
+static onehop_status_t allocate(builder_t *builder, fabric_export_t *exported)
 {
     const oh_world_t *world = builder->world;
     bool other_nodes = false, other_processes = false;
@@ -73,7 +73,7 @@ static onehop_status_t allocate(builder_t *builder, fabric_offer_t *offer)
                                             world->gpu.facts.exports_descriptors);
     unsigned handle_types = is_shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
     if (!(other_nodes && world->options.fabric && world->gpu.facts.exports_fabric &&
-          try_fabric_allocation(builder, handle_types, offer))) {
+          try_fabric_allocation(builder, handle_types, exported))) {
         CUmemAllocationProp wanted = oh_gpu_allocation(&world->gpu, handle_types);
         CUresult result = oh_driver.cuMemCreate(&builder->allocation, world->heap.slot_bytes, &wanted, 0);
         if (result == CUDA_ERROR_OUT_OF_MEMORY)
@@ -138,16 +138,16 @@ static CUresult import(const builder_t *builder, int pe, CUmemGenericAllocationH
     if (same_node(builder, pe))
         return oh_driver.cuMemImportFromShareableHandle(imported, (void *)(intptr_t)builder->descriptors[pe],
                                                         CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-    return oh_driver.cuMemImportFromShareableHandle(imported, &builder->offers[pe].handle, CU_MEM_HANDLE_TYPE_FABRIC);
+    return oh_driver.cuMemImportFromShareableHandle(imported, &builder->exports[pe].handle, CU_MEM_HANDLE_TYPE_FABRIC);
 }
 
 /* The first node whose memory this PE can import. A trial is the only answer that covers cabling, IMEX and rights. */
 static int first_node_in_fabric(const builder_t *builder)
 {
     int own = builder->locations[builder->host_group->pe].node;
-    for (int pe = 0; pe < own && builder->offers[own].valid; pe++) {
+    for (int pe = 0; pe < own && builder->exports[own].valid; pe++) {
         CUmemGenericAllocationHandle imported;
-        if (builder->locations[pe].node == pe && builder->offers[pe].valid &&
+        if (builder->locations[pe].node == pe && builder->exports[pe].valid &&
             import(builder, pe, &imported) == CUDA_SUCCESS) {
             oh_driver.cuMemRelease(imported);
             return pe;
@@ -169,19 +169,19 @@ static bool fabric_joins_nodes(const builder_t *builder)
     return joins;
 }
 
-static void note_second_domain(const builder_t *builder)
+static void record_first_outside_pe(const builder_t *builder)
 {
     const oh_options_t *options = &builder->world->options;
-    int stranger = 0;
-    while (stranger < builder->host_group->n_pes && builder->domains[stranger] == 0)
-        stranger++;
-    builder->world->heap.first_apart = stranger;
-    builder->world->heap.why_apart = !options->nvlink                         ? "option nvlink is off"
-                                     : stranger == builder->host_group->n_pes ? NULL
-                                     : !options->fabric ? "they are on two nodes, and option fabric is off"
-                                     : builder->offers[0].valid && builder->offers[stranger].valid
-                                         ? "their nodes could not map each other's fabric handles"
-                                         : "their nodes gave no fabric handles";
+    int outside_pe = 0;
+    while (outside_pe < builder->host_group->n_pes && builder->domains[outside_pe] == 0)
+        outside_pe++;
+    builder->world->heap.first_outside_pe = outside_pe;
+    builder->world->heap.why_outside = !options->nvlink                           ? "option nvlink is off"
+                                       : outside_pe == builder->host_group->n_pes ? NULL
+                                       : !options->fabric ? "they are on two nodes, and option fabric is off"
+                                       : builder->exports[0].valid && builder->exports[outside_pe].valid
+                                           ? "their nodes could not map each other's fabric handles"
+                                           : "their nodes gave no fabric handles";
 }
 
 /* ---- Mapping ---- */
@@ -249,7 +249,7 @@ static onehop_status_t grant_access(const builder_t *builder, uint8_t *atomics)
 
 static onehop_status_t map_domain(builder_t *builder)
 {
-    note_second_domain(builder);
+    record_first_outside_pe(builder);
     OH_TRY(oh_host_agree(builder->host_group, OH_CALL_INIT, map_slots(builder)));
     uint8_t atomics = true, *all;
     onehop_status_t status = grant_access(builder, &atomics);
@@ -265,8 +265,8 @@ static onehop_status_t map_domain(builder_t *builder)
 static onehop_status_t build(builder_t *builder)
 {
     const oh_host_group_t *host_group = builder->host_group;
-    fabric_offer_t offer = {0};
-    onehop_status_t status = allocate(builder, &offer);
+    fabric_export_t exported = {0};
+    onehop_status_t status = allocate(builder, &exported);
     if (!builder->world->options.nvlink) {
         for (int pe = 0; pe < host_group->n_pes; pe++)
             builder->domains[pe] = pe;
@@ -274,7 +274,7 @@ static onehop_status_t build(builder_t *builder)
         return map_domain(builder);
     }
     status = status == ONEHOP_OK ? send_descriptor(builder) : status;
-    OH_TRY(oh_host_allgather(host_group, OH_CALL_INIT, status, builder->offers, &offer, sizeof offer));
+    OH_TRY(oh_host_allgather(host_group, OH_CALL_INIT, status, builder->exports, &exported, sizeof exported));
     int domain = first_node_in_fabric(builder);
     OH_TRY(oh_host_allgather(host_group, OH_CALL_INIT, take_descriptors(builder), builder->domains, &domain,
                              sizeof domain));
@@ -297,11 +297,11 @@ static onehop_status_t open_builder(oh_world_t *world, builder_t *builder)
     *builder = (builder_t){.world = world,
                            .host_group = &world->team.host_group,
                            .locations = world->mesh.locations,
-                           .offers = calloc(n_pes, sizeof(fabric_offer_t)),
+                           .exports = calloc(n_pes, sizeof(fabric_export_t)),
                            .descriptors = calloc(n_pes, sizeof(int))};
     for (size_t pe = 0; builder->descriptors && pe < n_pes; pe++)
         builder->descriptors[pe] = -1;
-    return builder->offers && builder->descriptors ? ONEHOP_OK : OH_NO_HOST_MEMORY();
+    return builder->exports && builder->descriptors ? ONEHOP_OK : OH_NO_HOST_MEMORY();
 }
 
 static void close_builder(builder_t *builder)
@@ -311,7 +311,7 @@ static void close_builder(builder_t *builder)
     for (int pe = 0; builder->descriptors && pe < builder->host_group->n_pes; pe++)
         oh_close(&builder->descriptors[pe]);
     free(builder->descriptors);
-    free(builder->offers);
+    free(builder->exports);
 }
 
 onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes)
@@ -322,8 +322,8 @@ onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes)
     heap->granularity = OH_MAX_ALIGNMENT;
     for (size_t pe = 0; pe < n_pes; pe++)
         heap->granularity = OH_MAX(heap->granularity, world->gpus[pe].granularity);
-    heap->ledger.capacity = oh_round_up(world->options.heap_size, OH_BLOCK_ALIGNMENT);
-    heap->slot_bytes = oh_round_up(heap->ledger.capacity + own_bytes, heap->granularity);
+    heap->allocator.capacity = oh_round_up(world->options.heap_size, OH_BLOCK_ALIGNMENT);
+    heap->slot_bytes = oh_round_up(heap->allocator.capacity + own_bytes, heap->granularity);
     heap->annex_bytes = oh_round_up(world->options.annex_size, heap->granularity);
     heap->slots = calloc(n_pes, sizeof(int));
     heap->domains = calloc(n_pes, sizeof(int));
@@ -355,17 +355,17 @@ static onehop_status_t extend(builder_t *builder, uint64_t bytes)
     const oh_host_group_t *host_group = builder->host_group;
     unsigned types = oh_heap_handle_types(builder->world);
     bool by_descriptor = types & CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
-    fabric_offer_t offer = {0};
+    fabric_export_t exported = {0};
     onehop_status_t status = by_descriptor ? send_descriptor(builder) : ONEHOP_OK;
     if (status == ONEHOP_OK && types & CU_MEM_HANDLE_TYPE_FABRIC)
         status = oh_driver_status(
-            oh_driver.cuMemExportToShareableHandle(&offer.handle, builder->allocation, CU_MEM_HANDLE_TYPE_FABRIC, 0),
+            oh_driver.cuMemExportToShareableHandle(&exported.handle, builder->allocation, CU_MEM_HANDLE_TYPE_FABRIC, 0),
             "export the buffer");
-    oh_outcome_t offered =
-        oh_outcome_of(oh_host_allgather(host_group, OH_CALL_ATTACH, status, builder->offers, &offer, sizeof offer));
+    oh_outcome_t gathered = oh_outcome_of(
+        oh_host_allgather(host_group, OH_CALL_ATTACH, status, builder->exports, &exported, sizeof exported));
     /* After a failure too, or the next call would take them for its own. */
     status = by_descriptor ? take_descriptors(builder) : ONEHOP_OK;
-    OH_TRY(oh_raise(&offered));
+    OH_TRY(oh_raise(&gathered));
     OH_TRY(oh_host_agree(host_group, OH_CALL_ATTACH, status == ONEHOP_OK ? map_allocations(builder, bytes) : status));
     uint8_t atomics = true; /* as for the heap, whose links these are */
     return oh_host_agree(host_group, OH_CALL_ATTACH, grant_access(builder, &atomics));
@@ -389,9 +389,9 @@ void oh_heap_close(oh_heap_t *heap)
 {
     oh_decoy_close(&heap->decoy);
     oh_window_release(heap->window);
-    if (heap->filler)
-        oh_driver.cuMemRelease(heap->filler);
-    oh_ledger_clear(&heap->ledger);
+    if (heap->gap_padding)
+        oh_driver.cuMemRelease(heap->gap_padding);
+    oh_allocator_clear(&heap->allocator);
     for (oh_attachment_t *top; (top = heap->attachments); free(top))
         heap->attachments = top->below;
     free(heap->slots);

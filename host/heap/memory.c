@@ -15,7 +15,7 @@ onehop_status_t onehop_malloc_aligned(onehop_team_t *team, size_t alignment, siz
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(team);
     oh_monitor_collect(team->world);
-    OH_NOTE_CALL(team, "onehop_malloc", bytes);
+    OH_RECORD_CALL(team, "onehop_malloc", bytes);
     onehop_status_t status = ONEHOP_OK; /* a bad argument is shared, or the other members would wait for this one */
     if (!ptr)
         status = OH_ERROR(ONEHOP_ERR_INVALID, "onehop_malloc: `ptr` is NULL");
@@ -25,7 +25,7 @@ onehop_status_t onehop_malloc_aligned(onehop_team_t *team, size_t alignment, siz
                           alignment);
     oh_block_request_t request = {OH_CALL_MALLOC, bytes,
                                   alignment < OH_BLOCK_ALIGNMENT ? OH_BLOCK_ALIGNMENT : alignment, OH_BLOCK_USER, NULL};
-    return oh_monitor_conclude(team->world, oh_block_allocate(team, status, request, (char **)ptr));
+    return oh_monitor_final_status(team->world, oh_block_allocate(team, status, request, (char **)ptr));
 }
 
 onehop_status_t onehop_malloc(onehop_team_t *team, size_t bytes, void **ptr)
@@ -55,7 +55,7 @@ void *onehop_peer_ptr(const onehop_team_t *team, const void *symmetric, int pe)
 
 /* ---- Registered buffers ---- */
 
-static bool enlist(oh_world_t *world, oh_registration_t *new)
+static bool add_registration(oh_world_t *world, oh_registration_t *new)
 {
     pthread_mutex_lock(&world->lock);
     const oh_registration_t *other = world->registrations;
@@ -72,7 +72,7 @@ static bool enlist(oh_world_t *world, oh_registration_t *new)
 static onehop_status_t prepare(oh_world_t *world, oh_registration_t *registration)
 {
     OH_ON_GPU(&world->gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     struct cudaPointerAttributes attributes;
     OH_TRY(oh_runtime_status(cudaPointerGetAttributes(&attributes, registration->buffer), "look up the buffer"));
     if (attributes.type == cudaMemoryTypeUnregistered) {
@@ -101,7 +101,7 @@ static onehop_status_t unregister(oh_world_t *world, const void *buffer)
     if (!found)
         return OH_ERROR(ONEHOP_ERR_INVALID, "onehop_unregister: no registered buffer starts at %p", buffer);
     OH_ON_GPU(&world->gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     oh_network_unregister(world, found);
     bool pinned = found->pinned_by_us;
     free(found);
@@ -119,7 +119,7 @@ onehop_status_t onehop_register(onehop_team_t *team, void *buffer, size_t bytes)
     if (!registration)
         return OH_NO_HOST_MEMORY();
     *registration = (oh_registration_t){.buffer = buffer, .bytes = bytes};
-    if (!enlist(team->world, registration)) {
+    if (!add_registration(team->world, registration)) {
         free(registration);
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "onehop_register: the %zu bytes at %p overlap a registered buffer; unregister that first",

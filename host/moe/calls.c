@@ -147,7 +147,7 @@ static onehop_status_t finish_call(const oh_entry_t *entry, uint64_t bytes, oneh
                                    onehop_status_t status)
 {
     if (failure == ONEHOP_OK && status == ONEHOP_OK)
-        oh_note_enqueued(entry->team, entry->name, bytes, -1);
+        oh_record_enqueued(entry->team, entry->name, bytes, -1);
     return failure == ONEHOP_OK ? status : oh_monitor_check(entry->team->world);
 }
 

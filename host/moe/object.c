@@ -103,13 +103,13 @@ static onehop_status_t size_grid(onehop_moe_t *moe)
     const struct onehop_moe_internal *shape = &moe->handle.internal;
     oh_moe_occupancy_t occupancy;
     OH_TRY(oh_runtime_status(oh_preload_moe(shape->routes != NULL, &occupancy), "load the MoE kernels"));
-    int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_per_sm / 2 / world->n_sharers;
+    int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_per_sm / 2 / world->n_pes_on_gpu;
     int64_t chunks = (int64_t)moe->team->host_group.n_pes * shape->max_tokens * (shape->combine_chunks + 1);
     int64_t useful = (chunks + 3) / 4; /* a warp for each scheduler */
     sms = moe->config.max_sms ? OH_MIN(sms, (int64_t)moe->config.max_sms) : sms;
     moe->blocks = (int)OH_MAX(1, OH_MIN(OH_MIN(sms, resident), useful));
     moe->share =
-        (float)moe->blocks * (float)world->n_sharers / (float)(world->gpu.facts.sm_count * occupancy.blocks_per_sm);
+        (float)moe->blocks * (float)world->n_pes_on_gpu / (float)(world->gpu.facts.sm_count * occupancy.blocks_per_sm);
     return ONEHOP_OK;
 }
 
@@ -118,7 +118,7 @@ static onehop_status_t prepare(onehop_moe_t *moe)
 {
     const oh_gpu_t *gpu = &moe->team->world->gpu;
     OH_ON_GPU(gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     OH_TRY(size_grid(moe));
     OH_TRY(oh_admission_add(&moe->team->world->admission, gpu, &moe->admission_client));
     OH_TRY(oh_runtime_status(oh_moe_init_scratch(moe), "fill the MoE scratch"));
@@ -145,13 +145,13 @@ onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(team);
     oh_monitor_collect(team->world);
-    OH_NOTE_CALL(team, __func__, 0);
+    OH_RECORD_CALL(team, __func__, 0);
     onehop_moe_t draft = {.team = team, .object_number = ++team->n_moes_made}, *moe = malloc(sizeof *moe);
     /* A bad argument is shared, or the other members would wait for this one. */
     onehop_status_t status = !made  ? REFUSE("`moe` is NULL")
                              : !moe ? OH_NO_HOST_MEMORY()
                                     : read_config(team, config, &draft.config);
-    status = oh_monitor_conclude(team->world, build(&draft, status));
+    status = oh_monitor_final_status(team->world, build(&draft, status));
     if (status != ONEHOP_OK || !made || !moe) {
         oh_admission_remove(draft.admission_client);
         free(moe);

@@ -312,12 +312,12 @@ void oh_network_close(oh_network_t *network)
 onehop_status_t oh_network_open(oh_world_t *world, char *in_heap)
 {
     const oh_heap_t *heap = &world->heap;
-    if (world->options.net == OH_NET_NONE || !heap->why_apart)
+    if (world->options.net == OH_NET_NONE || !heap->why_outside)
         return ONEHOP_OK;
     onehop_status_t status = bring_up(world, in_heap);
     world->network.is_up = status == ONEHOP_OK;
     if (status == ONEHOP_OK || world->mesh.n_pes == 1 || oh_control_failure(world->control) != ONEHOP_OK)
         return status;
     return OH_ERROR(status, "PE 0 cannot reach PE %d. NVLink: %s. Network: %.348s. ONEHOP_NET=none starts without it",
-                    heap->first_apart, heap->why_apart, oh_message());
+                    heap->first_outside_pe, heap->why_outside, oh_message());
 }

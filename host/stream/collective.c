@@ -12,9 +12,9 @@ onehop_status_t onehop_host_barrier(onehop_team_t *team)
     OH_TRACE_CALL();
     OH_REQUIRE_TEAM(team);
     oh_monitor_collect(team->world);
-    OH_NOTE_CALL(team, __func__, 0);
+    OH_RECORD_CALL(team, __func__, 0);
     onehop_status_t drained = oh_network_drain(team->world);
-    return oh_monitor_conclude(team->world, oh_host_agree(&team->host_group, OH_CALL_HOST_BARRIER, drained));
+    return oh_monitor_final_status(team->world, oh_host_agree(&team->host_group, OH_CALL_HOST_BARRIER, drained));
 }
 
 /* The handle on the channel that no kernel of the user's can name. Its mailboxes follow on from there. */
@@ -46,7 +46,7 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
 {
     OH_BEGIN_ON_STREAM(team);
     OH_TRY(oh_check_reach(team, __func__));
-    oh_note_enqueued(team, __func__, 0, -1);
+    oh_record_enqueued(team, __func__, 0, -1);
     return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
                                   &(oh_sequenced_call_t){team->admission_client, 0, launch_barrier, team}, NULL);
 }
@@ -135,10 +135,10 @@ static float share_of_gpu(const call_t *call)
     const oh_gpu_facts_t *gpu = &team->world->gpu.facts;
     uint64_t bytes = OH_SIG_BYTES(call->signature);
     if (uses_ll(call))
-        return (float)oh_ll_blocks(&team->ll, bytes) * (float)team->world->n_sharers /
+        return (float)oh_ll_blocks(&team->ll, bytes) * (float)team->world->n_pes_on_gpu /
                (float)(gpu->sm_count * OH_LL_BLOCKS_PER_SM);
     uint64_t warps = OH_MIN(bytes / OH_CHUNK_BYTES + 1, (uint64_t)team->lamport.n_warps) + 1;
-    return (float)(warps * OH_WARP_THREADS) * (float)team->world->n_sharers / (float)gpu->lamport_threads;
+    return (float)(warps * OH_WARP_THREADS) * (float)team->world->n_pes_on_gpu / (float)gpu->lamport_threads;
 }
 
 static cudaError_t launch(oh_launch_t config, const void *arguments)
@@ -165,7 +165,7 @@ static onehop_status_t enqueue(const oh_entry_t *entry, const call_t *call)
     bool is_captured;
     OH_TRY(oh_enqueue_in_sequence(
         entry, &(oh_sequenced_call_t){team->admission_client, share_of_gpu(call), launch, call}, &is_captured));
-    oh_note_enqueued_collective(team, entry->name, OH_SIG_BYTES(call->signature), is_captured);
+    oh_record_enqueued_collective(team, entry->name, OH_SIG_BYTES(call->signature), is_captured);
     return ONEHOP_OK;
 }
 

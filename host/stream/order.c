@@ -42,7 +42,7 @@ void oh_order_close(oh_order_t *order)
 
 bool oh_order_is_idle(const oh_order_t *order)
 {
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     return cudaEventQuery(order->after_call) == cudaSuccess;
 }
 

@@ -19,7 +19,7 @@ onehop_status_t onehop_max_resident_blocks(const onehop_team_t *team, const void
         OH_TRY(oh_runtime_status(
             cudaOccupancyMaxActiveBlocksPerMultiprocessor(&per_sm, kernel, block_threads, shared_bytes),
             "find the kernel's occupancy"));
-    int share = per_sm * world->gpu.facts.sm_count / world->n_sharers;
+    int share = per_sm * world->gpu.facts.sm_count / world->n_pes_on_gpu;
     if (share == 0)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "no block of %d threads and %zu bytes of dynamic shared memory can be resident; ask for less, "

@@ -148,7 +148,7 @@ static onehop_status_t put(const onehop_team_t *team, const char *call, void *ds
     OH_TRY(check_transfer(team, call, "dst", dst, src, bytes, pe));
     if (signal)
         OH_TRY(check_signal(team, call, *signal, pe));
-    oh_note_enqueued(team, call, bytes, pe);
+    oh_record_enqueued(team, call, bytes, pe);
     return oh_runtime_status(
         enqueue((transfer_t){team, dst, src, bytes, signal ? *signal : (oh_signal_t){0}, pe, false, stream}),
         "start the put");
@@ -181,7 +181,7 @@ onehop_status_t onehop_get_on_stream(onehop_team_t *team, void *dst, const void 
 {
     OH_BEGIN_ON_STREAM(team);
     OH_TRY(check_transfer(team, __func__, "src", src, dst, bytes, pe));
-    oh_note_enqueued(team, __func__, bytes, pe);
+    oh_record_enqueued(team, __func__, bytes, pe);
     return oh_runtime_status(enqueue((transfer_t){team, dst, src, bytes, {0}, pe, true, stream}), "start the get");
 }
 
@@ -192,7 +192,7 @@ onehop_status_t onehop_wait_on_stream(onehop_team_t *team, const uint64_t *signa
     OH_TRY(check_signal_word(team, __func__, signal));
     if ((unsigned)cmp > ONEHOP_GE)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: cmp is %d; pass a comparison such as ONEHOP_GE", __func__, cmp);
-    oh_note_enqueued(team, __func__, 0, team->host_group.pe);
+    oh_record_enqueued(team, __func__, 0, team->host_group.pe);
     return oh_runtime_status(oh_launch_wait(oh_launch_on(team, stream), &team->dev, signal, cmp, value),
                              "launch the wait");
 }
@@ -200,6 +200,6 @@ onehop_status_t onehop_wait_on_stream(onehop_team_t *team, const uint64_t *signa
 onehop_status_t onehop_quiet_on_stream(onehop_team_t *team, cudaStream_t stream)
 {
     OH_BEGIN_ON_STREAM(team);
-    oh_note_enqueued(team, __func__, 0, -1);
+    oh_record_enqueued(team, __func__, 0, -1);
     return oh_runtime_status(oh_launch_quiet(oh_launch_on(team, stream), &team->dev), "launch the quiet");
 }

@@ -83,7 +83,7 @@ onehop_status_t onehop_team_join(onehop_team_t *parent, uint64_t id, int pe, int
     /* Nobody knows who else is waiting, so only the world's failure can tell them. */
     status = status == ONEHOP_OK
                  ? onehop_team_create(parent, members, n_pes, team)
-                 : oh_monitor_conclude(parent->world, oh_control_fail(parent->host_group.control, status));
+                 : oh_monitor_final_status(parent->world, oh_control_fail(parent->host_group.control, status));
     free(members);
     return status;
 }

@@ -224,7 +224,7 @@ onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
     if (world->options.multicast == OH_MULTICAST_OFF)
         return ONEHOP_OK;
     OH_ON_GPU(&world->gpu);
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     onehop_status_t status = check_gpu(team); /* it loads the kernels at init, whichever team comes to need them */
     if (team->host_group.n_pes == 1 || !team->lamport.n_warps)
         return ONEHOP_OK;

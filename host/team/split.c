@@ -86,14 +86,14 @@ static onehop_status_t form_team(oh_world_t *world, const oh_host_group_t *host_
     }
     free(members);
     free(requests);
-    return oh_monitor_conclude(world, status);
+    return oh_monitor_final_status(world, status);
 }
 
 onehop_status_t onehop_team_split(onehop_team_t *parent, int color, int key, onehop_team_t **team)
 {
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(parent);
-    OH_NOTE_CALL(parent, __func__, 0);
+    OH_RECORD_CALL(parent, __func__, 0);
     onehop_status_t status =
         color >= ONEHOP_NO_TEAM
             ? ONEHOP_OK
@@ -167,7 +167,7 @@ static onehop_status_t create_from_list(const onehop_team_t *parent, const int *
                 members[i], members[0]);
     free(orders);
     if (status != ONEHOP_OK)
-        return oh_monitor_conclude(parent->world, status);
+        return oh_monitor_final_status(parent->world, status);
     return form_team(parent->world, &host_group, OH_CALL_TEAM_CREATE, ONEHOP_OK, 0,
                      index_of(pes, n_pes, parent->host_group.pe), team);
 }
@@ -178,7 +178,7 @@ onehop_status_t onehop_team_create(onehop_team_t *parent, const int *pes, int n_
     OH_REQUIRE_GPU(parent);
     OH_REQUIRE(pes);
     OH_TRY(check_list(parent, pes, n_pes));
-    oh_note_enqueued(parent, __func__, 0, -1); /* it has no number, since only some members call */
+    oh_record_enqueued(parent, __func__, 0, -1); /* it has no number, since only some members call */
     int *members = calloc((size_t)n_pes, sizeof *members);
     onehop_status_t status = members ? create_from_list(parent, pes, n_pes, members, team) : OH_NO_HOST_MEMORY();
     free(members);

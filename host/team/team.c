@@ -43,7 +43,7 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
         (world->options.stragglers ? OH_TIMES_WAITS : 0) | (world->options.checksums ? OH_CHECKS_DATA : 0);
     /* Programs keep copies of a handle, so it covers the whole annex from the start. */
     uint64_t heap_bytes =
-        world->heap.annex_bytes ? world->heap.slot_bytes + world->heap.annex_bytes : world->heap.ledger.capacity;
+        world->heap.annex_bytes ? world->heap.slot_bytes + world->heap.annex_bytes : world->heap.allocator.capacity;
     uint64_t annex = world->heap.annex_bytes ? (uintptr_t)world->heap.base + world->heap.slot_bytes : UINT64_MAX;
     team->dev = (onehop_dev_t){.pe = team->host_group.pe,
                                .n_pes = team->host_group.n_pes,

@@ -77,7 +77,7 @@ onehop_status_t oh_gpu_open(int local_pe, int n_pes, oh_gpu_t *gpu)
 {
     OH_TRY(oh_driver_load());
     OH_TRY(choose_device(local_pe, gpu));
-    OH_BESIDE_CAPTURE();
+    OH_RELAX_CAPTURE_MODE();
     OH_TRY(read_facts(gpu));
     oh_gpu_facts_t *facts = &gpu->facts;
     size_t granularity;

@@ -45,7 +45,7 @@ CUcontext oh_gpu_enter(const oh_gpu_t *gpu);
 void oh_gpu_leave(const CUcontext *before);
 
 /* Until the end of the enclosing block, lets this thread allocate and wait while some stream is being captured. */
-#define OH_BESIDE_CAPTURE()                                                                                            \
+#define OH_RELAX_CAPTURE_MODE()                                                                                        \
     __attribute__((cleanup(oh_capture_restore), unused)) const enum cudaStreamCaptureMode oh_mode_before =             \
         oh_capture_relax()
 enum cudaStreamCaptureMode oh_capture_relax(void);

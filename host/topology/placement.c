@@ -35,7 +35,7 @@ const char *oh_distance_code(oh_distance_t distance)
     return distances[distance].code;
 }
 
-const char *oh_distance_words(oh_distance_t distance)
+const char *oh_distance_description(oh_distance_t distance)
 {
     return distances[distance].words;
 }
@@ -102,12 +102,13 @@ static onehop_status_t find_candidates(const oh_topology_t *topology, const oh_o
 static int best_nic(const oh_topology_t *topology, const oh_device_t *gpu, const bool *candidates, const int *users)
 {
     int best = -1;
-    oh_distance_t least = OH_N_DISTANCES;
+    oh_distance_t min_distance = OH_N_DISTANCES;
     for (int i = 0; i < topology->n_nics; i++) {
         oh_distance_t distance = oh_distance(gpu, &topology->nics[i]);
-        if (candidates[i] && (best < 0 || distance < least || (distance == least && users[i] < users[best]))) {
+        if (candidates[i] &&
+            (best < 0 || distance < min_distance || (distance == min_distance && users[i] < users[best]))) {
             best = i;
-            least = distance;
+            min_distance = distance;
         }
     }
     return best;
@@ -130,8 +131,8 @@ static void choose_nic(const oh_topology_t *topology, const oh_device_t *gpu, co
     }
     placement->nic = &topology->nics[chosen];
     EXPLAIN(placement->nic_reason, "the nearest%s, %s; it serves %d GPU%s",
-            oh_options_name_nics(options) ? " in option nic" : "", oh_distance_words(oh_distance(gpu, placement->nic)),
-            users[chosen], users[chosen] == 1 ? "" : "s");
+            oh_options_name_nics(options) ? " in option nic" : "",
+            oh_distance_description(oh_distance(gpu, placement->nic)), users[chosen], users[chosen] == 1 ? "" : "s");
 }
 
 /* ---- The cores ---- */

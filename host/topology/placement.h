@@ -17,7 +17,7 @@ typedef enum {
 
 oh_distance_t oh_distance(const oh_device_t *a, const oh_device_t *b);
 const char *oh_distance_code(oh_distance_t distance); /* as in `nvidia-smi topo -m` */
-const char *oh_distance_words(oh_distance_t distance);
+const char *oh_distance_description(oh_distance_t distance);
 
 typedef struct {
     const oh_device_t *nic; /* may be NULL */

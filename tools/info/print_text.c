@@ -102,7 +102,7 @@ static void print_matrix(const report_t *report)
     if (topology->n_nics)
         printf("\n  *     chosen\n");
     for (oh_distance_t distance = 0; topology->n_nics && distance < OH_N_DISTANCES; distance++)
-        printf("  %-5s %s\n", oh_distance_code(distance), oh_distance_words(distance));
+        printf("  %-5s %s\n", oh_distance_code(distance), oh_distance_description(distance));
 }
 
 static void print_topology(const report_t *report)
