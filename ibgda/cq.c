@@ -39,7 +39,7 @@ uint16_t oh_qp_last_posted(const oh_qp_state_t *qp)
     return doorbell_end_now != doorbell_end ? doorbell_end_now : wqe_end;
 }
 
-static bool is_passed(const oh_qp_state_t *qp, uint16_t wqe_end)
+static bool cq_has_reached(const oh_qp_state_t *qp, uint16_t wqe_end)
 {
     uint16_t index = wqe_end - 1;
     uint32_t tail = tail_at(qp, index);
@@ -51,7 +51,7 @@ static bool is_passed(const oh_qp_state_t *qp, uint16_t wqe_end)
 /* The second test is for a caller that has fallen half a wrap behind. */
 bool oh_qp_has_completed(const oh_qp_state_t *qp, uint16_t wqe_end)
 {
-    return is_passed(qp, wqe_end) || is_passed(qp, oh_qp_last_posted(qp));
+    return cq_has_reached(qp, wqe_end) || cq_has_reached(qp, oh_qp_last_posted(qp));
 }
 
 bool oh_qp_is_broken(const oh_qp_state_t *qp)

@@ -22,56 +22,56 @@ static void keep_memory(struct ibv_pd *domain, void *arena, void *memory, uint64
 /* Kernels do not report what they have consumed; the ring has room for every request in flight. */
 static onehop_status_t create_cq(const oh_qp_set_t *set, uint32_t depth, oh_host_qp_t *host_qp)
 {
-    struct ibv_cq_init_attr_ex general = {.cqe = depth - 1,
-                                          .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
-                                          .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
-                                          .parent_domain = set->parent_domain};
+    struct ibv_cq_init_attr_ex attributes = {.cqe = depth - 1,
+                                             .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
+                                             .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
+                                             .parent_domain = set->parent_domain};
     struct mlx5dv_cq_init_attr mlx5 = {.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE, .cqe_size = OH_CQE_BYTES};
-    struct ibv_cq_ex *made = oh_mlx5.create_cq(set->nic->context, &general, &mlx5);
-    if (!made)
+    struct ibv_cq_ex *cq = oh_mlx5.create_cq(set->nic->context, &attributes, &mlx5);
+    if (!cq)
         return oh_verbs_error(set->nic, errno, "make a completion queue in pinned memory");
-    host_qp->cq = ibv_cq_ex_to_cq(made);
+    host_qp->cq = ibv_cq_ex_to_cq(cq);
     return ONEHOP_OK;
 }
 
 /* Naming the operations, and no inline data, keeps libmlx5 from making the ring several times larger. */
 static onehop_status_t create_qp(const oh_qp_set_t *set, uint32_t depth, oh_host_qp_t *host_qp)
 {
-    struct ibv_qp_init_attr_ex general = {.send_cq = host_qp->cq,
-                                          .recv_cq = host_qp->cq,
-                                          .cap = {.max_send_wr = depth, .max_send_sge = 1},
-                                          .qp_type = IBV_QPT_RC,
-                                          .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
-                                          .pd = set->parent_domain,
-                                          .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
-                                                            IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
-                                                            IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD};
+    struct ibv_qp_init_attr_ex attributes = {.send_cq = host_qp->cq,
+                                             .recv_cq = host_qp->cq,
+                                             .cap = {.max_send_wr = depth, .max_send_sge = 1},
+                                             .qp_type = IBV_QPT_RC,
+                                             .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
+                                             .pd = set->parent_domain,
+                                             .send_ops_flags = IBV_QP_EX_WITH_RDMA_WRITE | IBV_QP_EX_WITH_RDMA_READ |
+                                                               IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP |
+                                                               IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD};
     struct mlx5dv_qp_init_attr mlx5 = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
                                        .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-    host_qp->qp = oh_mlx5.create_qp(set->nic->context, &general, &mlx5);
+    host_qp->qp = oh_mlx5.create_qp(set->nic->context, &attributes, &mlx5);
     return host_qp->qp ? ONEHOP_OK : oh_verbs_error(set->nic, errno, "make a queue pair in pinned memory");
 }
 
 static onehop_status_t find_buffers(const oh_nic_t *nic, uint32_t depth, oh_host_qp_t *host_qp, oh_qp_state_t *state)
 {
-    struct mlx5dv_qp send = {0};
-    struct mlx5dv_cq done = {0};
-    struct mlx5dv_obj objects = {.qp = {host_qp->qp, &send}, .cq = {host_qp->cq, &done}};
+    struct mlx5dv_qp dv_qp = {0};
+    struct mlx5dv_cq dv_cq = {0};
+    struct mlx5dv_obj objects = {.qp = {host_qp->qp, &dv_qp}, .cq = {host_qp->cq, &dv_cq}};
     int error = oh_mlx5.init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ);
     if (error)
         return oh_verbs_error(nic, abs(error), "show a queue pair's rings");
-    if (send.sq.stride != OH_WQE_BYTES || send.sq.wqe_cnt < depth || done.cqe_size != OH_CQE_BYTES ||
-        done.cqe_cnt < depth || !send.bf.reg)
+    if (dv_qp.sq.stride != OH_WQE_BYTES || dv_qp.sq.wqe_cnt < depth || dv_cq.cqe_size != OH_CQE_BYTES ||
+        dv_cq.cqe_cnt < depth || !dv_qp.bf.reg)
         return OH_ERROR(
             ONEHOP_ERR_UNSUPPORTED,
             "%s made rings of %u requests of %u bytes and %u completions of %u, which do not suit a depth of %u",
-            nic->address.name, send.sq.wqe_cnt, send.sq.stride, done.cqe_cnt, done.cqe_size, depth);
-    state->wqes = send.sq.buf;
-    state->n_wqes = send.sq.wqe_cnt;
-    state->cqes = done.buf;
-    state->n_cqes = done.cqe_cnt;
-    state->dbrec = (uint32_t *)&send.dbrec[MLX5_SND_DBR];
-    host_qp->doorbell_register = send.bf.reg;
+            nic->address.name, dv_qp.sq.wqe_cnt, dv_qp.sq.stride, dv_cq.cqe_cnt, dv_cq.cqe_size, depth);
+    state->wqes = dv_qp.sq.buf;
+    state->n_wqes = dv_qp.sq.wqe_cnt;
+    state->cqes = dv_cq.buf;
+    state->n_cqes = dv_cq.cqe_cnt;
+    state->dbrec = (uint32_t *)&dv_qp.dbrec[MLX5_SND_DBR];
+    host_qp->doorbell_register = dv_qp.bf.reg;
     return ONEHOP_OK;
 }
 

@@ -48,20 +48,20 @@ OH_INLINE uint32_t oh_poll_cqe(oh_qp_state_t *state, uint64_t completed, uint64_
 
 /* One look at whether `counter` has reached `ticket`. NULL stands for the count of completions, which moves only when
  * somebody looks. */
-OH_INLINE uint32_t oh_poll_counter(oh_qp_state_t *state, const uint64_t *counter, uint64_t wqe_end)
+OH_INLINE uint32_t oh_poll_counter(oh_qp_state_t *state, const uint64_t *counter, uint64_t target)
 {
     /* The acquire shows this thread what came before: the NIC's writes, requests, the doorbell, a chunk's state. */
     uint64_t reached = oh_load_acquire_gpu(counter ? counter : &state->completed);
-    if (reached >= wqe_end)
+    if (reached >= target)
         return OH_CQE_DONE;
-    return counter ? (uint32_t)OH_CQE_INVALID : oh_poll_cqe(state, reached, wqe_end);
+    return counter ? (uint32_t)OH_CQE_INVALID : oh_poll_cqe(state, reached, target);
 }
 
 /* Every wait of the network's code, so that a kernel holds one copy of the loop. A bool would cost each caller more. */
-OH_OUT_OF_LINE uint32_t oh_await_counter(oh_qp qp, const uint64_t *counter, uint64_t wqe_end)
+OH_OUT_OF_LINE uint32_t oh_await_counter(oh_qp qp, const uint64_t *counter, uint64_t target)
 {
     oh_spin_timer timer;
-    for (uint32_t opcode; (opcode = oh_poll_counter(qp.state, counter, wqe_end)) != OH_CQE_DONE;) {
+    for (uint32_t opcode; (opcode = oh_poll_counter(qp.state, counter, target)) != OH_CQE_DONE;) {
         bool is_silent = opcode == OH_CQE_INVALID;
         auto describe = [&] { return oh_qp_incident(qp, is_silent ? OH_WAITED_FOR_NIC : OH_NIC_REPORTED_ERROR); };
         oh_spin_result spin = is_silent ? timer.after_poll(oh_handle_for_waits(qp), describe)
