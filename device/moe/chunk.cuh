@@ -163,9 +163,9 @@ OH_INLINE float oh_float_from_bf16(uint32_t pair, int half)
 /* A lane's 16 channels as FP8. A NaN stays one, and has no say in the scale. */
 OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_t scale_format)
 {
-    const float fp8_max = 448, min_peak = 1e-4f;
+    const float fp8_max = 448, min_amax = 1e-4f;
     auto channel = [&](int i) { return oh_float_from_bf16(channels[i / 8].word[i % 8 / 2], i % 2); };
-    float amax = min_peak;
+    float amax = min_amax;
 #pragma unroll
     for (int i = 0; i < 16; i++)
         amax = fmaxf(amax, fabsf(channel(i)));

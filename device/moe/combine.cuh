@@ -108,24 +108,25 @@ OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int 
     char *slot = oh_combine_slot(moe.net_combine_slots, call, index);
 #pragma unroll 1
     for (first = (first + part - 1) / part * part; first < end; first += part) {
-        const uint32_t chunks = min(part, moe.combine_chunks - first), at = first * OH_MOE_CHUNK_BYTES;
-        const oh_moe_qp queue(call, source, index + first / part);
+        const uint32_t chunks = min(part, moe.combine_chunks - first), offset = first * OH_MOE_CHUNK_BYTES;
+        const oh_moe_qp moe_qp(call, source, index + first / part);
         if (moe.has_checksums) {
-            uint32_t own = 0;
+            uint32_t lane_checksum = 0;
 #pragma unroll 1
             for (uint32_t i = 0; i < chunks; i++) {
                 oh_combine_view view(moe, first + i);
                 uint32_t sum = view.checksum(view.has_data ? oh_load_global((const oh_vector *)(row + view.data_offset))
                                                            : oh_vector{});
-                own = oh_lane() == i ? sum : own;
+                lane_checksum = oh_lane() == i ? sum : lane_checksum;
             }
             if (oh_lane() < chunks) /* if this fails, so does the put */
-                oh_net_store<sizeof own>(queue.qp, slot + oh_combine_view(moe, first + oh_lane()).checksum_offset,
-                                         {{own}});
+                oh_net_store<sizeof lane_checksum>(
+                    moe_qp.qp, slot + oh_combine_view(moe, first + oh_lane()).checksum_offset, {{lane_checksum}});
             __syncwarp(); /* the checksums are in the ring before the signal */
         }
-        if (!queue.put_together(slot + at, row + at, min(moe.combine_bytes - at, (uint32_t)OH_STAGING_SLOT_BYTES),
-                                moe.net_chunks_arrived + index, chunks))
+        if (!moe_qp.warp_put(slot + offset, row + offset,
+                             min(moe.combine_bytes - offset, (uint32_t)OH_STAGING_SLOT_BYTES),
+                             moe.net_chunks_arrived + index, chunks))
             return false;
     }
     return true;
@@ -143,8 +144,8 @@ OH_INLINE bool oh_return_token(const oh_moe_call &call, const onehop_moe_combine
     uint32_t topk_mask = oh_ballot(oh_list_has(call, source, OH_MOE_LIST_OF_PE, token) & (oh_lane() < moe.top_k) &
                                    (recv_meta.row != OH_MOE_NO_ROW));
 #pragma unroll 1
-    for (uint32_t together; topk_mask; topk_mask -= together) {
-        together = recv_meta.is_summed ? topk_mask : topk_mask & -topk_mask;
+    for (uint32_t summed_mask; topk_mask; topk_mask -= summed_mask) {
+        summed_mask = recv_meta.is_summed ? topk_mask : topk_mask & -topk_mask;
         uint32_t slot = oh_shfl(recv_meta.slot, oh_first_lane(topk_mask)), index = token * moe.top_k + slot;
         if (is_via_net && !recv_meta.is_summed) {
             if (!oh_post_expert_row(call, oh_expert_row(call, args, oh_shfl(recv_meta.row, oh_first_lane(topk_mask))),
@@ -156,7 +157,7 @@ OH_INLINE bool oh_return_token(const oh_moe_call &call, const onehop_moe_combine
             index = (moe.routes[source].inbound_index * moe.max_tokens + token) * moe.relay_slots_per_token + slot;
         char *area = is_via_net ? call.peer_ptr(moe.routes[source].inbound_relay, moe.relay_combine_slots)
                                 : call.peer_ptr(source, moe.combine_slots);
-        oh_return_sum(call, args, recv_meta, together, oh_combine_slot(area, call, index), first, end);
+        oh_return_sum(call, args, recv_meta, summed_mask, oh_combine_slot(area, call, index), first, end);
     }
     return true;
 }
@@ -256,10 +257,10 @@ template <bool kNetwork> struct oh_returned_rows {
             return !missing;
         };
         auto absent = [&] { /* lanes time out singly, and so cannot shuffle */
-                            uint32_t topk_slot = left;
+                            uint32_t mask = left;
                             for (; !(missing & 1); missing /= 2)
-                                topk_slot &= topk_slot - 1;
-                            return combine_sources[oh_first_lane(topk_slot)].pe;
+                                mask &= mask - 1;
+                            return combine_sources[oh_first_lane(mask)].pe;
         };
         if (oh_ballot(!call.await(OH_MOE_AWAITED_RETURN, poll, absent)))
             return false;

@@ -160,10 +160,10 @@ OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, ui
     if (oh_ballot(!call.await(OH_MOE_AWAITED_ROW, has_arrived, [&] { return source; })))
         return false;
     const char *row = oh_dispatch_slot(moe.relay_dispatch_slots, call, served_index, token);
-    const oh_dispatch_view header_place(moe, moe.dispatch_chunks);
+    const oh_dispatch_view header_view(moe, moe.dispatch_chunks);
     oh_moe_chunk next = oh_dispatch_view(moe, first).load(row);
-    const oh_moe_chunk header = oh_decode_chunk(header_place.load(row));
-    if (moe.has_checksums && !oh_is_intact(header_place, header))
+    const oh_moe_chunk header = oh_decode_chunk(header_view.load(row));
+    if (moe.has_checksums && !oh_is_intact(header_view, header))
         return call.refuse_corrupt(OH_MOE_AWAITED_ROW, source);
     const oh_header_topk topk(call, header, moe.forward_pes);
 #pragma unroll 1
@@ -207,11 +207,11 @@ struct oh_output_rows {
                 min(n_lists - first, 32u), moe.is_rank_major ? source : 0, source, token);
             if (!prefix.ok)
                 return false;
-            uint32_t own = ((first + oh_lane()) << OH_MOE_ROW_BITS) + prefix.n_before +
-                           (moe.is_rank_major ? source * moe.max_tokens : 0);
+            uint32_t lane_position = ((first + oh_lane()) << OH_MOE_ROW_BITS) + prefix.n_before +
+                                     (moe.is_rank_major ? source * moe.max_tokens : 0);
 #pragma unroll 1
             for (uint32_t lanes = oh_ballot(prefix.has_token); lanes; lanes &= lanes - 1, count++) {
-                uint32_t found = oh_shfl(own, oh_first_lane(lanes));
+                uint32_t found = oh_shfl(lane_position, oh_first_lane(lanes));
                 position = oh_lane() == count ? found : position;
             }
         }
@@ -225,23 +225,24 @@ struct oh_output_rows {
 
     /* With consecutive pieces, from `at(0)` on. */
     template <int kCount, class ViewOf>
-    OH_INLINE void fill(const oh_moe_call &call, const onehop_moe_dispatch_t &args, ViewOf at,
+    OH_INLINE void fill(const oh_moe_call &call, const onehop_moe_dispatch_t &args, ViewOf view,
                         const oh_moe_chunk (&chunks)[kCount]) const
     {
         const onehop_moe_internal &moe = call.moe;
-        const uint32_t scale = at(0).scale(moe), scale_stride = moe.is_rank_major ? 1 : call.dev.n_pes * moe.max_tokens;
-        const uint32_t chunk_stride = scale_stride * (at(1).scale(moe) - scale);
+        const uint32_t scale = view(0).scale(moe),
+                       scale_stride = moe.is_rank_major ? 1 : call.dev.n_pes * moe.max_tokens;
+        const uint32_t chunk_stride = scale_stride * (view(1).scale(moe) - scale);
 #pragma unroll 1
         for (uint32_t nth = 0; nth < count; nth++) {
             uint32_t to = oh_shfl(position, nth), expert = to >> OH_MOE_ROW_BITS, row = to % (1 << OH_MOE_ROW_BITS);
-            char *data = (char *)args.recv_x + (uint64_t)row_of(call, to) * moe.dispatch_bytes + at(0).data_offset;
+            char *data = (char *)args.recv_x + (uint64_t)row_of(call, to) * moe.dispatch_bytes + view(0).data_offset;
             uint32_t *scales = (uint32_t *)args.recv_scales + (uint64_t)(expert * moe.n_scales + scale) * scale_stride +
                                (moe.is_rank_major ? row * moe.n_scales : row);
 #pragma unroll
             for (int i = 0; i < kCount; i++) {
-                if (at(i).has_data)
+                if (view(i).has_data)
                     oh_store_global((oh_vector *)(data + i * OH_MOE_CHUNK_BYTES), chunks[i].data);
-                if (at(i).has_scale)
+                if (view(i).has_scale)
                     oh_store_global(scales + i * chunk_stride, chunks[i].trailer);
             }
         }
@@ -351,12 +352,12 @@ OH_INLINE bool oh_write_counts(const oh_moe_call &call, const onehop_moe_dispatc
                                uint32_t list_group)
 {
     const onehop_moe_internal &moe = call.moe;
-    const bool of_source = moe.is_rank_major;
-    const uint32_t first = of_source ? list_group : 32 * list_group,
-                   n_lists = of_source ? 1 : min(moe.n_local_experts - first, 32u);
+    const bool per_source = moe.is_rank_major;
+    const uint32_t first = per_source ? list_group : 32 * list_group,
+                   n_lists = per_source ? 1 : min(moe.n_local_experts - first, 32u);
     oh_prefix_count prefix = oh_count_tokens_before(
-        call, token_bound, of_source ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first, n_lists,
-        of_source ? list_group : 0, of_source ? list_group : call.dev.n_pes - 1, OH_MOE_MAX_TOKENS);
+        call, token_bound, per_source ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_EXPERTS + first, n_lists,
+        per_source ? list_group : 0, per_source ? list_group : call.dev.n_pes - 1, OH_MOE_MAX_TOKENS);
     if (!prefix.ok)
         return false;
     if (oh_lane() < n_lists)

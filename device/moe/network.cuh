@@ -10,9 +10,9 @@ struct oh_moe_qp {
 
     OH_INLINE oh_moe_qp(const oh_moe_call &call, int pe, uint32_t spread)
     {
-        uint32_t lane = spread & (call.dev.internal.n_qps - 1);
-        qp = oh_qp_at(call.dev, pe, lane);
-        wqe_end = call.moe.wqe_ends + pe * call.dev.internal.n_qps + lane;
+        uint32_t qp_index = spread & (call.dev.internal.n_qps - 1);
+        qp = oh_qp_at(call.dev, pe, qp_index);
+        wqe_end = call.moe.wqe_ends + pe * call.dev.internal.n_qps + qp_index;
     }
 
     OH_INLINE void write(uint64_t index, void *dst, const void *staged, uint32_t bytes) const
@@ -47,8 +47,8 @@ struct oh_moe_qp {
             is_posted = track(oh_post_wqes(qp, runs + (runs == left), [&](uint64_t index) {
 #pragma unroll 1
                 for (uint32_t i = 0; i < runs; i++) {
-                    uint32_t run = rows & ~(rows + (rows & -rows)), at = oh_first_lane(run) * stride;
-                    write(index + i, dst + at, staged + at, __popc(run) * stride);
+                    uint32_t run = rows & ~(rows + (rows & -rows)), offset = oh_first_lane(run) * stride;
+                    write(index + i, dst + offset, staged + offset, __popc(run) * stride);
                     rows -= run;
                 }
                 if (runs == left)
@@ -59,7 +59,7 @@ struct oh_moe_qp {
     }
 
     /* By a warp, from any memory. */
-    OH_INLINE bool put_together(void *dst, const void *src, uint32_t bytes, uint64_t *signal, uint64_t addend) const
+    OH_INLINE bool warp_put(void *dst, const void *src, uint32_t bytes, uint64_t *signal, uint64_t addend) const
     {
         bool is_posted =
             oh_net_put(qp, {ONEHOP_WARP, oh_lane(), 32}, dst, src, bytes, false, {signal, addend, ONEHOP_ADD});
@@ -119,14 +119,16 @@ OH_INLINE bool oh_stage_token_group(const oh_moe_call &call, uint32_t n_tokens, 
                               ? 0
                               : oh_load_global(oh_staged_table_entry(moe, relay, token_group, OH_MOE_LIST_OF_RELAY));
         uint32_t outbound_index = moe.routes[relay].outbound_index;
-        uint64_t *sent = moe.rows_sent + relay * moe.n_token_groups + token_group, since = call.round + 1 - *sent;
+        uint64_t *sent = moe.rows_sent + relay * moe.n_token_groups + token_group,
+                 rounds_since = call.round + 1 - *sent;
         if (!tokens)
             continue;
         *sent = call.round + 1;
-        is_posted = oh_moe_qp(call, relay, 0)
-                        .put_runs(oh_dispatch_slot(moe.relay_dispatch_slots, call, outbound_index, 32 * token_group),
-                                  oh_dispatch_slot(moe.staged_rows, call, 0, 32 * token_group), moe.dispatch_stride,
-                                  tokens, moe.rows_arrived + outbound_index * moe.n_token_groups + token_group, since);
+        is_posted =
+            oh_moe_qp(call, relay, 0)
+                .put_runs(oh_dispatch_slot(moe.relay_dispatch_slots, call, outbound_index, 32 * token_group),
+                          oh_dispatch_slot(moe.staged_rows, call, 0, 32 * token_group), moe.dispatch_stride, tokens,
+                          moe.rows_arrived + outbound_index * moe.n_token_groups + token_group, rounds_since);
     }
     return !oh_ballot(!is_posted);
 }

@@ -74,8 +74,8 @@ OH_INLINE bool oh_refuse_expert(const oh_moe_call &call, const void *ids, uint32
 #pragma unroll 1
     while (topk_slot + 1 < call.moe.top_k && oh_load_expert(call.moe, ids, token, topk_slot) != OH_INVALID_EXPERT)
         topk_slot++;
-    uint32_t at = token * call.moe.top_k + topk_slot;
-    int64_t id = call.moe.id_words == 1 ? ((const int32_t *)ids)[at] : ((const int64_t *)ids)[at];
+    uint32_t index = token * call.moe.top_k + topk_slot;
+    int64_t id = call.moe.id_words == 1 ? ((const int32_t *)ids)[index] : ((const int64_t *)ids)[index];
     oh_fail(call.dev, ONEHOP_ERR_INVALID, {OH_BAD_EXPERT, (int)topk_slot, token, call.moe.n_experts, (uint64_t)id});
     return false;
 }

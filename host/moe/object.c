@@ -169,10 +169,10 @@ static void free_object(onehop_moe_t *moe)
 {
     oh_world_t *world = moe->team->world;
     pthread_mutex_lock(&world->lock);
-    onehop_moe_t **place = &moe->team->moes;
-    while (*place != moe)
-        place = &(*place)->next;
-    *place = moe->next;
+    onehop_moe_t **next_field = &moe->team->moes;
+    while (*next_field != moe)
+        next_field = &(*next_field)->next;
+    *next_field = moe->next;
     pthread_mutex_unlock(&world->lock);
     oh_admission_remove(moe->admission_client);
     free(moe);

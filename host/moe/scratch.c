@@ -28,7 +28,7 @@ static int relay_between(const onehop_moe_t *moe, int source, int pe)
     if (moe->config.direct || share_domain(moe->team, source, pe))
         return pe;
     uint64_t members = domain_of(moe->team, pe);
-    for (int place = count_below(domain_of(moe->team, source), source) % __builtin_popcountll(members); place; place--)
+    for (int rail = count_below(domain_of(moe->team, source), source) % __builtin_popcountll(members); rail; rail--)
         members &= members - 1;
     return __builtin_ctzll(members);
 }
