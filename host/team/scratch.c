@@ -19,10 +19,10 @@ static uint64_t budget_of(const onehop_team_t *team)
     const oh_options_t *options = &team->world->options;
     if (options->team_scratch_size && team != &team->world->team)
         return options->team_scratch_size;
-    const uint64_t usual = 31 << 20, min_a_pe = 256 << 10, heap_share = 32;
+    const uint64_t usual = 31 << 20, min_per_pe = 256 << 10, heap_share = 32;
     return options->scratch_size
                ? options->scratch_size
-               : OH_MIN(OH_MAX(usual, min_a_pe * (uint64_t)team->host_group.n_pes), options->heap_size / heap_share);
+               : OH_MIN(OH_MAX(usual, min_per_pe * (uint64_t)team->host_group.n_pes), options->heap_size / heap_share);
 }
 
 static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_ll_buffers, int n_pes, int n_domains)
@@ -37,8 +37,8 @@ static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_ll_buffers, int n_pes,
 /* Two-shot needs a row for each PE and one more; with twice the PEs, its lanes all add in every step. */
 static void size_lamport(const oh_world_t *world, uint64_t bytes, uint64_t n_pes, layout_t *layout)
 {
-    uint64_t all_chunks = bytes / 2 / OH_CHUNK_BYTES, max_lanes = (uint64_t)world->max_lamport_warps;
-    layout->n_warps = (uint32_t)OH_MAX(1, OH_MIN(max_lanes, all_chunks / (n_pes + (n_pes + 1) / 2)));
+    uint64_t all_chunks = bytes / 2 / OH_CHUNK_BYTES, max_warps = (uint64_t)world->max_lamport_warps;
+    layout->n_warps = (uint32_t)OH_MAX(1, OH_MIN(max_warps, all_chunks / (n_pes + (n_pes + 1) / 2)));
     layout->n_chunks = (uint32_t)OH_MAX(n_pes + 1, all_chunks / layout->n_warps);
 }
 
