@@ -197,18 +197,18 @@ static void dispatch_twice(test_t *t)
     round_t next(s.layer, 2);
     cudaGraphExec_t graph = capture(t, [&] { CHECK_OK(next.enqueue_dispatch()); });
     const onehop_moe_internal inside = onehop_moe_dev(s.layer.moe).internal;
-    const size_t bytes = (size_t)t->n_pes * inside.max_tokens * inside.out_stride;
+    const size_t bytes = (size_t)t->n_pes * inside.max_tokens * inside.dispatch_stride;
     CHECK_OK(s.round.enqueue_dispatch(ONEHOP_MOE_SEND));
     test_barrier(t);
     if (t->pe == culprit(t) || inside.routes) /* across nodes it needs its relay */
         CHECK_OK(s.round.enqueue_dispatch(ONEHOP_MOE_RECV));
     test_barrier(t);
-    host_array_t<char> before(t, inside.rows, bytes);
+    host_array_t<char> before(t, inside.dispatch_slots, bytes);
     meet_for_the_last_time(t);
     if (t->pe == culprit(t))
         CHECK_CUDA(cudaGraphLaunch(graph, t->stream));
     await_failure(t, ONEHOP_ERR_INVALID, "began a dispatch out of turn, when a combine was due");
-    CHECK(memcmp(before.items, host_array_t<char>(t, inside.rows, bytes).items, bytes) == 0);
+    CHECK(memcmp(before.items, host_array_t<char>(t, inside.dispatch_slots, bytes).items, bytes) == 0);
     if (t->pe == culprit(t))
         next.check_zero_counts();
     CHECK_CUDA(cudaGraphExecDestroy(graph));
@@ -222,8 +222,8 @@ static void combine_twice(test_t *t)
         CHECK_OK(s.first.enqueue_combine());
     await_failure(t, ONEHOP_ERR_INVALID, "began a combine out of turn, when a dispatch was due");
     const onehop_moe_internal inside = onehop_moe_dev(s.layer.moe).internal;
-    host_array_t<unsigned char> slots(t, inside.returns, 4 * 3 * inside.back_stride);
-    for (size_t i = 0; i < 4 * 3 * inside.back_stride; i++)
+    host_array_t<unsigned char> slots(t, inside.combine_slots, 4 * 3 * inside.combine_stride);
+    for (size_t i = 0; i < 4 * 3 * inside.combine_stride; i++)
         CHECK(slots[i] == 0xff);
     CHECK(s.first.check_combine(true) == (t->pe == culprit(t) ? 4 * 264 : 0));
 }
