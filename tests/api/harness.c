@@ -44,12 +44,6 @@ void test_expect(const char *file, int line, const char *call, onehop_status_t g
                   onehop_last_error(), onehop_status_name(wanted), words);
 }
 
-void test_cuda(const char *file, int line, const char *call, cudaError_t error)
-{
-    if (error != cudaSuccess)
-        test_fail(file, line, "%s: %s", call, cudaGetErrorString(error));
-}
-
 void *test_device_memory(test_t *t, size_t bytes)
 {
     char *memory = t->arena + t->arena_used;

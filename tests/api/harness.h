@@ -5,6 +5,9 @@
  * cases use the helpers here. */
 #ifndef TESTS_API_HARNESS_H
 #define TESTS_API_HARNESS_H
+#define CHECK_FAILED(...) test_fail(__FILE__, __LINE__, __VA_ARGS__)
+#include "../check.h"
+
 #include <cuda_runtime_api.h>
 #include <onehop.h>
 #include <stdbool.h>
@@ -37,18 +40,14 @@ int test_main(int argc, char **argv, const test_case_t *cases, size_t n_cases);
         return test_main(argc, argv, cases, sizeof(cases) / sizeof(cases)[0]);                                         \
     }
 
-/* ---- Assertions. A failure ends the process. ---- */
+/* ---- Assertions beyond those of check.h. A failure names the case and the PE, and ends the process. ---- */
 
 void test_fail(const char *file, int line, const char *format, ...) __attribute__((noreturn, format(printf, 3, 4)));
 void test_expect(const char *file, int line, const char *call, onehop_status_t got, onehop_status_t wanted,
                  const char *words);
-void test_cuda(const char *file, int line, const char *call, cudaError_t error);
 
-#define CHECK_THAT(condition, ...) ((condition) ? (void)0 : test_fail(__FILE__, __LINE__, __VA_ARGS__))
-#define CHECK(condition) CHECK_THAT(condition, "%s", #condition)
 #define CHECK_OK(call) test_expect(__FILE__, __LINE__, #call, call, ONEHOP_OK, "")
 #define CHECK_ERROR(call, status, words) test_expect(__FILE__, __LINE__, #call, call, status, words)
-#define CHECK_CUDA(call) test_cuda(__FILE__, __LINE__, #call, call)
 
 /* ---- Helpers ---- */
 

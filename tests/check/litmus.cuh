@@ -1,7 +1,7 @@
 /* What the litmus tests share. They are plain CUDA, so the correct ones also run on a GPU. */
 #ifndef TESTS_CHECK_LITMUS_CUH
 #define TESTS_CHECK_LITMUS_CUH
-#include "../sim/check.cuh"
+#include "../sim/cases.cuh"
 
 #include <initializer_list>
 

@@ -1,7 +1,7 @@
 /* What the tests of the time model share. Their expected values are sums of its constants. */
 #ifndef TESTS_MODEL_MODELLED_CUH
 #define TESTS_MODEL_MODELLED_CUH
-#include "../sim/check.cuh"
+#include "../sim/cases.cuh"
 #include "constants.h"
 #include "gpusim.h"
 

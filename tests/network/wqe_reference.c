@@ -2,7 +2,7 @@
 
 #include "ibgda/cq.h"
 #include "ibgda/proxy/decode.h"
-#include "tests/unit/check.h"
+#include "tests/unit/support.h"
 
 #include <infiniband/mlx5dv.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* One end of a connection, set up as verbs programs do it, and a way to read what the NIC says. */
 #ifndef TESTS_NIC_ENDPOINT_CUH
 #define TESTS_NIC_ENDPOINT_CUH
-#include "../sim/check.cuh"
+#include "../sim/cases.cuh"
 #include "gpusim.h"
 
 #include <dlfcn.h>

@@ -1,6 +1,6 @@
 /* How a job starts and ends: `nvshmem-lives CASE [ARGUMENT]`. test_nvshmem.py looks at what it prints. */
 #include "../../sim/include/gpusim.h"
-#include "check.h"
+#include "test_pe.h"
 
 #include <dlfcn.h>
 #include <string.h>

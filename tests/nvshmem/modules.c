@@ -1,5 +1,5 @@
 /* A kernel from NVRTC, as a module that is named before the second stage of init, and with -rdc as a library. */
-#include "check.h"
+#include "test_pe.h"
 
 #include <dlfcn.h>
 #include <nvrtc.h>

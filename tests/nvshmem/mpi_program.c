@@ -1,5 +1,5 @@
 /* In C, on each half of an MPI job, numbered backwards. As programs do, the first init sets only one attribute. */
-#include "check.h"
+#include "test_pe.h"
 
 #include <mpi.h>
 #include <string.h>

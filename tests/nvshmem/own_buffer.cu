@@ -1,6 +1,6 @@
 /* A kernel, with debug checks, on a buffer from nvshmemx_buffer_register_symmetric. */
 #define ONEHOP_DEBUG_CHECKS
-#include "check.h"
+#include "test_pe.h"
 
 #include "tests/api/host/vmm_buffer.h"
 

@@ -1,7 +1,7 @@
 /* What each row of the generated test is given, and what it must leave, worked out on the host in plain C. */
 #ifndef TESTS_NVSHMEM_REFERENCE_H
 #define TESTS_NVSHMEM_REFERENCE_H
-#include "check.h"
+#include "test_pe.h"
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

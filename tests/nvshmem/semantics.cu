@@ -1,5 +1,5 @@
 /* The names that have no type, and what programs count on: `nvshmem-semantics [CASE]...`. */
-#include "check.h"
+#include "test_pe.h"
 
 #include <dlfcn.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 /* Compares a device expression with a host expression of the same three 64-bit inputs, a, b and c. */
 #ifndef TESTS_SIM_ARITHMETIC_CUH
 #define TESTS_SIM_ARITHMETIC_CUH
-#include "check.cuh"
+#include "cases.cuh"
 
 struct inputs_t {
     uint64_t a, b, c;

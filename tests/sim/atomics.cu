@@ -1,5 +1,5 @@
 /* libcu++'s atomics and what is built on them, and CUDA's own in their rarer types. */
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <cuda/atomic>
 #include <cuda/barrier>

@@ -1,5 +1,5 @@
 /* CUB's block and warp primitives, against loops on the host. Each kernel turns one tile of values into another. */
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <cub/block/block_adjacent_difference.cuh>
 #include <cub/block/block_discontinuity.cuh>

@@ -1,7 +1,7 @@
 /* The driver API, found at run time so that the tests link where there is no driver. */
 #ifndef TESTS_SIM_DRIVER_CUH
 #define TESTS_SIM_DRIVER_CUH
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <cuda.h>
 

@@ -1,5 +1,5 @@
 /* Cooperative groups, and libcu++'s barriers and pipelines, against loops on the host. */
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <cooperative_groups.h>
 #include <cooperative_groups/memcpy_async.h>

@@ -1,7 +1,7 @@
 /* For tests that have the simulator fail a call, slow a GPU or flip a bit. */
 #ifndef TESTS_SIM_INJECTION_CUH
 #define TESTS_SIM_INJECTION_CUH
-#include "check.cuh"
+#include "cases.cuh"
 #include "gpusim.h"
 
 #include <dlfcn.h>

@@ -1,5 +1,5 @@
 /* Calls, variables, address spaces and printf. This is built twice, the second time with -G. */
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <alloca.h>
 #include <unistd.h>

@@ -1,5 +1,5 @@
 /* Streams, events, copies, capture and graphs. */
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <unistd.h>
 

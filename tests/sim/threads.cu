@@ -1,5 +1,5 @@
 /* Threads together: warp intrinsics, barriers, atomics, cooperative groups, asynchronous copies and spinning. */
-#include "check.cuh"
+#include "cases.cuh"
 
 #include <cooperative_groups.h>
 #include <cooperative_groups/reduce.h>

@@ -1,6 +1,6 @@
 /* Seeded random operations on the ledger and on a plain model of it: an owner for each byte. */
 #include "host/heap/allocator.h"
-#include "check.h"
+#include "support.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* Framing on one control connection, over a socket pair. */
 #include "bootstrap/socket/connection.h"
-#include "check.h"
+#include "support.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>

@@ -2,7 +2,7 @@
 #include "base/deadline.h"
 #include "base/system.h"
 #include "bootstrap/control.h"
-#include "check.h"
+#include "support.h"
 
 #include <sys/socket.h>
 

@@ -3,7 +3,7 @@
 #include "base/deadline.h"
 #include "base/system.h"
 #include "bootstrap/host_group.h"
-#include "check.h"
+#include "support.h"
 
 #include <stdatomic.h>
 #include <stdlib.h>

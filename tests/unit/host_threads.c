@@ -1,7 +1,7 @@
 /* Which host threads keep the checker from calling a job stuck. */
 #include "check/hosts.h"
 
-#include "check.h"
+#include "support.h"
 
 #include <time.h>
 #include <unistd.h>

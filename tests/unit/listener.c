@@ -2,7 +2,7 @@
 #include "bootstrap/socket/listener.h"
 #include "base/deadline.h"
 #include "base/system.h"
-#include "check.h"
+#include "support.h"
 
 #include <sys/socket.h>
 

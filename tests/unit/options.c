@@ -1,7 +1,7 @@
 #include "base/options/options.h"
 #include "base/deadline.h"
 #include "base/system.h"
-#include "check.h"
+#include "support.h"
 
 #include <stdlib.h>
 

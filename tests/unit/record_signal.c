@@ -1,7 +1,7 @@
 /* The recorder's signal beside a program's own handler. */
 #include "host/failure/record_signal.h"
 
-#include "check.h"
+#include "support.h"
 
 #include <signal.h>
 

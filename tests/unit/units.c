@@ -1,7 +1,7 @@
 #include "base/options/units.h"
 #include "base/deadline.h"
 #include "base/system.h"
-#include "check.h"
+#include "support.h"
 
 typedef bool parser_t(const char *text, uint64_t *value);
 

@@ -1,5 +1,5 @@
 /* Kernels in two source files, in a library that is linked, and in one that is opened, twice, after init. */
-#include "../check.h"
+#include "../test_pe.h"
 
 #include <dlfcn.h>
 

@@ -1,5 +1,5 @@
 /* One of several copies, each with a kernel of its own that adds to the next PE's word. */
-#include "../check.h"
+#include "../test_pe.h"
 
 static __global__ void add(long *word, long addend)
 {

@@ -1,7 +1,11 @@
 /* What the simulator's test programs share. Each runs all its cases, or those named on its command line. */
-#ifndef TESTS_SIM_CHECK_CUH
-#define TESTS_SIM_CHECK_CUH
+#ifndef TESTS_SIM_CASES_CUH
+#define TESTS_SIM_CASES_CUH
+#define CHECK_FAILED(...) count_failure(__FILE__, __LINE__, __VA_ARGS__)
+#include "../check.h"
+
 #include <cuda_runtime.h>
+#include <stdarg.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,8 +16,7 @@
 
 static int failures;
 
-/* These go on after a failure, so that one run on hardware shows every disagreement. */
-#define CHECK(condition) check_equal(!!(condition), 1, #condition, __FILE__, __LINE__)
+/* In these programs every assertion goes on after a failure, so that one run on hardware shows every disagreement. */
 #define CHECK_EQUAL(actual, expected) check_equal((uint64_t)(actual), (uint64_t)(expected), #actual, __FILE__, __LINE__)
 #define OK(call) CHECK_EQUAL(call, 0)
 #define FAILS(call, error) (CHECK_EQUAL(call, error), (void)cudaGetLastError())
@@ -25,6 +28,17 @@ static inline bool check_equal(uint64_t actual, uint64_t expected, const char *t
                 (unsigned long long)actual, (unsigned long long)actual, (unsigned long long)expected,
                 (unsigned long long)expected);
     return actual == expected;
+}
+
+__attribute__((format(printf, 3, 4))) static inline void count_failure(const char *file, int line, const char *format,
+                                                                       ...)
+{
+    char text[1024];
+    va_list arguments;
+    va_start(arguments, format);
+    vsnprintf(text, sizeof text, format, arguments);
+    va_end(arguments);
+    check_equal(false, true, text, file, line);
 }
 
 static inline void finish_kernels(void)
