@@ -30,7 +30,7 @@ void oh_consensus_mark_control_thread(void)
 static uint32_t survivors_bytes(const oh_control_t *control)
 {
     return (uint32_t)(offsetof(oh_survivors_t, present) +
-                      (size_t)(OH_MIN(control->mesh->n_pes, OH_MAX_ON_ROLL) + 7) / 8);
+                      (size_t)(OH_MIN(control->mesh->n_pes, OH_MAX_SHRINK_PES) + 7) / 8);
 }
 
 static void send_round(oh_control_t *control, oh_topic_t topic)

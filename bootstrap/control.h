@@ -67,19 +67,19 @@ bool oh_control_cause_is_agreed(const oh_control_t *control);
 /* Whether the others have given this PE up. */
 bool oh_control_was_silent(const oh_control_t *control);
 
-enum { OH_MAX_ON_ROLL = 16384 };
+enum { OH_MAX_SHRINK_PES = 16384 };
 
 typedef struct {
     uint32_t id_precedence; /* of the PE that made `id`; the lowest PE has most */
     uint8_t is_late;        /* another group has finished its list without a PE of this one */
     uint8_t is_sole_group;  /* some absent PE is known not to be going on elsewhere */
     onehop_unique_id_t id;
-    uint8_t present[OH_MAX_ON_ROLL / 8]; /* a bit for each PE */
+    uint8_t present[OH_MAX_SHRINK_PES / 8]; /* a bit for each PE */
 } oh_survivors_t;
 
 static inline bool oh_is_survivor(const oh_survivors_t *survivors, int pe)
 {
-    return pe < OH_MAX_ON_ROLL && survivors->present[pe / 8] >> pe % 8 & 1;
+    return pe < OH_MAX_SHRINK_PES && survivors->present[pe / 8] >> pe % 8 & 1;
 }
 
 /* Once. Gives all PEs that call by the deadline the same list of themselves, and the lowest one's `id`. It waits for

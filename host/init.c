@@ -15,6 +15,7 @@
 #include "host/team/multicast.h"
 #include "host/team/scratch.h"
 #include "host/team/team.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -161,7 +162,7 @@ static onehop_status_t set_up_heap(oh_world_t *world)
     uint64_t scratch_at = words_at + oh_round_up((uint64_t)world->mesh.n_pes * sizeof(uint64_t), OH_BLOCK_ALIGNMENT);
     uint64_t network_at = scratch_at + oh_round_up(oh_scratch_bytes(&world->team), OH_BLOCK_ALIGNMENT);
     OH_TRY(oh_heap_open(world, network_at + oh_network_heap_bytes(world)));
-    char *own = world->heap.base + world->heap.allocator.capacity;
+    char *own = oh_heap_base(&world->heap) + oh_heap_allocatable_bytes(&world->heap);
     OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_INIT,
                          set_up_own_range(world, (oh_health_t *)own, own + scratch_at)));
     OH_TRY(oh_test_links(world, (uint64_t *)(own + words_at)));

@@ -25,7 +25,7 @@ static onehop_status_t check_stamps(const oh_world_t *world, const uint64_t *wor
     onehop_status_t status =
         oh_runtime_status(error == cudaSuccess ? cudaStreamSynchronize(world->gpu.stream) : error, "read the heap");
     for (int pe = 0; pe < world->mesh.n_pes && status == ONEHOP_OK; pe++)
-        if (world->heap.slots[pe] >= 0 && found[pe] != stamp_of(world, pe))
+        if (oh_heap_is_mapped(&world->heap, pe) && found[pe] != stamp_of(world, pe))
             status = OH_ERROR(
                 ONEHOP_ERR_UNSUPPORTED,
                 "a test store from PE %d did not arrive; on PCIe, turn off ACS, and set the IOMMU to pass-through", pe);

@@ -5,6 +5,7 @@
 #include "host/failure/monitor.h"
 #include "host/failure/record_signal.h"
 #include "host/init.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 
@@ -20,9 +21,9 @@ static const char *interface_for(const oh_world_t *world)
 static onehop_status_t find_survivors(oh_world_t *world, oh_survivors_t *survivors, onehop_config_t *config)
 {
     const oh_mesh_t *mesh = &world->mesh;
-    if (mesh->n_pes > OH_MAX_ON_ROLL)
+    if (mesh->n_pes > OH_MAX_SHRINK_PES)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "onehop_shrink takes at most %d PEs; use onehop_init with a unique id",
-                        OH_MAX_ON_ROLL);
+                        OH_MAX_SHRINK_PES);
     if (oh_control_was_silent(world->control))
         return OH_ERROR(ONEHOP_ERR_PEER_LOST,
                         "PE %d, this one, was silent for so long that the others gave it up; it should exit", mesh->pe);

@@ -1,6 +1,7 @@
 /* An abort that carries a number. It reaches every PE with the first failure. */
 #include "base/trace.h"
 #include "host/failure/monitor.h"
+#include "host/world.h"
 
 onehop_status_t oh_describe_abort(int pe, int code)
 {

@@ -5,6 +5,7 @@
 #include "host/failure/recorder.h"
 #include "host/moe/object.h"
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -32,8 +33,8 @@ static oh_phrase_t name_peer(oh_world_t *world, uint32_t team_id, int pe)
 static oh_phrase_t name_address(const oh_world_t *world, uint64_t address)
 {
     oh_phrase_t name;
-    uint64_t offset = address - (uintptr_t)world->heap.base;
-    if (offset < world->heap.allocator.capacity)
+    uint64_t offset = oh_heap_offset_of(&world->heap, address);
+    if (offset < oh_heap_allocatable_bytes(&world->heap))
         snprintf(name.text, sizeof name.text, "0x%" PRIx64 " (heap offset %" PRIu64 ")", address, offset);
     else
         snprintf(name.text, sizeof name.text, "0x%" PRIx64, address);

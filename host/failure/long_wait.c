@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "base/system.h"
 #include "host/moe/object.h"
+#include "host/world.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -60,7 +61,7 @@ static oh_phrase_t name_call(const oh_world_t *world, const oh_incident_t *incid
     case OH_WAITED_FOR_WORD:
         if (oh_heap_contains(&world->heap, (void *)(uintptr_t)incident->address, 1))
             snprintf(name.text, sizeof name.text, "a wait for the word at heap offset %" PRIu64,
-                     incident->address - (uintptr_t)world->heap.base);
+                     oh_heap_offset_of(&world->heap, incident->address));
         return name;
     case OH_WAITED_IN_BARRIER:
         snprintf(name.text, sizeof name.text, "barrier %" PRIu64 " on the GPU", incident->expected);

@@ -7,6 +7,7 @@
 #include "host/failure/recorder.h"
 #include "host/heap/heap.h"
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,7 +1,32 @@
 /* Carries a failure both ways: from a kernel's record to the control channel, and from there to this PE's kernels. */
 #ifndef ONEHOP_HOST_FAILURE_MONITOR_H
 #define ONEHOP_HOST_FAILURE_MONITOR_H
-#include "host/world.h"
+#include "base/gpu/health.h"
+#include "base/gpu/journal.h"
+#include "bootstrap/control.h"
+#include "host/failure/long_wait.h"
+
+#include <onehop.h>
+#include <stdatomic.h>
+
+typedef struct oh_world oh_world_t;
+
+/* The host's side of base/gpu/health.h. */
+typedef struct oh_monitor {
+    struct oh_monitor *next_open;
+    pthread_mutex_t lock; /* guards `health` and starting the courier */
+    _Atomic(oh_failure_record_t *) record;
+    oh_long_wait_table_t *wait_table, *wait_table_for_gpu;
+    oh_journal_t *journal;  /* the board and these two follow the record */
+    oh_wait_stats_t *waits; /* by world PE */
+    struct oh_health *health;
+    pthread_t abort_thread;
+    bool has_abort_thread;
+    _Atomic uint64_t delivery_deadline; /* not 0 while the courier is on its way */
+    atomic_bool reported;               /* some call has returned the failure */
+    oh_long_waits_t long_waits;
+    _Atomic uint64_t draining_since; /* not 0 while finalize waits for the GPU */
+} oh_monitor_t;
 
 oh_control_hooks_t oh_monitor_hooks(oh_world_t *world);
 

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/system.h"
 #include "host/failure/monitor.h"
+#include "host/world.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -91,7 +92,7 @@ static void write_incident(json_t *json, const oh_world_t *world, const oh_failu
     if (facts.has_address)
         write_word(json, "address", "0x", incident->address);
     if (facts.has_address && oh_heap_contains(&world->heap, (void *)(uintptr_t)incident->address, 1))
-        json_integer(json, "heap_offset", (long long)(incident->address - (uintptr_t)world->heap.base));
+        json_integer(json, "heap_offset", (long long)oh_heap_offset_of(&world->heap, incident->address));
     json_string(json, "expected", facts.expected.text[0] ? facts.expected.text : NULL);
     json_string(json, "seen", facts.seen.text[0] ? facts.seen.text : NULL);
     json_close_object(json);

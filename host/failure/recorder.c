@@ -7,6 +7,7 @@
 #include "host/failure/monitor.h"
 #include "host/failure/record.h"
 #include "host/failure/record_signal.h"
+#include "host/world.h"
 
 #include <errno.h>
 #include <inttypes.h>

@@ -1,7 +1,40 @@
 /* The flight recorder: this PE's last operations, and when they are logged and written. It makes no CUDA call. */
 #ifndef ONEHOP_HOST_FAILURE_RECORDER_H
 #define ONEHOP_HOST_FAILURE_RECORDER_H
-#include "host/world.h"
+#include "base/gpu/journal.h"
+
+#include <onehop.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+
+typedef struct oh_world oh_world_t;
+
+typedef struct {
+    const char *name;
+    uint64_t team;   /* its party's tag */
+    uint64_t number; /* among the team's collectives that block; 0 for a stream-ordered call */
+    uint64_t bytes, time;
+    int peer; /* in the world, or -1 */
+    bool is_open, is_captured;
+} oh_host_call_t;
+
+enum { OH_HOST_CALLS = 64 };
+
+typedef struct {
+    pthread_mutex_t lock; /* guards these two */
+    oh_host_call_t calls[OH_HOST_CALLS];
+    uint64_t n_calls;
+
+    atomic_bool is_running;     /* from when the world is whole */
+    pthread_mutex_t write_lock; /* guards the rest */
+    char *folder;               /* NULL without option record_dir */
+    uint64_t opened_at, ring_lengths[OH_N_RINGS], ring_times[OH_N_RINGS];
+    unsigned n_signals;
+    bool holds_signal, has_reported_failure, has_interruption;
+    pthread_t writer_thread;
+    bool has_writer_thread, is_writer_pending;
+} oh_recorder_t;
 
 /* Prepares the folder and the signal that the options name. */
 onehop_status_t oh_recorder_open(oh_world_t *world);

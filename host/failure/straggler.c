@@ -4,6 +4,7 @@
 #include "base/trace.h"
 #include "host/failure/monitor.h"
 #include "host/failure/recorder.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 #include <string.h>

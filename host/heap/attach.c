@@ -5,6 +5,7 @@
 #include "host/failure/recorder.h"
 #include "host/heap/heap.h"
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

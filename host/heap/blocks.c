@@ -7,6 +7,7 @@
 #include "base/system.h"
 #include "host/heap/heap.h"
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

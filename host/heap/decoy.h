@@ -8,7 +8,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-struct oh_world;
+typedef struct oh_world oh_world_t;
 
 typedef struct {
     pthread_mutex_t lock;  /* guards the rest, and holds back other threads' reports meanwhile */
@@ -22,7 +22,7 @@ typedef struct {
 void oh_decoy_set_owner(oh_decoy_t *decoy);
 
 /* For each call that is about to return the world's failure. This thread's message stays. */
-void oh_decoy_replace_annexes(struct oh_world *world);
+void oh_decoy_replace_annexes(oh_world_t *world);
 
 /* Once the GPU is idle. */
 void oh_decoy_close(oh_decoy_t *decoy);

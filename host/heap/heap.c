@@ -1,5 +1,7 @@
 #include "host/heap/heap.h"
 
+#include "host/world.h"
+
 #include "base/deadline.h"
 #include "base/options/units.h"
 #include "base/system.h"

@@ -1,7 +1,36 @@
 /* Making each PE's heap and mapping it on the PEs of its NVLink domain. */
 #ifndef ONEHOP_HOST_HEAP_HEAP_H
 #define ONEHOP_HOST_HEAP_HEAP_H
-#include "host/world.h"
+#include "host/heap/allocator.h"
+#include "host/heap/decoy.h"
+#include "host/heap/window.h"
+
+#include <stdatomic.h>
+
+typedef struct oh_world oh_world_t;
+
+typedef struct oh_attachment {
+    struct oh_attachment *below;
+    uint64_t offset, bytes; /* in the annex */
+} oh_attachment_t;
+
+typedef struct {
+    oh_window_t *window;
+    int *slots;   /* by world PE; -1 outside this PE's NVLink domain */
+    int *domains; /* by world PE: the lowest PE of its domain */
+    char *base;   /* this PE's slot: first the range that the ledger hands out, then the world's own */
+    uint64_t slot_bytes, granularity;
+    CUmemAllocationProp properties;
+    uint64_t annex_bytes;         /* addresses after the slot, for attached buffers */
+    _Atomic uint64_t annex_used;  /* up to the end of the highest buffer */
+    oh_attachment_t *attachments; /* from the highest down */
+    bool peer_atomics;            /* on every mapped link of the world */
+    int first_outside_pe;         /* the first PE outside PE 0's NVLink domain, */
+    const char *why_outside;      /* and why; NULL where one domain holds the world */
+    oh_allocator_t allocator;
+    CUmemGenericAllocationHandle gap_padding; /* one granule, mapped into every gap between buffers for the NIC; or 0 */
+    oh_decoy_t decoy;
+} oh_heap_t;
 
 enum { OH_BLOCK_ALIGNMENT = 256, OH_MAX_ALIGNMENT = 2 << 20 };
 
@@ -19,5 +48,72 @@ onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericA
 
 /* The distance from this PE's heap to a world PE's, or OH_NOT_MAPPED. */
 int64_t oh_heap_offset_to(const oh_world_t *world, int world_pe);
+
+/* ---- Accessors, for code outside host/heap/ ---- */
+
+static inline char *oh_heap_base(const oh_heap_t *heap)
+{
+    return heap->base;
+}
+
+/* The part that onehop_malloc hands out. The internal range follows it. */
+static inline uint64_t oh_heap_allocatable_bytes(const oh_heap_t *heap)
+{
+    return heap->allocator.capacity;
+}
+
+/* The allocatable part and the internal range. The annex follows them. */
+static inline uint64_t oh_heap_bytes(const oh_heap_t *heap)
+{
+    return heap->slot_bytes;
+}
+
+static inline uint64_t oh_heap_annex_bytes(const oh_heap_t *heap)
+{
+    return heap->annex_bytes;
+}
+
+static inline uintptr_t oh_heap_annex_start(const oh_heap_t *heap)
+{
+    return (uintptr_t)heap->base + heap->slot_bytes;
+}
+
+static inline uint64_t oh_heap_offset_of(const oh_heap_t *heap, uintptr_t address)
+{
+    return address - (uintptr_t)heap->base;
+}
+
+/* Whether a range lies in the part of this PE's heap that onehop_malloc hands out, or in attached buffers. */
+static inline bool oh_heap_contains(const oh_heap_t *heap, const void *address, size_t bytes)
+{
+    uint64_t offset = (uintptr_t)address - (uintptr_t)heap->base;
+    uint64_t end = offset >= heap->slot_bytes ? heap->slot_bytes + heap->annex_used : heap->allocator.capacity;
+    return offset <= end && bytes <= end - offset;
+}
+
+/* Whether a PE is in this PE's NVLink domain. */
+static inline bool oh_heap_is_mapped(const oh_heap_t *heap, int world_pe)
+{
+    return heap->slots[world_pe] >= 0;
+}
+
+/* A domain is named by its lowest PE. */
+static inline int oh_heap_domain_of(const oh_heap_t *heap, int world_pe)
+{
+    return heap->domains[world_pe];
+}
+
+/* Whether every mapped link of the world has native atomics. */
+static inline bool oh_heap_has_peer_atomics(const oh_heap_t *heap)
+{
+    return heap->peer_atomics;
+}
+
+/* Why `*outside_pe` is not in PE 0's NVLink domain. NULL if one domain holds the world and needs no network. */
+static inline const char *oh_heap_why_not_one_domain(const oh_heap_t *heap, int *outside_pe)
+{
+    *outside_pe = heap->first_outside_pe;
+    return heap->why_outside;
+}
 
 #endif

@@ -5,6 +5,7 @@
 #include "host/stream/collective.h"
 #include "host/stream/enqueue.h"
 #include "host/stream/sequence.h"
+#include "host/world.h"
 
 /* One of no bytes is unused. */
 typedef struct {

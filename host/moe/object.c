@@ -8,6 +8,7 @@
 #include "host/heap/blocks.h"
 #include "host/heap/heap.h"
 #include "host/stream/collective.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 #include <string.h>

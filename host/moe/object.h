@@ -3,6 +3,7 @@
 #define ONEHOP_HOST_MOE_OBJECT_H
 #include "collectives/moe.h"
 #include "host/failure/monitor.h"
+#include "host/world.h"
 
 struct onehop_moe {
     onehop_team_t *team;

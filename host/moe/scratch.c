@@ -2,11 +2,13 @@
 #include "base/system.h"
 #include "host/heap/heap.h"
 #include "host/moe/object.h"
+#include "host/world.h"
 
 static bool share_domain(const onehop_team_t *team, int a, int b)
 {
-    const int *domains = team->world->heap.domains, *world_pes = team->host_group.world_pes;
-    return domains[world_pes[a]] == domains[world_pes[b]];
+    const oh_heap_t *heap = &team->world->heap;
+    const int *world_pes = team->host_group.world_pes;
+    return oh_heap_domain_of(heap, world_pes[a]) == oh_heap_domain_of(heap, world_pes[b]);
 }
 
 static uint64_t domain_of(const onehop_team_t *team, int pe)

@@ -1,6 +1,7 @@
 /* Letting the NICs reach attached buffers. A queue has one key for its peer, so one region must hold the heap and them.
  * The heap's own region stays, for the staging chunks and the proxy, which keep its keys. */
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 
@@ -26,8 +27,8 @@ onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uin
     oh_network_t *network = &world->network;
     if (!network->is_up)
         return ONEHOP_OK;
-    char *base = world->heap.base;
-    uint64_t bytes = world->heap.slot_bytes + annex_used;
+    char *base = oh_heap_base(&world->heap);
+    uint64_t bytes = oh_heap_bytes(&world->heap) + annex_used;
     oh_mr_t wider = {0};
     const oh_mr_t *mr = annex_used ? &wider : &network->heap_mr;
     onehop_status_t status = annex_used ? oh_mr_register(&network->nic, base, bytes, OH_GPU_HEAP, &wider) : ONEHOP_OK;

@@ -1,5 +1,6 @@
 /* The table of registered buffers, which kernels search for a key. */
 #include "host/net/network.h"
+#include "host/world.h"
 
 #if OH_HAS_LIBIBVERBS
 

@@ -1,7 +1,29 @@
 /* A world's network: its queues to every PE, this one included. */
 #ifndef ONEHOP_HOST_NET_NETWORK_H
 #define ONEHOP_HOST_NET_NETWORK_H
-#include "host/world.h"
+#include "base/gpu/health.h"
+#include "base/options/options.h"
+#include "bootstrap/host_group.h"
+#include "host/heap/memory.h"
+#include "ibgda/qp_set.h"
+
+#include <stdatomic.h>
+
+typedef struct oh_world oh_world_t;
+
+typedef struct {
+    atomic_bool is_up; /* publishes the rest */
+    oh_nic_t nic;
+    oh_nic_address_t *addresses; /* by PE */
+    oh_mr_t heap_mr, results_mr;
+    oh_mr_t heap_and_annex_mr; /* the heap again and the attached buffers, while there are any */
+    oh_arena_t pinned;
+    oh_qp_set_t qp_set; /* [PE][lane] */
+    uint32_t n_qps;
+    oh_endpoint_t *endpoint; /* these two are in the heap */
+    oh_qp_state_t *qps;
+    _Atomic uint64_t entries_taken; /* of the endpoint's table of buffers, a bit each */
+} oh_network_t;
 
 /* ---- network_setup.c ---- */
 

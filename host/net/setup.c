@@ -4,6 +4,7 @@
 #include "collectives/selftest.h"
 #include "host/heap/heap.h"
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -65,7 +66,8 @@ typedef struct {
 static bool is_mapped_by_another_gpu(const oh_world_t *world)
 {
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
-        if (world->heap.slots[pe] >= 0 && memcmp(&world->gpus[pe].uuid, &world->gpu.facts.uuid, sizeof(CUuuid)) != 0)
+        if (oh_heap_is_mapped(&world->heap, pe) &&
+            memcmp(&world->gpus[pe].uuid, &world->gpu.facts.uuid, sizeof(CUuuid)) != 0)
             return true;
     return false;
 }
@@ -79,7 +81,8 @@ static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
         return OH_NO_HOST_MEMORY();
     OH_TRY(oh_nic_open(&world->options, world->placement.nic ? world->placement.nic->name : NULL,
                        oh_mesh_local_pe(&world->mesh), &network->nic));
-    OH_TRY(oh_mr_register(&network->nic, world->heap.base, world->heap.slot_bytes, OH_GPU_HEAP, &network->heap_mr));
+    OH_TRY(oh_mr_register(&network->nic, oh_heap_base(&world->heap), oh_heap_bytes(&world->heap), OH_GPU_HEAP,
+                          &network->heap_mr));
     network->pinned.next_slab_bytes =
         oh_round_up(result_bytes, OH_ARENA_LINE) + oh_round_up(sizeof *builder->record, OH_ARENA_LINE);
     OH_TRY(oh_arena_prepare(&network->pinned));
@@ -92,7 +95,7 @@ static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
     int ordering = oh_gpu_attribute(world->gpu.ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
     int needed = is_mapped_by_another_gpu(world) ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES
                                                  : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
-    *info = (peer_info_t){network->nic.address, (uintptr_t)world->heap.base, network->heap_mr.rkey,
+    *info = (peer_info_t){network->nic.address, (uintptr_t)oh_heap_base(&world->heap), network->heap_mr.rkey,
                           ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, ordering < needed};
     return ONEHOP_OK;
 }
@@ -109,7 +112,7 @@ static onehop_status_t connect_qps(const builder_t *builder)
         state->peer = (int32_t)(i / builder->network->n_qps);
         state->qp_index = i % builder->network->n_qps;
         state->rkey = info->heap_rkey;
-        state->remote_offset = (int64_t)(info->heap - (uintptr_t)world->heap.base);
+        state->remote_offset = (int64_t)(info->heap - (uintptr_t)oh_heap_base(&world->heap));
         state->remote_sink = own_sink + (uint64_t)state->remote_offset;
         state->peer_orders_writes = info->orders_writes;
         state->last_add = info->needs_add_after_writes ? 0 : OH_NO_ADD_NEEDED;
@@ -144,8 +147,7 @@ static onehop_status_t fill_heap(const builder_t *builder)
     const oh_network_t *network = builder->network;
     const layout_t *layout = &builder->layout;
     oh_endpoint_t endpoint = {
-        .heap = {(uintptr_t)world->heap.base, (uintptr_t)world->heap.base + world->heap.slot_bytes,
-                 network->heap_mr.lkey, 0},
+        .heap = {(uintptr_t)oh_heap_base(&world->heap), oh_heap_annex_start(&world->heap), network->heap_mr.lkey, 0},
         .sink = (uintptr_t)builder->in_heap + layout->sinks,
         .max_message_bytes = network->nic.max_message_bytes,
         .staging = {.slots = builder->in_heap + layout->staging,
@@ -311,13 +313,14 @@ void oh_network_close(oh_network_t *network)
 
 onehop_status_t oh_network_open(oh_world_t *world, char *in_heap)
 {
-    const oh_heap_t *heap = &world->heap;
-    if (world->options.net == OH_NET_NONE || !heap->why_outside)
+    int outside_pe;
+    const char *why_outside = oh_heap_why_not_one_domain(&world->heap, &outside_pe);
+    if (world->options.net == OH_NET_NONE || !why_outside)
         return ONEHOP_OK;
     onehop_status_t status = bring_up(world, in_heap);
     world->network.is_up = status == ONEHOP_OK;
     if (status == ONEHOP_OK || world->mesh.n_pes == 1 || oh_control_failure(world->control) != ONEHOP_OK)
         return status;
     return OH_ERROR(status, "PE 0 cannot reach PE %d. NVLink: %s. Network: %.348s. ONEHOP_NET=none starts without it",
-                    heap->first_outside_pe, heap->why_outside, oh_message());
+                    outside_pe, why_outside, oh_message());
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "base/options/units.h"
 #include "host/net/network.h"
+#include "host/world.h"
 #include "ibgda/cq.h"
 
 #include <stdio.h>

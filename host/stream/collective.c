@@ -6,6 +6,7 @@
 #include "host/net/network.h"
 #include "host/stream/enqueue.h"
 #include "host/stream/sequence.h"
+#include "host/world.h"
 
 onehop_status_t onehop_host_barrier(onehop_team_t *team)
 {

@@ -133,7 +133,8 @@ onehop_status_t onehop_atomic_on_stream(onehop_team_t *team, onehop_atomic_t ato
     OH_TRY(check_words(&entry, "dst", dst, 1, width));
     OH_TRY(oh_check_buffer(&entry, "earlier", earlier, earlier ? width : 0, width));
     bool is_plain = atomic == ONEHOP_ATOMIC_FETCH || (atomic == ONEHOP_ATOMIC_SWAP && !earlier);
-    if (!is_plain && !team->world->heap.peer_atomics && !team->dev.internal.qps && pe != team->host_group.pe)
+    if (!is_plain && !oh_heap_has_peer_atomics(&team->world->heap) && !team->dev.internal.qps &&
+        pe != team->host_group.pe)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "%s: PE %d cannot take it, as this job's GPUs are linked without native atomics (PCIe); use "
                         "stores, with a word for each sender" OH_OR_SHOW_THE_GPUS,

@@ -3,6 +3,7 @@
 #define ONEHOP_HOST_STREAM_ENQUEUE_H
 #include "base/trace.h"
 #include "host/failure/monitor.h"
+#include "host/world.h"
 
 /* Opens an entry point: refuses a NULL team or a failed world, and makes the team's GPU current. */
 #define OH_BEGIN_ON_STREAM(team)                                                                                       \

@@ -2,13 +2,14 @@
 #include "host/stream/transfer.h"
 
 #include "host/failure/recorder.h"
+#include "host/world.h"
 
 /* Up to here one block's stores finish sooner than a CUDA copy, as measured within one H200. */
 enum { MAX_KERNEL_BYTES = 8 << 10 };
 
 static bool is_mapped(const onehop_team_t *team, int pe)
 {
-    return team->world->heap.slots[team->host_group.world_pes[pe]] >= 0;
+    return oh_heap_is_mapped(&team->world->heap, team->host_group.world_pes[pe]);
 }
 
 onehop_status_t oh_check_pe(const onehop_team_t *team, const char *call, int pe)
@@ -42,7 +43,7 @@ static onehop_status_t check_signal(const onehop_team_t *team, const char *call,
     OH_TRY(check_signal_word(team, call, signal.word));
     if (signal.op != ONEHOP_SET && signal.op != ONEHOP_ADD)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: op is %d; pass ONEHOP_SET or ONEHOP_ADD", call, signal.op);
-    if (signal.op == ONEHOP_ADD && !team->world->heap.peer_atomics && !team->dev.internal.qps &&
+    if (signal.op == ONEHOP_ADD && !oh_heap_has_peer_atomics(&team->world->heap) && !team->dev.internal.qps &&
         pe != team->host_group.pe)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "%s: PE %d cannot take ONEHOP_ADD, as this job's GPUs are linked without native atomics "
@@ -123,7 +124,7 @@ static cudaError_t launch_through_copy(transfer_t t)
 static bool needs_kernel(transfer_t t)
 {
     const oh_heap_t *heap = &t.team->world->heap;
-    return !is_mapped(t.team, t.pe) || (!t.is_get && (uintptr_t)t.dst >= (uintptr_t)heap->base + heap->slot_bytes);
+    return !is_mapped(t.team, t.pe) || (!t.is_get && (uintptr_t)t.dst >= oh_heap_annex_start(heap));
 }
 
 static cudaError_t enqueue(transfer_t t)

@@ -5,6 +5,7 @@
 #include "base/system.h"
 #include "base/trace.h"
 #include "host/failure/monitor.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 #include <string.h>

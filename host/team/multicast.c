@@ -74,7 +74,7 @@ static onehop_status_t check_gpu(const onehop_team_t *team)
 static onehop_status_t choose_range(const onehop_team_t *team, oh_multicast_t *multicast)
 {
     const oh_heap_t *heap = &team->world->heap;
-    uint64_t start = (uint64_t)(team->lamport.slots - heap->base);
+    uint64_t start = oh_heap_offset_of(heap, (uintptr_t)team->lamport.slots);
     uint64_t bytes = (uint64_t)team->lamport.n_warps * 2 * team->lamport.n_chunks * OH_CHUNK_BYTES;
     CUmulticastObjectProp properties = properties_of(team, bytes);
     OH_TRY(oh_driver_status(oh_driver.cuDeviceGet(&multicast->device, team->world->gpu.ordinal), "find the GPU"));
@@ -82,7 +82,7 @@ static onehop_status_t choose_range(const onehop_team_t *team, oh_multicast_t *m
         oh_driver.cuMulticastGetGranularity(&multicast->granularity, &properties, CU_MULTICAST_GRANULARITY_MINIMUM),
         "read the multicast granularity"));
     uint64_t first = start - start % multicast->granularity;
-    multicast->memory = (uintptr_t)heap->base + first;
+    multicast->memory = (uintptr_t)oh_heap_base(heap) + first;
     multicast->bytes = oh_round_up(start + bytes, multicast->granularity) - first;
     return ONEHOP_OK;
 }

@@ -2,6 +2,7 @@
 
 #include "base/system.h"
 #include "host/heap/heap.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 
@@ -94,7 +95,7 @@ uint64_t oh_scratch_bytes(const onehop_team_t *team)
 
 static int domain_of(const onehop_team_t *team, int pe)
 {
-    return team->world->heap.domains[team->host_group.world_pes[pe]];
+    return oh_heap_domain_of(&team->world->heap, team->host_group.world_pes[pe]);
 }
 
 static bool is_first_of_domain(const onehop_team_t *team, int pe)

@@ -5,6 +5,7 @@
 #include "host/failure/recorder.h"
 #include "host/heap/blocks.h"
 #include "host/team/team.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 

@@ -6,6 +6,7 @@
 #include "host/heap/heap.h"
 #include "host/team/multicast.h"
 #include "host/team/scratch.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 
@@ -42,19 +43,20 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
     unsigned diagnostics =
         (world->options.stragglers ? OH_TIMES_WAITS : 0) | (world->options.checksums ? OH_CHECKS_DATA : 0);
     /* Programs keep copies of a handle, so it covers the whole annex from the start. */
+    const oh_heap_t *heap = &world->heap;
     uint64_t heap_bytes =
-        world->heap.annex_bytes ? world->heap.slot_bytes + world->heap.annex_bytes : world->heap.allocator.capacity;
-    uint64_t annex = world->heap.annex_bytes ? (uintptr_t)world->heap.base + world->heap.slot_bytes : UINT64_MAX;
+        oh_heap_annex_bytes(heap) ? oh_heap_bytes(heap) + oh_heap_annex_bytes(heap) : oh_heap_allocatable_bytes(heap);
+    uint64_t annex = oh_heap_annex_bytes(heap) ? oh_heap_annex_start(heap) : UINT64_MAX;
     team->dev = (onehop_dev_t){.pe = team->host_group.pe,
                                .n_pes = team->host_group.n_pes,
                                .internal = {.health = world->monitor.health,
                                             .layout = ONEHOP_LAYOUT_VERSION,
                                             .annex_upper = (uint32_t)(annex >> 32),
-                                            .heap = world->heap.base,
+                                            .heap = oh_heap_base(heap),
                                             .heap_bytes = heap_bytes,
                                             .timeout_ns = world->options.timeout,
                                             .n_channels = world->n_channels,
-                                            .peer_atomics = world->heap.peer_atomics,
+                                            .peer_atomics = oh_heap_has_peer_atomics(heap),
                                             .algorithm = (unsigned char)algorithm,
                                             .diagnostics = (unsigned char)diagnostics}};
     find_near_run(team, &team->dev.internal);
@@ -68,7 +70,7 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
             n_mapped++;
     }
     /* This spares a look at the table, which attached buffers always need. */
-    if (n_mapped == team->dev.internal.near_count && !world->heap.annex_bytes)
+    if (n_mapped == team->dev.internal.near_count && !oh_heap_annex_bytes(heap))
         team->dev.internal.peer_offsets = NULL;
 }
 

@@ -22,7 +22,7 @@ static void check_values(const oh_options_t *options, const oh_options_t *defaul
         uint64_t number;
         memcpy(&number, field, sizeof number);
         if (option->kind == OH_OPTION_SIZE || option->kind == OH_OPTION_COUNT)
-            PROMISE(number >= option->least && number <= option->most);
+            PROMISE(number >= option->min && number <= option->max);
         PROMISE(option->kind != OH_OPTION_SWITCH || number <= 1);
         PROMISE(!option->is_power_of_two || __builtin_popcountll(number) == 1);
         if (option->kind == OH_OPTION_TEXT) {

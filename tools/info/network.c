@@ -3,6 +3,7 @@
 
 #include "host/init.h"
 #include "host/net/network.h"
+#include "host/world.h"
 
 #include <string.h>
 
