@@ -1,6 +1,6 @@
 #ifndef ONEHOP_HOST_HEAP_MEMORY_H
 #define ONEHOP_HOST_HEAP_MEMORY_H
-#include "ibgda/nic.h"
+#include "ibgda/mr.h"
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-"""The library's threads under ThreadSanitizer: the control thread, the courier of an abort, the doorbell thread, the
+"""The library's threads under ThreadSanitizer: the control thread, the abort thread, the doorbell thread, the
 proxy, and PEs that are threads. Meson lists these only in a build with that sanitizer."""
 
 from pathlib import Path

@@ -1,5 +1,5 @@
 """The control plane's sockets: where they listen, whom they let in, and on which networks they work. Every socket that
-these tests call belongs to a job that they started."""
+these tests connect to belongs to a job that they started."""
 
 import contextlib
 import os
@@ -42,7 +42,7 @@ class TwoPes(JobTest):
         self.addCleanup(connection.close)
         return connection
 
-    def knock(self, data=b""):
+    def connect(self, data=b""):
         connection = self.new_socket()
         connection.settimeout(None)  # a full backlog must block, not fail
         connection.connect(f"\0onehop-{self.name}")
@@ -51,7 +51,7 @@ class TwoPes(JobTest):
             connection.sendall(data)
         return connection
 
-    def greeting(self, token):
+    def handshake(self, token):
         return struct.pack("=16siiQ", token, 1, 2, 60 * 10**9)
 
     def assert_dropped(self, connection):
@@ -78,26 +78,26 @@ class Door(TwoPes):
     def test_strangers_do_not_disturb_the_start(self):
         first = self.start_pe_0()
         nearly_the_token = self.token[:-1] + bytes([self.token[-1] ^ 1])
-        self.assert_dropped(self.knock(self.greeting(nearly_the_token)))
-        self.assert_dropped(self.knock(random.Random(1).randbytes(10000)))
-        self.knock(b"\1").close()
-        self.knock(self.greeting(self.token)[:-1])
+        self.assert_dropped(self.connect(self.handshake(nearly_the_token)))
+        self.assert_dropped(self.connect(random.Random(1).randbytes(10000)))
+        self.connect(b"\1").close()
+        self.connect(self.handshake(self.token)[:-1])
         for _ in range(200):  # more than it has room for, and all silent
-            self.knock()
+            self.connect()
         self.assert_job_works(first, self.start_pe(1))
 
-    def test_the_token_is_what_lets_a_caller_in(self):
+    def test_the_token_is_what_lets_a_client_in(self):
         self.start_pe_0()
-        self.assertEqual(self.knock(self.greeting(self.token)).recv(4), bytes(4))  # ONEHOP_OK
+        self.assertEqual(self.connect(self.handshake(self.token)).recv(4), bytes(4))  # ONEHOP_OK
 
     def test_a_rendezvous_that_is_delayed_and_split(self):
         first, relay_name, relay = self.start_pe_0(), secrets.token_hex(16), self.new_socket()
         relay.bind(f"\0onehop-{relay_name}")
         relay.listen()
         second = self.start_pe(1, relay_name)
-        with relay.accept()[0] as guest:
-            host = self.knock()
-            for ends in ((guest, host), (host, guest)):
+        with relay.accept()[0] as client:
+            root = self.connect()
+            for ends in ((client, root), (root, client)):
                 threading.Thread(target=trickle, args=ends, daemon=True).start()
             self.assert_job_works(first, second)
 
@@ -131,11 +131,11 @@ class OtherUser(TwoPes):
         finally:
             os.seteuid(user)
 
-    def test_a_caller_is_dropped_even_with_the_token(self):
+    def test_a_client_is_dropped_even_with_the_token(self):
         first = self.start_pe_0()
         with self.as_nobody():
-            caller = self.knock(self.greeting(self.token))
-        self.assert_dropped(caller)
+            client = self.connect(self.handshake(self.token))
+        self.assert_dropped(client)
         self.assert_job_works(first, self.start_pe(1))
 
     def test_a_listener_is_not_told_the_token(self):
@@ -143,10 +143,10 @@ class OtherUser(TwoPes):
             listener = self.new_socket()
             listener.bind(f"\0onehop-{self.name}")
             listener.listen()
-        guest = self.start_pe(1)
+        client = self.start_pe(1)
         with listener.accept()[0] as connection:
             self.assert_dropped(connection)
-        (report,) = parse_reports(guest.communicate(timeout=50)[0])
+        (report,) = parse_reports(client.communicate(timeout=50)[0])
         self.assertRegex(report["init_message"], "^PE 0 at .*Permission denied")
 
 

@@ -1,5 +1,5 @@
-"""Strangers at each door of a starting job. The test finds the doors among the descriptors of the PEs that it started,
-and calls no other socket."""
+"""Strangers at each listener of a starting job. The test finds the listeners among the descriptors of the PEs that it started,
+and connects to no other socket."""
 
 import contextlib
 import os
@@ -18,7 +18,7 @@ LISTENING_UNIX, LISTENING_TCP, LOOPBACK = "00010000", "0A", "0100007F"
 UNTIL_GATE = "until [ -e gate ]; do sleep 0.05; done"
 
 
-def doors_of(pid):
+def listeners_of(pid):
     """The family and address of each socket on which that process listens."""
     inodes = set()
     for link in Path(f"/proc/{pid}/fd").iterdir():
@@ -28,9 +28,9 @@ def doors_of(pid):
         [line.split() for line in Path(f"/proc/{pid}/net/{name}").read_text(errors="replace").splitlines()[1:]]
         for name in ("unix", "tcp")
     )
-    doors = [(socket.AF_UNIX, "\0" + row[7][1:]) for row in unix if row[6] in inodes and row[3] == LISTENING_UNIX]
+    listeners = [(socket.AF_UNIX, "\0" + row[7][1:]) for row in unix if row[6] in inodes and row[3] == LISTENING_UNIX]
     ports = [row[1].split(":") for row in tcp if row[9] in inodes and row[3] == LISTENING_TCP]
-    return doors + [(socket.AF_INET, ("127.0.0.1", int(port, 16))) for host, port in ports if host == LOOPBACK]
+    return listeners + [(socket.AF_INET, ("127.0.0.1", int(port, 16))) for host, port in ports if host == LOOPBACK]
 
 
 class Strangers(JobTest):
@@ -46,30 +46,30 @@ class Strangers(JobTest):
         env = {**DEFAULTS, "ONEHOP_NET": "none", "ONEHOP_INTERFACE": "lo", **env}
         self.process = self.start(*command, env=env, stdout=subprocess.PIPE)
 
-    def await_doors(self, pe):
+    def await_listeners(self, pe):
         pid = self.dir / f"pid{pe}"
-        self.wait_until(lambda: pid.exists() and len(doors_of(int(pid.read_text()))) == 2, f"PE {pe} listens", 60)
-        return doors_of(int(pid.read_text()))
+        self.wait_until(lambda: pid.exists() and len(listeners_of(int(pid.read_text()))) == 2, f"PE {pe} listens", 60)
+        return listeners_of(int(pid.read_text()))
 
-    def knock(self, door, data=b""):
-        connection = socket.socket(door[0])
+    def connect(self, listener, data=b""):
+        connection = socket.socket(listener[0])
         self.addCleanup(connection.close)
-        connection.connect(door[1])
+        connection.connect(listener[1])
         connection.settimeout(60)
         with contextlib.suppress(ConnectionError):
             connection.sendall(data)
         self.strangers.append(connection)
         return connection
 
-    def besiege(self, door):
+    def flood(self, listener):
         """Returns the strangers that have said enough to be judged."""
         noise = random.Random(1)
         wrong_token = noise.randbytes(16) + struct.pack("=iiQ", 1, 3, 1)
         huge_frame = struct.pack("=QiiII", 0, 1, 0, 1, 2**32 - 1) + noise.randbytes(100)
-        talkers = [self.knock(door, data) for data in (wrong_token, noise.randbytes(10000), huge_frame, b"\xff" * 64)]
-        self.knock(door, wrong_token[:-1])
+        talkers = [self.connect(listener, data) for data in (wrong_token, noise.randbytes(10000), huge_frame, b"\xff" * 64)]
+        self.connect(listener, wrong_token[:-1])
         for _ in range(IDLE_CONNECTIONS):
-            self.knock(door)
+            self.connect(listener)
         return talkers
 
     def assert_dropped(self, connections):
@@ -89,8 +89,8 @@ class Strangers(JobTest):
 
     def at_the_rendezvous(self, first_step):
         self.start_job("id", {0: first_step, 1: UNTIL_GATE})
-        for door in self.await_doors(0):
-            self.assert_dropped(self.besiege(door))
+        for listener in self.await_listeners(0):
+            self.assert_dropped(self.flood(listener))
         self.assert_job_is_unharmed()
 
     def test_at_the_rendezvous(self):
@@ -100,11 +100,11 @@ class Strangers(JobTest):
         self.at_the_rendezvous("ulimit -n 100")
 
     def test_between_the_pes(self):
-        """The PEs wait in the exchange of their addresses, so the strangers are ahead of them at every door."""
+        """The PEs wait in the exchange of their addresses, so the strangers are ahead of them at every listener."""
         self.start_job("callback", {}, TEST_GATED_ROUND=1)
         for pe in range(3):
-            for door in self.await_doors(pe):
-                self.besiege(door)
+            for listener in self.await_listeners(pe):
+                self.flood(listener)
         self.assert_job_is_unharmed()
 
 
