@@ -1,11 +1,10 @@
 #include "host/heap/heap.h"
 
-#include "host/world.h"
-
 #include "base/deadline.h"
 #include "base/options/units.h"
 #include "base/system.h"
 #include "device/layout.h"
+#include "host/world.h"
 
 #include <stdlib.h>
 
