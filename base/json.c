@@ -1,5 +1,7 @@
 #include "base/json.h"
 
+#include <math.h>
+
 /* The length of the UTF-8 character at `text`, or 0 if there is none. */
 static int character_length(const unsigned char *text)
 {
@@ -97,4 +99,22 @@ void json_bool(json_t *json, const char *key, bool value)
 {
     start_item(json, key);
     fputs(value ? "true" : "false", json->file);
+}
+
+void json_fixed(json_t *json, const char *key, int decimals, double value)
+{
+    start_item(json, key);
+    if (isfinite(value))
+        fprintf(json->file, "%.*f", decimals, value);
+    else
+        fputs("null", json->file);
+}
+
+void json_significant(json_t *json, const char *key, int digits, double value)
+{
+    start_item(json, key);
+    if (isfinite(value))
+        fprintf(json->file, "%.*g", digits, value);
+    else
+        fputs("null", json->file);
 }

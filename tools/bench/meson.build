@@ -7,8 +7,8 @@ endforeach
 bench_parts = static_library('bench-parts',
   files(
     'measure.c', 'overlap.c', 'pe.c',
-    '../../base/deadline.c', '../../base/error.c', '../../base/fork.c', '../../base/library.c', '../../base/log.c',
-    '../../base/system.c',
+    '../../base/deadline.c', '../../base/error.c', '../../base/fork.c', '../../base/json.c', '../../base/library.c',
+    '../../base/log.c', '../../base/system.c',
     '../../base/options/options.c', '../../base/options/table.c', '../../base/options/units.c',
     'allreduce/allreduce.c', 'allreduce/nccl_peer.c', 'allreduce/sweep_table.c',
     'calls/calls.c', 'calls/output.c', 'calls/routes.c',

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+enum { DIGITS = 5 }; /* the significant digits of a time or a bandwidth in the JSON */
+
 static const struct {
     const char *algorithm, *title;
 } descriptions[] = {
@@ -116,69 +118,68 @@ static void print_fits(const pe_t *pe, const series_t *series, int n_series)
     }
 }
 
-/* A modelled figure never has the name of a measured one. */
-static const char *key_prefix(const pe_t *pe)
-{
-    return pe->simulated ? "model_" : "";
-}
-
-static void print_json_row(const pe_t *pe, const route_t *route, const exchange_row_t *row)
+static void print_json_row(json_t *json, const pe_t *pe, const route_t *route, const exchange_row_t *row)
 {
     const double us = time_of(pe, row);
-    printf("    {\"transport\": \"%s\", ", route->transport);
+    json_open_object(json, NULL);
+    json_string(json, "transport", route->transport);
     if (pe->settings->benchmark == BENCH_BARRIER)
-        printf("\"pes\": %d", onehop_n_pes(route->team));
+        json_integer(json, "pes", onehop_n_pes(route->team));
     else
-        printf("\"peer\": %d", route->peer);
-    printf(", \"bytes\": %zu, \"algorithm\": \"%s\", \"wrong\": %" PRIu64, row->bytes,
-           descriptions[pe->settings->benchmark].algorithm, row->wrong);
-    if (pe->simulated)
-        printf(", \"wire_bytes\": %" PRIu64 ", \"sys_fences\": %" PRIu64, row->traffic.wire_bytes,
-               row->traffic.sys_fences);
-    else
-        printf(", \"time_us\": %.5g, \"p99_us\": %.5g, \"p25_us\": %.5g, \"p75_us\": %.5g", row->timing.median_us,
-               row->timing.p99_us, row->timing.p25_us, row->timing.p75_us);
-    if (pe->simulated && us > 0)
-        printf(", \"hops\": %u, \"model_us\": %.5g", row->traffic.hops, us);
+        json_integer(json, "peer", route->peer);
+    json_integer(json, "bytes", (long long)row->bytes);
+    json_string(json, "algorithm", descriptions[pe->settings->benchmark].algorithm);
+    json_integer(json, "wrong", (long long)row->wrong);
+    if (pe->simulated) {
+        json_integer(json, "wire_bytes", (long long)row->traffic.wire_bytes);
+        json_integer(json, "sys_fences", (long long)row->traffic.sys_fences);
+    } else {
+        json_significant(json, "time_us", DIGITS, row->timing.median_us);
+        json_significant(json, "p99_us", DIGITS, row->timing.p99_us);
+        json_significant(json, "p25_us", DIGITS, row->timing.p25_us);
+        json_significant(json, "p75_us", DIGITS, row->timing.p75_us);
+    }
+    if (pe->simulated && us > 0) {
+        json_integer(json, "hops", row->traffic.hops);
+        json_significant(json, "model_us", DIGITS, us);
+    }
     if (us > 0)
-        printf(", \"%sgbps\": %.5g", key_prefix(pe), gbps_of(pe, row));
+        json_significant(json, FIGURE_KEY(pe, "gbps"), DIGITS, gbps_of(pe, row));
     if (us > 0 && is_rate(pe))
-        printf(", \"%smessages_per_s\": %.0f", key_prefix(pe), 1e6 / us);
-    printf("}");
+        json_fixed(json, FIGURE_KEY(pe, "messages_per_s"), 0, 1e6 / us);
+    json_close_object(json);
 }
 
-static void print_json_fits(const pe_t *pe, const series_t *series, int n_series)
+static void print_json_fits(json_t *json, const pe_t *pe, const series_t *series, int n_series)
 {
-    const char *separator = "";
-    printf("  \"fits\": [");
+    json_open_array(json, "fits");
     for (int i = 0; i < n_series; i++) {
         fit_t fit;
         if (!fit_series(pe, &series[i], &fit))
             continue;
-        printf("%s\n    {\"transport\": \"%s\", \"%salpha_us\": %.5g", separator, series[i].route.transport,
-               key_prefix(pe), fit.alpha_us);
+        json_open_object(json, NULL);
+        json_string(json, "transport", series[i].route.transport);
+        json_significant(json, FIGURE_KEY(pe, "alpha_us"), DIGITS, fit.alpha_us);
         if (fit.beta_gbps > 0)
-            printf(", \"%sbeta_gbps\": %.5g", key_prefix(pe), fit.beta_gbps);
-        printf(", \"worst_error\": %.3f}", fit.worst_error);
-        separator = ",";
+            json_significant(json, FIGURE_KEY(pe, "beta_gbps"), DIGITS, fit.beta_gbps);
+        json_fixed(json, "worst_error", 3, fit.worst_error);
+        json_close_object(json);
     }
-    printf("\n  ],\n");
+    json_close_array(json);
 }
 
 static void print_json(const pe_t *pe, int warps, const series_t *series, int n_series)
 {
-    json_begin(pe);
+    json_t json = json_begin(pe);
     if (is_rate(pe))
-        printf("  \"warps\": %d,\n", warps);
-    print_json_fits(pe, series, n_series);
-    printf("  \"rows\": [");
-    for (int i = 0; i < n_series; i++) {
-        for (int size = 0; size < pe->settings->n_sizes; size++) {
-            printf(i || size ? ",\n" : "\n");
-            print_json_row(pe, &series[i].route, &series[i].rows[size]);
-        }
-    }
-    printf("\n  ]\n}\n");
+        json_integer(&json, "warps", warps);
+    print_json_fits(&json, pe, series, n_series);
+    json_open_array(&json, "rows");
+    for (int i = 0; i < n_series; i++)
+        for (int size = 0; size < pe->settings->n_sizes; size++)
+            print_json_row(&json, pe, &series[i].route, &series[i].rows[size]);
+    json_close_array(&json);
+    json_close_object(&json);
 }
 
 void exchange_output_end(const pe_t *pe, int warps, const series_t *series, int n_series)

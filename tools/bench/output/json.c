@@ -1,7 +1,6 @@
 #include "json.h"
 
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <unistd.h>
 
@@ -15,14 +14,6 @@ void json_reserve_stdout(void)
     real_stdout = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
     if (real_stdout >= 0)
         dup2(STDERR_FILENO, STDOUT_FILENO);
-}
-
-static void print_string(const char *name, const char *text)
-{
-    printf("  \"%s\": \"", name);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-    printf("\",\n");
 }
 
 /* The farthest way that a PE's data goes. */
@@ -39,15 +30,30 @@ static int count_mapped(const pe_t *pe)
     return count;
 }
 
-static void print_model_floor(void)
+static void print_model_floor(json_t *json)
 {
-    const gpusim_model_floor_t least = read_model_floor();
-    printf("  \"model\": {\"launch_us\": %g, \"nvlink_us\": %g, \"nvlink_gbps\": %g, \"network_us\": %g, "
-           "\"network_gbps\": %g},\n",
-           least.launch_us, least.nvlink_us, least.nvlink_gbps, least.network_us, least.network_gbps);
+    const gpusim_model_floor_t model = read_model_floor();
+    json_open_object(json, "model");
+    json_significant(json, "launch_us", 6, model.launch_us);
+    json_significant(json, "nvlink_us", 6, model.nvlink_us);
+    json_significant(json, "nvlink_gbps", 6, model.nvlink_gbps);
+    json_significant(json, "network_us", 6, model.network_us);
+    json_significant(json, "network_gbps", 6, model.network_gbps);
+    json_close_object(json);
 }
 
-void json_begin(const pe_t *pe)
+static void print_hardware(json_t *json, const pe_t *pe, int driver)
+{
+    char version[32];
+    snprintf(version, sizeof version, "%d.%d", driver / 1000, driver % 1000 / 10);
+    json_open_object(json, "hardware");
+    json_string(json, "gpu", pe->gpu_name);
+    json_integer(json, "gpus", pe->n_gpus);
+    json_string(json, "cuda_driver", version);
+    json_close_object(json);
+}
+
+json_t json_begin(const pe_t *pe)
 {
     const settings_t *settings = pe->settings;
     int driver = 0;
@@ -55,100 +61,117 @@ void json_begin(const pe_t *pe)
     fflush(stdout);
     if (real_stdout >= 0)
         dup2(real_stdout, STDOUT_FILENO);
-    printf("{\n  \"format_version\": %d,\n", FORMAT_VERSION);
-    print_string("benchmark", benchmark_name(settings->benchmark));
-    print_string("onehop_version", onehop_version());
-    printf("  \"simulated\": %s,\n", pe->simulated ? "true" : "false");
-    printf("  \"hardware\": {\"gpu\": \"%s\", \"gpus\": %d, \"cuda_driver\": \"%d.%d\"},\n", pe->gpu_name, pe->n_gpus,
-           driver / 1000, driver % 1000 / 10);
-    printf("  \"pes\": %d,\n  \"threads\": %s,\n", pe->n_pes, settings->n_threads ? "true" : "false");
-    print_string("transport", transport_name(pe));
-    printf("  \"mapped_pes\": %d,\n", count_mapped(pe));
-    print_string("network_mode", onehop_network_mode(pe->world));
-    if (pe->simulated)
-        print_model_floor();
-    else
-        printf("  \"calls\": %d,\n  \"replays\": %d,\n", settings->calls, settings->replays);
+    json_t json = {.file = stdout};
+    json_open_object(&json, NULL);
+    json_integer(&json, "format_version", FORMAT_VERSION);
+    json_string(&json, "benchmark", benchmark_name(settings->benchmark));
+    json_string(&json, "onehop_version", onehop_version());
+    json_bool(&json, "simulated", pe->simulated);
+    print_hardware(&json, pe, driver);
+    json_integer(&json, "pes", pe->n_pes);
+    json_bool(&json, "threads", settings->n_threads != 0);
+    json_string(&json, "transport", transport_name(pe));
+    json_integer(&json, "mapped_pes", count_mapped(pe));
+    json_string(&json, "network_mode", onehop_network_mode(pe->world));
+    if (pe->simulated) {
+        print_model_floor(&json);
+    } else {
+        json_integer(&json, "calls", settings->calls);
+        json_integer(&json, "replays", settings->replays);
+    }
+    return json;
 }
 
-static void print_cost(const pe_t *pe, const row_t *row, const cost_t *cost)
+static void print_cost(json_t *json, const pe_t *pe, const row_t *row, const cost_t *cost)
 {
     const traffic_t *traffic = &cost->traffic;
     const timing_t *timing = &cost->timing;
-    printf("\"wrong\": %" PRIu64, cost->wrong);
-    if (traffic->is_modelled)
-        printf(", \"hops\": %u, \"model_us\": %.3f", traffic->hops, traffic->model_us);
-    if (traffic->is_modelled && traffic->net_hops)
-        printf(", \"net_hops\": %u", traffic->net_hops);
+    json_integer(json, "wrong", (long long)cost->wrong);
+    if (traffic->is_modelled) {
+        json_integer(json, "hops", traffic->hops);
+        json_fixed(json, "model_us", 3, traffic->model_us);
+        if (traffic->net_hops)
+            json_integer(json, "net_hops", traffic->net_hops);
+    }
     if (traffic->net_bytes)
-        printf(", \"net_bytes\": %" PRIu64, traffic->net_bytes);
-    if (pe->simulated)
-        printf(", \"wire_bytes\": %" PRIu64 ", \"sys_fences\": %" PRIu64, traffic->wire_bytes, traffic->sys_fences);
-    else
-        printf(", \"time_us\": %.3f, \"p99_us\": %.3f, \"p25_us\": %.3f, \"p75_us\": %.3f, \"algbw_gbps\": %.2f, "
-               "\"busbw_gbps\": %.2f",
-               timing->median_us, timing->p99_us, timing->p25_us, timing->p75_us, algbw_gbps(row, cost),
-               busbw_gbps(pe, row, cost));
+        json_integer(json, "net_bytes", (long long)traffic->net_bytes);
+    if (pe->simulated) {
+        json_integer(json, "wire_bytes", (long long)traffic->wire_bytes);
+        json_integer(json, "sys_fences", (long long)traffic->sys_fences);
+    } else {
+        json_fixed(json, "time_us", 3, timing->median_us);
+        json_fixed(json, "p99_us", 3, timing->p99_us);
+        json_fixed(json, "p25_us", 3, timing->p25_us);
+        json_fixed(json, "p75_us", 3, timing->p75_us);
+        json_fixed(json, "algbw_gbps", 2, algbw_gbps(row, cost));
+        json_fixed(json, "busbw_gbps", 2, busbw_gbps(pe, row, cost));
+    }
 }
 
-static void print_overlap(const pe_t *pe, const overlap_t *overlap)
+static void print_overlap(json_t *json, const pe_t *pe, const overlap_t *overlap)
 {
-    const char *prefix = pe->simulated ? "model_" : "";
-    printf(",\n     \"overlap\": {\"%salone_us\": %.3f, \"%scompute_alone_us\": %.3f, \"%sboth_us\": %.3f", prefix,
-           overlap->alone_us, prefix, overlap->compute_alone_us, prefix, overlap->both_us);
-    if (!pe->simulated)
-        printf(", \"beside_us\": %.3f, \"compute_beside_us\": %.3f", overlap->beside_us, overlap->compute_beside_us);
-    printf("}");
+    json_open_object(json, "overlap");
+    json_fixed(json, FIGURE_KEY(pe, "alone_us"), 3, overlap->alone_us);
+    json_fixed(json, FIGURE_KEY(pe, "compute_alone_us"), 3, overlap->compute_alone_us);
+    json_fixed(json, FIGURE_KEY(pe, "both_us"), 3, overlap->both_us);
+    if (!pe->simulated) {
+        json_fixed(json, "beside_us", 3, overlap->beside_us);
+        json_fixed(json, "compute_beside_us", 3, overlap->compute_beside_us);
+    }
+    json_close_object(json);
 }
 
-static void print_row(const pe_t *pe, const row_t *row)
+static void print_row(json_t *json, const pe_t *pe, const row_t *row)
 {
-    printf("    {");
+    json_open_object(json, NULL);
     if (row->tokens)
-        printf("\"tokens\": %d, ", row->tokens);
-    printf("\"bytes\": %zu, \"algorithm\": \"%s\", ", row->bytes, row->algorithm);
-    print_cost(pe, row, &row->cost);
+        json_integer(json, "tokens", row->tokens);
+    json_integer(json, "bytes", (long long)row->bytes);
+    json_string(json, "algorithm", row->algorithm);
+    print_cost(json, pe, row, &row->cost);
     if (row->in_place.has_run) {
-        printf(",\n     \"in_place\": {");
-        print_cost(pe, row, &row->in_place);
-        printf("}");
+        json_open_object(json, "in_place");
+        print_cost(json, pe, row, &row->in_place);
+        json_close_object(json);
     }
     if (row->nccl.has_run) {
-        printf(",\n     \"nccl\": {");
-        print_cost(pe, row, &row->nccl);
+        json_open_object(json, "nccl");
+        print_cost(json, pe, row, &row->nccl);
         if (nccl_ratio(row) > 0)
-            printf(", \"ratio\": %.4g", nccl_ratio(row));
-        printf("}");
+            json_significant(json, "ratio", 4, nccl_ratio(row));
+        json_close_object(json);
     }
     if (row->overlap.both_us > 0)
-        print_overlap(pe, &row->overlap);
-    printf("}");
+        print_overlap(json, pe, &row->overlap);
+    json_close_object(json);
 }
 
 void json_print_rows(const pe_t *pe, const context_t *context, const row_t *rows, int n_rows)
 {
     const settings_t *settings = pe->settings;
-    json_begin(pe);
-    print_string("dtype", dtype_name(settings->dtype));
+    json_t json = json_begin(pe);
+    json_string(&json, "dtype", dtype_name(settings->dtype));
     if (!settings->is_sweep)
-        printf("  \"hidden\": %d,\n", settings->hidden);
-    if (settings->benchmark == BENCH_MOE)
-        printf("  \"experts\": %d,\n  \"top_k\": %d,\n  \"routing\": \"%s\",\n  \"sms\": %d,\n  \"direct\": %s,\n  "
-               "\"heap_bytes\": %zu,\n",
-               settings->experts, settings->top_k, routing_name(settings), settings->sms,
-               settings->direct ? "true" : "false", context->heap_bytes);
-    else
-        print_string("op", op_name(settings->op));
-    if (context->nccl && context->nccl->version[0])
-        print_string("nccl_version", context->nccl->version);
-    if (context->nccl && context->nccl->why_not[0])
-        print_string("nccl_not_timed", context->nccl->why_not);
-    if (!pe->simulated)
-        printf("  \"empty_kernel_us\": %.3f,\n", context->empty_kernel.median_us);
-    printf("  \"rows\": [\n");
-    for (int i = 0; i < n_rows; i++) {
-        print_row(pe, &rows[i]);
-        printf(i + 1 < n_rows ? ",\n" : "\n");
+        json_integer(&json, "hidden", settings->hidden);
+    if (settings->benchmark == BENCH_MOE) {
+        json_integer(&json, "experts", settings->experts);
+        json_integer(&json, "top_k", settings->top_k);
+        json_string(&json, "routing", routing_name(settings));
+        json_integer(&json, "sms", settings->sms);
+        json_bool(&json, "direct", settings->direct);
+        json_integer(&json, "heap_bytes", (long long)context->heap_bytes);
+    } else {
+        json_string(&json, "op", op_name(settings->op));
     }
-    printf("  ]\n}\n");
+    if (context->nccl && context->nccl->version[0])
+        json_string(&json, "nccl_version", context->nccl->version);
+    if (context->nccl && context->nccl->why_not[0])
+        json_string(&json, "nccl_not_timed", context->nccl->why_not);
+    if (!pe->simulated)
+        json_fixed(&json, "empty_kernel_us", 3, context->empty_kernel.median_us);
+    json_open_array(&json, "rows");
+    for (int i = 0; i < n_rows; i++)
+        print_row(&json, pe, &rows[i]);
+    json_close_array(&json);
+    json_close_object(&json);
 }
