@@ -4,16 +4,17 @@
 /* NULL after a complaint. */
 static onehop_team_t *team_of(oh_nvshmem_call_t call, nvshmem_team_t team)
 {
-    oh_complete_world(call.name);
+    oh_ready_world(call.name);
     onehop_team_t *native = onehop_nvshmem_team(team);
     if (!native)
-        oh_complain(0, call.name, "team %d is not valid on this PE; only a team's members call its collectives", team);
+        oh_report_error(0, call.name, "team %d is not valid on this PE; only a team's members call its collectives",
+                        team);
     return native;
 }
 
-static int conclude(oh_nvshmem_call_t call, onehop_status_t status)
+static int finish_call(oh_nvshmem_call_t call, onehop_status_t status)
 {
-    int code = oh_code_of(call.name, status);
+    int code = oh_error_code_of(call.name, status);
     if (code == NVSHMEMX_SUCCESS && !call.has_stream)
         oh_finish_stream(call.name, oh_layer.stream);
     return code;
@@ -40,7 +41,7 @@ int oh_nvshmem_host_barrier(oh_nvshmem_call_t call, nvshmem_team_t team)
 
 #define RUN(collective, ...)                                                                                           \
     onehop_team_t *native = team_of(call, team);                                                                       \
-    return native ? conclude(call, collective(native, dest, source, __VA_ARGS__, oh_stream_of(call)))                  \
+    return native ? finish_call(call, collective(native, dest, source, __VA_ARGS__, oh_stream_of(call)))               \
                   : NVSHMEMX_ERROR_INVALID_VALUE
 
 int oh_nvshmem_host_broadcast(oh_nvshmem_call_t call, nvshmem_team_t team, void *dest, const void *source, size_t bytes,
@@ -81,8 +82,8 @@ static int volume_of(dim3 shape)
 
 static int find_max_blocks(const char *call, const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
 {
-    onehop_team_t *world = oh_complete_world(call);
-    return oh_code_of(call, onehop_max_resident_blocks(world, kernel, volume_of(block), shared_bytes, blocks));
+    onehop_team_t *world = oh_ready_world(call);
+    return oh_error_code_of(call, onehop_max_resident_blocks(world, kernel, volume_of(block), shared_bytes, blocks));
 }
 
 int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
@@ -95,17 +96,17 @@ int oh_nvshmem_host_launch(const void *kernel, dim3 grid, dim3 block, void **arg
                            cudaStream_t stream)
 {
     const char *call = "nvshmemx_collective_launch";
-    int most, code = find_max_blocks(call, kernel, block, shared_bytes, &most);
+    int max_blocks, code = find_max_blocks(call, kernel, block, shared_bytes, &max_blocks);
     if (code != NVSHMEMX_SUCCESS)
         return code;
-    if (volume_of(grid) > most)
-        return oh_complain(NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED, call,
-                           "%d blocks cannot all be resident; the most is %d, which a grid of 0 selects",
-                           volume_of(grid), most);
-    dim3 largest = {(unsigned)most, 1, 1};
+    if (volume_of(grid) > max_blocks)
+        return oh_report_error(NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED, call,
+                               "%d blocks cannot all be resident; the most is %d, which a grid of 0 selects",
+                               volume_of(grid), max_blocks);
+    dim3 largest = {(unsigned)max_blocks, 1, 1};
     cudaError_t error =
         cudaLaunchCooperativeKernel(kernel, volume_of(grid) ? grid : largest, block, args, shared_bytes, stream);
     return error == cudaSuccess ? NVSHMEMX_SUCCESS
-                                : oh_complain(NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED, call, "CUDA refused it: %s",
-                                              cudaGetErrorString(error));
+                                : oh_report_error(NVSHMEMX_ERROR_COLLECTIVE_LAUNCH_FAILED, call, "CUDA refused it: %s",
+                                                  cudaGetErrorString(error));
 }

@@ -20,14 +20,14 @@ typedef struct {
     int references; /* inits that no finalize has matched */
     oh_settings_t settings;
     onehop_team_t *world;
-    onehop_launch_info_t place; /* it outlives the world */
-    bool is_forked;             /* from a PE, whose world this process has forgotten */
-    bool exits_well;            /* the process has begun to exit, with status 0 */
+    onehop_launch_info_t launch; /* it outlives the world */
+    bool is_forked;              /* from a PE, whose world this process has forgotten */
+    bool is_exiting_with_0;      /* the process has begun to exit, with status 0 */
     /* The rest exists once the world is on its GPU. */
-    bool is_complete;
+    bool is_on_gpu;
     CUcontext context;
     cudaStream_t stream; /* for the host's calls */
-    bool has_unfinished; /* some of them may not have arrived */
+    bool needs_quiet;    /* some of them may not have arrived */
     uint64_t *result;    /* pinned, for what they fetch */
     oh_nvshmem_state_t state;
 } oh_layer_t;
@@ -37,7 +37,7 @@ extern oh_layer_t oh_layer;
 /* ---- setup.c ---- */
 
 /* The world, after the second stage of init if that is still to do. Ends the job before an init. */
-onehop_team_t *oh_complete_world(const char *call);
+onehop_team_t *oh_ready_world(const char *call);
 
 static inline cudaStream_t oh_stream_of(oh_nvshmem_call_t call)
 {
@@ -66,10 +66,10 @@ void oh_list_variables(const oh_settings_t *settings);
 /* Fills in `config` for the communicator at `comm`. False after a complaint. */
 bool oh_configure_for_mpi(const char *call, void *comm, onehop_config_t *config);
 
-/* ---- ending.c ---- */
+/* ---- exit.c ---- */
 
 /* Prints a cause, and gives `code`. */
-int oh_complain(int code, const char *call, const char *format, ...) __attribute__((format(printf, 3, 4)));
+int oh_report_error(int code, const char *call, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
 /* Ends every PE with a status of 1, once the cause has been printed. */
 _Noreturn void oh_end_job(void);
@@ -79,11 +79,11 @@ void oh_require(const char *call, onehop_status_t status);
 void oh_require_cuda(const char *call, cudaError_t error);
 
 /* For one that can: prints the cause and gives NVSHMEM's code. A failure of the world still ends the job. */
-int oh_code_of(const char *call, onehop_status_t status);
+int oh_error_code_of(const char *call, onehop_status_t status);
 
 /* In between, a thread ends the process when the world fails, since the program may be blocked in CUDA. */
-void oh_start_watch(void);
-void oh_stop_watch(void);
+void oh_start_watchdog(void);
+void oh_stop_watchdog(void);
 
 /* A program that returns without nvshmem_finalize waits for the other PEs all the same, and a forked child does
  * neither. Call it after each stage of init. */
@@ -94,11 +94,11 @@ void oh_handle_exit_and_fork(void);
 void oh_fill_modules(void);
 void oh_fill_late_units(void);
 void oh_clear_modules(void);
-void oh_disown_modules(void); /* in a forked child */
+void oh_reset_modules_in_child(void); /* in a forked child */
 
 void oh_open_teams(const char *call);
 void oh_close_teams(void);
 
-void oh_forget_memory(void);
+void oh_clear_memory_lists(void);
 
 #endif

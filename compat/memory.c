@@ -13,11 +13,11 @@ typedef struct range {
 static range_t *blocks, *buffers;
 static uint64_t allocated_bytes;
 
-static void remember(const char *call, range_t **list, void *start, size_t bytes)
+static void add_range(const char *call, range_t **list, void *start, size_t bytes)
 {
     range_t *range = malloc(sizeof *range);
     if (!range) {
-        oh_complain(0, call, "the host is out of memory");
+        oh_report_error(0, call, "the host is out of memory");
         oh_end_job();
     }
     *range = (range_t){*list, start, bytes};
@@ -25,7 +25,7 @@ static void remember(const char *call, range_t **list, void *start, size_t bytes
 }
 
 /* Returns its length, or 0 if no range starts there. */
-static size_t forget(range_t **list, const void *start)
+static size_t remove_range(range_t **list, const void *start)
 {
     while (*list && (*list)->start != start)
         list = &(*list)->next;
@@ -38,18 +38,18 @@ static size_t forget(range_t **list, const void *start)
     return bytes;
 }
 
-void oh_forget_memory(void)
+void oh_clear_memory_lists(void)
 {
     while (blocks)
-        forget(&blocks, blocks->start);
+        remove_range(&blocks, blocks->start);
     while (buffers)
-        forget(&buffers, buffers->start);
+        remove_range(&buffers, buffers->start);
     allocated_bytes = 0;
 }
 
 static void *allocate(const char *call, size_t alignment, size_t bytes)
 {
-    onehop_team_t *world = oh_complete_world(call);
+    onehop_team_t *world = oh_ready_world(call);
     if (bytes == 0)
         return NULL;
     oh_nvshmem_host_quiet((oh_nvshmem_call_t){.name = call}); /* it ends with a barrier */
@@ -57,17 +57,17 @@ static void *allocate(const char *call, size_t alignment, size_t bytes)
     /* Every PE asks, even for too much, so that PEs that disagree are told. */
     onehop_status_t status = onehop_malloc_aligned(world, alignment, bytes, &block);
     if (status == ONEHOP_OK && bytes <= oh_layer.settings.symmetric_bytes - allocated_bytes) {
-        remember(call, &blocks, block, bytes);
+        add_range(call, &blocks, block, bytes);
         allocated_bytes += bytes;
         return block;
     }
     if (status == ONEHOP_OK || status == ONEHOP_ERR_NOMEM) {
         onehop_free(world, block);
-        oh_complain(0, call,
-                    "the heap has no room for %zu bytes, with %" PRIu64 " of %" PRIu64
-                    " in use; raise NVSHMEM_SYMMETRIC_SIZE",
-                    bytes, allocated_bytes, oh_layer.settings.symmetric_bytes);
-    } else if (oh_code_of(call, status) != NVSHMEMX_ERROR_INVALID_VALUE) {
+        oh_report_error(0, call,
+                        "the heap has no room for %zu bytes, with %" PRIu64 " of %" PRIu64
+                        " in use; raise NVSHMEM_SYMMETRIC_SIZE",
+                        bytes, allocated_bytes, oh_layer.settings.symmetric_bytes);
+    } else if (oh_error_code_of(call, status) != NVSHMEMX_ERROR_INVALID_VALUE) {
         oh_end_job();
     }
     return NULL;
@@ -94,10 +94,10 @@ void nvshmem_free(void *ptr)
 {
     if (!ptr || oh_layer.is_forked)
         return;
-    onehop_team_t *world = oh_complete_world(__func__);
-    size_t bytes = forget(&blocks, ptr);
+    onehop_team_t *world = oh_ready_world(__func__);
+    size_t bytes = remove_range(&blocks, ptr);
     if (!bytes) {
-        oh_complain(0, __func__, "%p is not a block from nvshmem_malloc, or is freed already", ptr);
+        oh_report_error(0, __func__, "%p is not a block from nvshmem_malloc, or is freed already", ptr);
         oh_end_job();
     }
     oh_nvshmem_host_barrier((oh_nvshmem_call_t){.name = __func__}, NVSHMEM_TEAM_WORLD);
@@ -107,22 +107,22 @@ void nvshmem_free(void *ptr)
 
 void *oh_nvshmem_host_ptr(const void *symmetric, int pe)
 {
-    return oh_layer.is_complete ? onehop_peer_ptr(oh_layer.world, symmetric, pe) : NULL;
+    return oh_layer.is_on_gpu ? onehop_peer_ptr(oh_layer.world, symmetric, pe) : NULL;
 }
 
 int nvshmemx_buffer_register(void *addr, size_t length)
 {
-    int code = oh_code_of(__func__, onehop_register(oh_complete_world(__func__), addr, length));
+    int code = oh_error_code_of(__func__, onehop_register(oh_ready_world(__func__), addr, length));
     if (code == NVSHMEMX_SUCCESS)
-        remember(__func__, &buffers, addr, length);
+        add_range(__func__, &buffers, addr, length);
     return code;
 }
 
 int nvshmemx_buffer_unregister(void *addr)
 {
     oh_nvshmem_host_quiet((oh_nvshmem_call_t){.name = __func__});
-    forget(&buffers, addr);
-    return oh_code_of(__func__, onehop_unregister(oh_layer.world, addr));
+    remove_range(&buffers, addr);
+    return oh_error_code_of(__func__, onehop_unregister(oh_layer.world, addr));
 }
 
 void nvshmemx_buffer_unregister_all(void)
@@ -135,11 +135,11 @@ void *nvshmemx_buffer_register_symmetric(void *buffer, size_t size, int flags)
 {
     (void)flags; /* none is defined */
     void *symmetric = NULL;
-    oh_code_of(__func__, onehop_attach(oh_complete_world(__func__), buffer, size, &symmetric));
+    oh_error_code_of(__func__, onehop_attach(oh_ready_world(__func__), buffer, size, &symmetric));
     return symmetric;
 }
 
 int nvshmemx_buffer_unregister_symmetric(void *ptr, size_t size)
 {
-    return oh_code_of(__func__, onehop_detach(oh_complete_world(__func__), ptr, size));
+    return oh_error_code_of(__func__, onehop_detach(oh_ready_world(__func__), ptr, size));
 }

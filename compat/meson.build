@@ -1,6 +1,6 @@
 # NVSHMEM's host API, on the public API of libonehop alone.
 libonehop_nvshmem = shared_library('onehop-nvshmem',
-  files('collectives.c', 'ending.c', 'memory.c', 'modules.c', 'mpi.c', 'setup.c', 'teams.c', 'transfers.c',
+  files('collectives.c', 'exit.c', 'memory.c', 'modules.c', 'mpi.c', 'setup.c', 'teams.c', 'transfers.c',
         'variables.c', '../base/options/units.c'),
   dependencies: [onehop_dep, threads_dep, dl_dep], gnu_symbol_visibility: 'hidden', link_depends: 'exports.map',
   # Its thread and its exit handler outlive a dlclose.

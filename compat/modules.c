@@ -9,17 +9,17 @@
 #define LINKED_STATE_SYMBOL "_Z23oh_nvshmem_linked_stateILi0EE"
 
 /* A loaded module that waits for the second stage of init. */
-typedef struct early {
-    struct early *next;
+typedef struct pending_module {
+    struct pending_module *next;
     const void *owner;
     void *state;
-} early_t;
+} pending_module_t;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* ending the job runs the units' destructors */
 static oh_nvshmem_unit_t *units;
 static _Atomic bool has_late_units;
 static bool is_filling;
-static early_t *early_modules;
+static pending_module_t *pending_modules;
 
 /* The caller may be a thread that loads a library, with any context. With -rdc, CUDA learns of a program's or a
  * library's files only when the last has started, so each later call tries those again. */
@@ -55,11 +55,11 @@ void oh_nvshmem_add_unit(oh_nvshmem_unit_t *unit)
 void oh_nvshmem_remove_unit(oh_nvshmem_unit_t *unit)
 {
     pthread_mutex_lock(&lock);
-    oh_nvshmem_unit_t **place = &units;
-    while (*place && *place != unit)
-        place = &(*place)->next;
-    if (*place)
-        *place = unit->next;
+    oh_nvshmem_unit_t **slot = &units;
+    while (*slot && *slot != unit)
+        slot = &(*slot)->next;
+    if (*slot)
+        *slot = unit->next;
     pthread_mutex_unlock(&lock);
 }
 
@@ -78,8 +78,8 @@ void oh_fill_modules(void)
     is_filling = true;
     fill_units();
     pthread_mutex_unlock(&lock);
-    for (early_t *module; (module = early_modules); free(module)) {
-        early_modules = module->next;
+    for (pending_module_t *module; (module = pending_modules); free(module)) {
+        pending_modules = module->next;
         oh_upload("init", module->state, &oh_layer.state, sizeof oh_layer.state);
     }
 }
@@ -97,7 +97,7 @@ void oh_clear_modules(void)
     pthread_mutex_unlock(&lock);
 }
 
-void oh_disown_modules(void)
+void oh_reset_modules_in_child(void)
 {
     lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* a thread of the parent may have held it */
     is_filling = false;
@@ -106,37 +106,38 @@ void oh_disown_modules(void)
 
 /* ---- Modules that the program loads ---- */
 
-static int adopt(const char *call, const void *owner, CUresult found, CUdeviceptr address, size_t bytes)
+static int register_module(const char *call, const void *owner, CUresult found, CUdeviceptr address, size_t bytes)
 {
     if (found == CUDA_ERROR_NOT_FOUND) /* it makes no NVSHMEM call */
         return NVSHMEMX_SUCCESS;
     if (found != CUDA_SUCCESS)
-        return oh_complain(NVSHMEMX_ERROR_INVALID_VALUE, call,
-                           "the driver gave error %d for it; pass one that is loaded, with this PE's GPU current",
-                           found);
+        return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, call,
+                               "the driver gave error %d for it; pass one that is loaded, with this PE's GPU current",
+                               found);
     if (bytes != sizeof oh_layer.state)
-        return oh_complain(NVSHMEMX_ERROR_NOT_SUPPORTED, call,
-                           "it was built with other headers; recompile it with those of onehop %s", onehop_version());
-    if (oh_layer.is_complete) {
+        return oh_report_error(NVSHMEMX_ERROR_NOT_SUPPORTED, call,
+                               "it was built with other headers; recompile it with those of onehop %s",
+                               onehop_version());
+    if (oh_layer.is_on_gpu) {
         oh_upload(call, (void *)address, &oh_layer.state, bytes);
         return NVSHMEMX_SUCCESS;
     }
-    early_t *module = malloc(sizeof *module);
+    pending_module_t *module = malloc(sizeof *module);
     if (!module)
-        return oh_complain(NVSHMEMX_ERROR_OUT_OF_MEMORY, call, "the host is out of memory");
-    *module = (early_t){early_modules, owner, (void *)address};
-    early_modules = module;
+        return oh_report_error(NVSHMEMX_ERROR_OUT_OF_MEMORY, call, "the host is out of memory");
+    *module = (pending_module_t){pending_modules, owner, (void *)address};
+    pending_modules = module;
     return NVSHMEMX_SUCCESS;
 }
 
-static int disown(const void *owner)
+static int unregister_module(const void *owner)
 {
-    for (early_t **place = &early_modules, *module; (module = *place);) {
+    for (pending_module_t **slot = &pending_modules, *module; (module = *slot);) {
         if (module->owner == owner) {
-            *place = module->next;
+            *slot = module->next;
             free(module);
         } else {
-            place = &module->next;
+            slot = &module->next;
         }
     }
     return NVSHMEMX_SUCCESS;
@@ -150,7 +151,7 @@ int nvshmemx_cumodule_init(CUmodule cumodule)
     CUresult found = find && cumodule ? find(&address, &bytes, cumodule, STATE_SYMBOL) : CUDA_ERROR_INVALID_HANDLE;
     if (found == CUDA_ERROR_NOT_FOUND)
         found = find(&address, &bytes, cumodule, LINKED_STATE_SYMBOL);
-    return adopt(__func__, cumodule, found, address, bytes);
+    return register_module(__func__, cumodule, found, address, bytes);
 }
 
 int nvshmemx_culibrary_init(CUlibrary library)
@@ -161,15 +162,15 @@ int nvshmemx_culibrary_init(CUlibrary library)
     CUresult found = find && library ? find(&address, &bytes, library, STATE_SYMBOL) : CUDA_ERROR_INVALID_HANDLE;
     if (found == CUDA_ERROR_NOT_FOUND)
         found = find(&address, &bytes, library, LINKED_STATE_SYMBOL);
-    return adopt(__func__, library, found, address, bytes);
+    return register_module(__func__, library, found, address, bytes);
 }
 
 int nvshmemx_cumodule_finalize(CUmodule cumodule)
 {
-    return disown(cumodule);
+    return unregister_module(cumodule);
 }
 
 int nvshmemx_culibrary_finalize(CUlibrary library)
 {
-    return disown(library);
+    return unregister_module(library);
 }

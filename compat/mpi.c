@@ -31,11 +31,11 @@ static int gather(void *comm, void *all, const void *mine, size_t bytes)
                                                                                (int)bytes, MPICH_BYTE, *(int *)comm);
 }
 
-static int ask_about(void *comm, const char *function, int *answer)
+static int query_comm(void *comm, const char *function, int *answer)
 {
-    void *ask = find_in_mpi(function);
-    return find_in_mpi("ompi_mpi_byte") ? ((int (*)(void *, int *))ask)(*(void **)comm, answer)
-                                        : ((int (*)(int, int *))ask)(*(int *)comm, answer);
+    void *query = find_in_mpi(function);
+    return find_in_mpi("ompi_mpi_byte") ? ((int (*)(void *, int *))query)(*(void **)comm, answer)
+                                        : ((int (*)(int, int *))query)(*(int *)comm, answer);
 }
 
 static bool has_standard_abi(void)
@@ -46,16 +46,17 @@ static bool has_standard_abi(void)
 
 bool oh_configure_for_mpi(const char *call, void *comm, onehop_config_t *config)
 {
-    int is_up = 0, (*ask_if_up)(int *) = find_in_mpi("MPI_Initialized");
+    int is_initialized = 0, (*mpi_initialized)(int *) = find_in_mpi("MPI_Initialized");
     if (!comm)
-        return oh_complain(false, call, "the attributes' mpi_comm is NULL; set it to the address of an MPI_Comm");
-    if (!ask_if_up || ask_if_up(&is_up) != 0 || !is_up)
-        return oh_complain(false, call, "MPI is not running; link its shared library, and call MPI_Init first");
+        return oh_report_error(false, call, "the attributes' mpi_comm is NULL; set it to the address of an MPI_Comm");
+    if (!mpi_initialized || mpi_initialized(&is_initialized) != 0 || !is_initialized)
+        return oh_report_error(false, call, "MPI is not running; link its shared library, and call MPI_Init first");
     if (has_standard_abi())
-        return oh_complain(false, call,
-                           "this MPI has the ABI of neither Open MPI nor MPICH; use NVSHMEMX_INIT_WITH_UNIQUEID");
-    if (ask_about(comm, "MPI_Comm_rank", &config->pe) != 0 || ask_about(comm, "MPI_Comm_size", &config->n_pes) != 0)
-        return oh_complain(false, call, "MPI refused the communicator; mpi_comm must be the address of an MPI_Comm");
+        return oh_report_error(false, call,
+                               "this MPI has the ABI of neither Open MPI nor MPICH; use NVSHMEMX_INIT_WITH_UNIQUEID");
+    if (query_comm(comm, "MPI_Comm_rank", &config->pe) != 0 || query_comm(comm, "MPI_Comm_size", &config->n_pes) != 0)
+        return oh_report_error(false, call,
+                               "MPI refused the communicator; mpi_comm must be the address of an MPI_Comm");
     config->allgather = gather;
     config->context = comm;
     return true;

@@ -10,7 +10,7 @@ typedef struct {
 
 static entry_t *entries;
 
-static void enter(const char *call, nvshmem_team_t team, onehop_team_t *native)
+static void set_entry(const char *call, nvshmem_team_t team, onehop_team_t *native)
 {
     onehop_dev_t dev = onehop_dev(native);
     entries[team] = (entry_t){native, NVSHMEM_TEAM_CONFIG_INITIALIZER};
@@ -24,20 +24,20 @@ void oh_open_teams(const char *call)
     void *table;
     oh_require(call, onehop_malloc(world, (size_t)n_teams * sizeof(onehop_dev_t), &table));
     if (!(entries = calloc((size_t)n_teams, sizeof *entries))) {
-        oh_complain(0, call, "the host is out of memory");
+        oh_report_error(0, call, "the host is out of memory");
         oh_end_job();
     }
     oh_layer.state.teams = table;
     oh_layer.state.n_teams = n_teams;
-    enter(call, NVSHMEM_TEAM_WORLD, world);
+    set_entry(call, NVSHMEM_TEAM_WORLD, world);
     while (!onehop_peer_ptr(world, table, first_mapped))
         first_mapped++;
     oh_require(call, onehop_team_split(world, first_mapped, 0, &team));
-    enter(call, NVSHMEM_TEAM_SHARED, team);
+    set_entry(call, NVSHMEM_TEAM_SHARED, team);
     oh_require(call, onehop_team_split_node(world, &team));
-    enter(call, NVSHMEMX_TEAM_NODE, team);
+    set_entry(call, NVSHMEMX_TEAM_NODE, team);
     oh_require(call, onehop_team_split_rail(world, &team));
-    enter(call, NVSHMEMX_TEAM_SAME_MYPE_NODE, team);
+    set_entry(call, NVSHMEMX_TEAM_SAME_MYPE_NODE, team);
 }
 
 void oh_close_teams(void)
@@ -50,7 +50,7 @@ onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team)
 {
     if (!oh_layer.world || team < 0)
         return NULL;
-    oh_complete_world(__func__);
+    oh_ready_world(__func__);
     return team < oh_layer.state.n_teams ? entries[team].native : NULL;
 }
 
@@ -58,15 +58,15 @@ onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team)
 
 int oh_nvshmem_host_my_pe(nvshmem_team_t team)
 {
-    return team == NVSHMEM_TEAM_WORLD   ? oh_layer.place.pe
-           : team == NVSHMEMX_TEAM_NODE ? oh_layer.place.local_pe
+    return team == NVSHMEM_TEAM_WORLD   ? oh_layer.launch.pe
+           : team == NVSHMEMX_TEAM_NODE ? oh_layer.launch.local_pe
                                         : onehop_my_pe(onehop_nvshmem_team(team));
 }
 
 int oh_nvshmem_host_n_pes(nvshmem_team_t team)
 {
-    return team == NVSHMEM_TEAM_WORLD   ? oh_layer.place.n_pes
-           : team == NVSHMEMX_TEAM_NODE ? oh_layer.place.n_local_pes
+    return team == NVSHMEM_TEAM_WORLD   ? oh_layer.launch.n_pes
+           : team == NVSHMEMX_TEAM_NODE ? oh_layer.launch.n_local_pes
                                         : onehop_n_pes(onehop_nvshmem_team(team));
 }
 
@@ -83,7 +83,7 @@ void nvshmem_team_get_config(nvshmem_team_t team, nvshmem_team_config_t *config)
 
 /* ---- Making and destroying ---- */
 
-static nvshmem_team_t free_handle(void)
+static nvshmem_team_t find_free_handle(void)
 {
     for (nvshmem_team_t team = OH_PREDEFINED_TEAMS; team < oh_layer.state.n_teams; team++)
         if (!entries[team].native)
@@ -92,12 +92,12 @@ static nvshmem_team_t free_handle(void)
 }
 
 /* Gives a handle to `native`, which may be NULL, if all its members have one free and `size` is what each expected. */
-static int adopt(const char *call, onehop_team_t *native, int size, const nvshmem_team_config_t *config, long mask,
-                 nvshmem_team_t *team)
+static int assign_handle(const char *call, onehop_team_t *native, int size, const nvshmem_team_config_t *config,
+                         long mask, nvshmem_team_t *team)
 {
     if (!native)
         return NVSHMEMX_SUCCESS;
-    nvshmem_team_t handle = free_handle();
+    nvshmem_team_t handle = find_free_handle();
     int n_pes = onehop_n_pes(native);
     /* Members may hold different numbers of teams. The refusal of a bad alignment reaches them all. */
     void *nothing;
@@ -107,14 +107,15 @@ static int adopt(const char *call, onehop_team_t *native, int size, const nvshme
         oh_require(call, onehop_check(native));
         onehop_team_destroy(native);
         if (n_pes != size)
-            return oh_complain(NVSHMEMX_ERROR_INVALID_VALUE, call,
-                               "%d PEs came for a team of %d; its members must pass the same arguments", n_pes, size);
-        return oh_complain(
+            return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, call,
+                                   "%d PEs came for a team of %d; its members must pass the same arguments", n_pes,
+                                   size);
+        return oh_report_error(
             NVSHMEMX_ERROR_OUT_OF_MEMORY, call,
             "a member has %d teams already, or expected another size; destroy some, or raise NVSHMEM_MAX_TEAMS",
             oh_layer.settings.max_teams);
     }
-    enter(call, handle, native);
+    set_entry(call, handle, native);
     if (config && mask & NVSHMEM_TEAM_CONFIG_MASK_NUM_CONTEXTS)
         entries[handle].config.num_contexts = config->num_contexts;
     if (config && mask & NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID)
@@ -124,95 +125,95 @@ static int adopt(const char *call, onehop_team_t *native, int size, const nvshme
 }
 
 /* The parent's native team, or NULL after a complaint. */
-static onehop_team_t *begin_team(const char *call, nvshmem_team_t parent, nvshmem_team_t *team)
+static onehop_team_t *begin_new_team(const char *call, nvshmem_team_t parent, nvshmem_team_t *team)
 {
-    oh_complete_world(call);
+    oh_ready_world(call);
     onehop_team_t *native = onehop_nvshmem_team(parent);
     if (team)
         *team = NVSHMEM_TEAM_INVALID;
     if (team && native)
         return native;
-    oh_complain(0, call, team ? "the parent team is not valid on this PE" : "the place for the new team is NULL");
+    oh_report_error(0, call, team ? "the parent team is not valid on this PE" : "the place for the new team is NULL");
     return NULL;
 }
 
 int nvshmem_team_split_strided(nvshmem_team_t parent, int start, int stride, int size,
                                const nvshmem_team_config_t *config, long config_mask, nvshmem_team_t *new_team)
 {
-    onehop_team_t *from = begin_team(__func__, parent, new_team), *made;
+    onehop_team_t *from = begin_new_team(__func__, parent, new_team), *made;
     if (!from)
         return NVSHMEMX_ERROR_INVALID_VALUE;
     int n_pes = onehop_n_pes(from);
     int64_t last = start + (int64_t)stride * ((int64_t)size - 1);
     bool is_valid = size >= 1 && start >= 0 && start < n_pes && last >= 0 && last < n_pes && (stride != 0 || size == 1);
-    int place = 0;
-    while (is_valid && place < size && start + place * stride != onehop_my_pe(from))
-        place++;
+    int index = 0;
+    while (is_valid && index < size && start + index * stride != onehop_my_pe(from))
+        index++;
     /* Programs make several teams at once, each PE naming its own; no two of those start at the same PE. */
-    int code =
-        oh_code_of(__func__, onehop_team_split(from, is_valid && place < size ? start : ONEHOP_NO_TEAM, place, &made));
+    int code = oh_error_code_of(
+        __func__, onehop_team_split(from, is_valid && index < size ? start : ONEHOP_NO_TEAM, index, &made));
     if (code == NVSHMEMX_SUCCESS && !is_valid)
-        return oh_complain(NVSHMEMX_ERROR_INVALID_VALUE, __func__,
-                           "start %d, stride %d and size %d do not name distinct PEs among the parent's %d", start,
-                           stride, size, n_pes);
-    return code ? code : adopt(__func__, made, size, config, config_mask, new_team);
+        return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, __func__,
+                               "start %d, stride %d and size %d do not name distinct PEs among the parent's %d", start,
+                               stride, size, n_pes);
+    return code ? code : assign_handle(__func__, made, size, config, config_mask, new_team);
 }
 
 int nvshmem_team_split_2d(nvshmem_team_t parent, int xrange, const nvshmem_team_config_t *xaxis_config, long xaxis_mask,
                           nvshmem_team_t *xaxis_team, const nvshmem_team_config_t *yaxis_config, long yaxis_mask,
                           nvshmem_team_t *yaxis_team)
 {
-    onehop_team_t *from = begin_team(__func__, parent, xaxis_team);
-    if (!begin_team(__func__, parent, yaxis_team) || !from)
+    onehop_team_t *from = begin_new_team(__func__, parent, xaxis_team);
+    if (!begin_new_team(__func__, parent, yaxis_team) || !from)
         return NVSHMEMX_ERROR_INVALID_VALUE;
     if (xrange < 1)
-        return oh_complain(NVSHMEMX_ERROR_INVALID_VALUE, __func__, "xrange is %d; it must be at least 1", xrange);
+        return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, __func__, "xrange is %d; it must be at least 1", xrange);
     int pe = onehop_my_pe(from), n_pes = onehop_n_pes(from), width = xrange < n_pes ? xrange : n_pes;
     int x = pe % width, row = pe - x, row_size = n_pes - row < width ? n_pes - row : width;
     /* Both splits are collective, so the second is made whatever came of the first. */
-    int of_row = nvshmem_team_split_strided(parent, row, 1, row_size, xaxis_config, xaxis_mask, xaxis_team);
-    int of_column =
+    int row_code = nvshmem_team_split_strided(parent, row, 1, row_size, xaxis_config, xaxis_mask, xaxis_team);
+    int column_code =
         nvshmem_team_split_strided(parent, x, width, (n_pes - 1 - x) / width + 1, yaxis_config, yaxis_mask, yaxis_team);
-    if (of_row == NVSHMEMX_SUCCESS && of_column == NVSHMEMX_SUCCESS)
+    if (row_code == NVSHMEMX_SUCCESS && column_code == NVSHMEMX_SUCCESS)
         return NVSHMEMX_SUCCESS;
     nvshmem_team_destroy(*xaxis_team);
     nvshmem_team_destroy(*yaxis_team);
     *xaxis_team = *yaxis_team = NVSHMEM_TEAM_INVALID;
-    return of_row ? of_row : of_column;
+    return row_code ? row_code : column_code;
 }
 
 int nvshmemx_team_get_uniqueid(nvshmemx_team_uniqueid_t *id)
 {
     if (!id || getrandom(id, sizeof *id, 0) != sizeof *id)
-        return oh_complain(NVSHMEMX_ERROR_INVALID_VALUE, __func__,
-                           id ? "the system gave no random bytes" : "the id is NULL");
+        return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, __func__,
+                               id ? "the system gave no random bytes" : "the id is NULL");
     return NVSHMEMX_SUCCESS;
 }
 
 int nvshmemx_team_init(nvshmem_team_t *team, nvshmem_team_config_t *config, long config_mask, int npes, int pe_in_team)
 {
-    onehop_team_t *world = begin_team(__func__, NVSHMEM_TEAM_WORLD, team), *made;
+    onehop_team_t *world = begin_new_team(__func__, NVSHMEM_TEAM_WORLD, team), *made;
     if (!world)
         return NVSHMEMX_ERROR_INVALID_VALUE;
     if (!config || !(config_mask & NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID))
-        return oh_complain(
+        return oh_report_error(
             NVSHMEMX_ERROR_INVALID_VALUE, __func__,
             "it needs a config with an id from nvshmemx_team_get_uniqueid, and NVSHMEM_TEAM_CONFIG_MASK_UNIQUEID");
-    int code = oh_code_of(__func__, onehop_team_join(world, config->uniqueid, pe_in_team, npes, &made));
-    return code ? code : adopt(__func__, made, npes, config, config_mask, team);
+    int code = oh_error_code_of(__func__, onehop_team_join(world, config->uniqueid, pe_in_team, npes, &made));
+    return code ? code : assign_handle(__func__, made, npes, config, config_mask, team);
 }
 
 void nvshmem_team_destroy(nvshmem_team_t team)
 {
     if (team == NVSHMEM_TEAM_INVALID || oh_layer.is_forked)
         return;
-    oh_complete_world(__func__);
+    oh_ready_world(__func__);
     onehop_team_t *native = onehop_nvshmem_team(team);
     if (!native || team < OH_PREDEFINED_TEAMS) {
-        oh_complain(0, __func__, "team %d is predefined, or is destroyed already; pass one that a split has made",
-                    team);
+        oh_report_error(0, __func__, "team %d is predefined, or is destroyed already; pass one that a split has made",
+                        team);
         oh_end_job();
     }
-    enter(__func__, team, NULL);
+    set_entry(__func__, team, NULL);
     oh_require(__func__, onehop_team_destroy(native));
 }

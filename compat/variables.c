@@ -14,14 +14,14 @@
 
 enum {
     TEXT_BYTES = 320 /* more than an option takes, so a cut value is refused */,
-    USUAL_MAX_TEAMS = 128,
-    USUAL_TEAM_BYTES = 1 << 20
+    DEFAULT_MAX_TEAMS = 128,
+    DEFAULT_TEAM_BYTES = 1 << 20
 };
 
 typedef struct {
     const char *call;
     oh_settings_t *settings;
-    bool is_good;
+    bool is_valid;
 } reader_t;
 
 static const char *value_of(const char *variable)
@@ -32,8 +32,8 @@ static const char *value_of(const char *variable)
 
 static void refuse(reader_t *reader, const char *variable, const char *takes)
 {
-    reader->is_good =
-        oh_complain(false, reader->call, "%s is \"%.80s\"; it takes %s", variable, value_of(variable), takes);
+    reader->is_valid =
+        oh_report_error(false, reader->call, "%s is \"%.80s\"; it takes %s", variable, value_of(variable), takes);
 }
 
 /* `variable` is NULL for one of this layer's defaults. */
@@ -98,9 +98,9 @@ static void read_size(reader_t *reader, const char *variable, uint64_t *bytes)
 /* The native heap is the program's share, and room for every team that it may make. */
 static void read_heap(reader_t *reader)
 {
-    const uint64_t rounding_a_team = 64 << 10;
+    const uint64_t padding_per_team = 64 << 10;
     oh_settings_t *settings = reader->settings;
-    uint64_t max_teams = USUAL_MAX_TEAMS, team_bytes = USUAL_TEAM_BYTES;
+    uint64_t max_teams = DEFAULT_MAX_TEAMS, team_bytes = DEFAULT_TEAM_BYTES;
     settings->symmetric_bytes = 1 << 30;
     read_size(reader, value_of("ONEHOP_HEAP_SIZE") ? "ONEHOP_HEAP_SIZE" : "NVSHMEM_SYMMETRIC_SIZE",
               &settings->symmetric_bytes);
@@ -108,7 +108,7 @@ static void read_heap(reader_t *reader)
     read_number(reader, "NVSHMEM_MAX_TEAMS", &max_teams);
     settings->max_teams = (int)max_teams;
     snprintf(settings->options, sizeof settings->options, "heap_size=%" PRIu64 ",team_scratch_size=%" PRIu64,
-             settings->symmetric_bytes + (max_teams + OH_PREDEFINED_TEAMS) * (team_bytes + rounding_a_team),
+             settings->symmetric_bytes + (max_teams + OH_PREDEFINED_TEAMS) * (team_bytes + padding_per_team),
              team_bytes);
     if (value_of("NVSHMEM_SYMMETRIC_SIZE") && !value_of("ONEHOP_HEAP_SIZE"))
         APPEND(settings->origins, " NVSHMEM_SYMMETRIC_SIZE=%.80s (heap_size)", value_of("NVSHMEM_SYMMETRIC_SIZE"));
@@ -256,7 +256,7 @@ bool oh_read_variables(const char *call, oh_settings_t *settings)
     settings->is_verbose |= read_switch(&reader, "NVSHMEM_INFO") == 1;
     settings->prints_version = settings->is_verbose || read_switch(&reader, "NVSHMEM_VERSION") == 1 ||
                                (level && strcasecmp(level, "VERSION") == 0);
-    return reader.is_good;
+    return reader.is_valid;
 }
 
 void oh_list_variables(const oh_settings_t *settings)

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-constexpr int THREADS = 128, STEPS_A_CHECK = 10, NOBODY = -1;
+constexpr int THREADS = 128, STEPS_PER_CHECK = 10, NOBODY = -1;
 constexpr float TOLERANCE = 1e-4f;
 
 /* Rows 1 to `rows` are the band's own. Rows 0 and rows + 1 are halos, or the grid's fixed edge. */
@@ -32,13 +32,13 @@ __global__ void relax(band_t band, float *next, const float *now, uint64_t *arri
         nvshmem_signal_wait_until(&arrived[1], NVSHMEM_CMP_GE, step);
     __syncthreads();
 
-    float most = 0;
+    float max_change = 0;
     for (int at = row * band.columns + 1 + threadIdx.x; at < (row + 1) * band.columns - 1; at += blockDim.x) {
         next[at] = 0.25f * (now[at - 1] + now[at + 1] + now[at - band.columns] + now[at + band.columns]);
-        most = fmaxf(most, fabsf(next[at] - now[at]));
+        max_change = fmaxf(max_change, fabsf(next[at] - now[at]));
     }
     if (change)
-        atomicMax((int *)change, __float_as_int(most));
+        atomicMax((int *)change, __float_as_int(max_change));
 
     /* The edge that we waited for also says that its sender has finished with the halo that this overwrites. */
     const float *edge = next + row * band.columns;
@@ -97,15 +97,15 @@ static float *solve(int pe, int n_pes, int all_rows, int columns, int *steps, cu
     nvshmemx_barrier_all_on_stream(stream);
 
     int step = 0;
-    for (float most = 1; step < *steps && most > TOLERANCE; step++) {
-        bool checks = (step + 1) % STEPS_A_CHECK == 0;
+    for (float max_change = 1; step < *steps && max_change > TOLERANCE; step++) {
+        bool checks = (step + 1) % STEPS_PER_CHECK == 0;
         relax<<<band.rows, THREADS, 0, stream>>>(band, grids + (step + 1) % 2 * cells, grids + step % 2 * cells,
                                                  arrived, step, checks ? change : nullptr);
         if (!checks)
             continue;
         if (n_pes > 1)
             nvshmemx_float_max_reduce_on_stream(NVSHMEM_TEAM_WORLD, change + 1, change, 1, stream);
-        check(cudaMemcpyAsync(&most, change + (n_pes > 1), sizeof most, cudaMemcpyDeviceToHost, stream));
+        check(cudaMemcpyAsync(&max_change, change + (n_pes > 1), sizeof max_change, cudaMemcpyDeviceToHost, stream));
         check(cudaMemsetAsync(change, 0, sizeof *change, stream));
         check(cudaStreamSynchronize(stream));
     }

@@ -11,11 +11,11 @@ extern "C" {
 
 constexpr int BLOCK_THREADS = 128;
 
-template <class Kernel> static onehop_status_t block_limit(onehop_team_t *team, Kernel kernel, int most, int *blocks)
+template <class Kernel> static onehop_status_t block_limit(onehop_team_t *team, Kernel kernel, int limit, int *blocks)
 {
     int resident = 0;
     onehop_status_t status = onehop_max_resident_blocks(team, (const void *)kernel, BLOCK_THREADS, 0, &resident);
-    *blocks = max(1, min(resident / 2, most)); /* half, for the successor that starts early */
+    *blocks = max(1, min(resident / 2, limit)); /* half, for the successor that starts early */
     return status;
 }
 

@@ -21,7 +21,7 @@ static void *run_pe(void *argument)
     pe_t pe = pe_start(assignment->settings, &assignment->config);
     assignment->right = pe.settings->benchmark == BENCH_ALLREDUCE ? bench_allreduce(&pe)
                         : pe.settings->benchmark == BENCH_MOE     ? bench_moe(&pe)
-                                                                  : bench_exchange(&pe);
+                                                                  : bench_calls(&pe);
     if (!assignment->right && pe.pe == 0)
         fputs("onehop bench: some results were wrong, which is a fault of the library or of the hardware\n", stderr);
     pe_stop(&pe);

@@ -30,52 +30,52 @@ typedef struct {
     cudaGraphExec_t graph;
     cudaEvent_t events[BATCH][2];
     float *milliseconds;
-} series_t;
+} timed_graph_t;
 
 typedef struct {
-    series_t series[MAX_IN_TURN];
+    timed_graph_t graphs[MAX_IN_TURN];
     int count;
     cudaStream_t side; /* if there is one, the second graph runs there, beside the first */
-} race_t;
+} graph_set_t;
 
-static void replay(const series_t *series, int slot, cudaStream_t stream)
+static void replay(const timed_graph_t *timed, int slot, cudaStream_t stream)
 {
-    require_cuda(cudaGraphLaunch(series->graph, stream));
-    require_cuda(cudaEventRecord(series->events[slot][1], stream));
+    require_cuda(cudaGraphLaunch(timed->graph, stream));
+    require_cuda(cudaEventRecord(timed->events[slot][1], stream));
 }
 
-static void replay_in_turn(const pe_t *pe, const race_t *race, int slot)
+static void replay_in_turn(const pe_t *pe, const graph_set_t *set, int slot)
 {
-    for (const series_t *one = race->series; one < race->series + race->count; one++) {
+    for (const timed_graph_t *timed = set->graphs; timed < set->graphs + set->count; timed++) {
         require_ok(onehop_barrier_on_stream(pe->world, pe->stream));
-        require_cuda(cudaEventRecord(one->events[slot][0], pe->stream));
-        replay(one, slot, pe->stream);
+        require_cuda(cudaEventRecord(timed->events[slot][0], pe->stream));
+        replay(timed, slot, pe->stream);
     }
 }
 
-static void replay_together(const pe_t *pe, const race_t *race, int slot)
+static void replay_together(const pe_t *pe, const graph_set_t *set, int slot)
 {
-    const series_t *first = &race->series[0], *second = &race->series[1];
+    const timed_graph_t *first = &set->graphs[0], *second = &set->graphs[1];
     require_ok(onehop_barrier_on_stream(pe->world, pe->stream));
     require_cuda(cudaEventRecord(first->events[slot][0], pe->stream));
-    require_cuda(cudaStreamWaitEvent(race->side, first->events[slot][0], 0));
-    require_cuda(cudaEventRecord(second->events[slot][0], race->side));
-    replay(second, slot, race->side);
+    require_cuda(cudaStreamWaitEvent(set->side, first->events[slot][0], 0));
+    require_cuda(cudaEventRecord(second->events[slot][0], set->side));
+    replay(second, slot, set->side);
     replay(first, slot, pe->stream);
     require_cuda(cudaStreamWaitEvent(pe->stream, second->events[slot][1], 0));
 }
 
-static void run_replays(const pe_t *pe, const race_t *race, int replays, bool is_timed)
+static void run_replays(const pe_t *pe, const graph_set_t *set, int replays, bool is_timed)
 {
     for (int done = 0; done < replays; done += BATCH) {
         const int batch = OH_MIN(BATCH, replays - done);
         for (int slot = 0; slot < batch; slot++)
-            (race->side ? replay_together : replay_in_turn)(pe, race, slot);
+            (set->side ? replay_together : replay_in_turn)(pe, set, slot);
         pe_finish(pe);
         for (int slot = 0; is_timed && slot < batch; slot++)
-            for (const series_t *one = race->series; one < race->series + race->count; one++)
-                require_cuda(
-                    cudaEventElapsedTime(one->milliseconds + done + slot, one->events[slot][0], one->events[slot][1]));
+            for (const timed_graph_t *timed = set->graphs; timed < set->graphs + set->count; timed++)
+                require_cuda(cudaEventElapsedTime(timed->milliseconds + done + slot, timed->events[slot][0],
+                                                  timed->events[slot][1]));
         progress_tick(pe);
     }
 }
@@ -100,38 +100,38 @@ static timing_t summarise(const pe_t *pe, const float *mine, size_t n_samples, i
     return timing;
 }
 
-static void measure(const pe_t *pe, race_t race, const operation_t *operations, int calls, timing_t *timings)
+static void measure(const pe_t *pe, graph_set_t set, const operation_t *operations, int calls, timing_t *timings)
 {
-    const int count = race.count;
+    const int count = set.count;
     size_t n_samples = (size_t)pe->settings->replays;
-    series_t *series = race.series;
+    timed_graph_t *graphs = set.graphs;
     for (int which = 0; which < count; which++) {
         for (int i = 0; i < 2 * BATCH; i++)
-            require_cuda(cudaEventCreate(&series[which].events[i / 2][i % 2]));
-        series[which].graph = capture(pe, operations[which], calls);
-        series[which].milliseconds = allocate(n_samples * sizeof(float));
+            require_cuda(cudaEventCreate(&graphs[which].events[i / 2][i % 2]));
+        graphs[which].graph = capture(pe, operations[which], calls);
+        graphs[which].milliseconds = allocate(n_samples * sizeof(float));
     }
-    run_replays(pe, &race, pe->settings->warmups, false);
-    run_replays(pe, &race, pe->settings->replays, true);
+    run_replays(pe, &set, pe->settings->warmups, false);
+    run_replays(pe, &set, pe->settings->replays, true);
     for (int which = 0; which < count; which++) {
-        timings[which] = summarise(pe, series[which].milliseconds, n_samples, calls);
-        free(series[which].milliseconds);
-        require_cuda(cudaGraphExecDestroy(series[which].graph));
+        timings[which] = summarise(pe, graphs[which].milliseconds, n_samples, calls);
+        free(graphs[which].milliseconds);
+        require_cuda(cudaGraphExecDestroy(graphs[which].graph));
         for (int i = 0; i < 2 * BATCH; i++)
-            require_cuda(cudaEventDestroy(series[which].events[i / 2][i % 2]));
+            require_cuda(cudaEventDestroy(graphs[which].events[i / 2][i % 2]));
     }
     require_ok(onehop_host_barrier(pe->world));
 }
 
 void measure_in_turn(const pe_t *pe, const operation_t *operations, int count, int calls, timing_t *timings)
 {
-    measure(pe, (race_t){.count = count}, operations, calls, timings);
+    measure(pe, (graph_set_t){.count = count}, operations, calls, timings);
 }
 
 void measure_together(const pe_t *pe, const operation_t operations[2], cudaStream_t side, int calls,
                       timing_t timings[2])
 {
-    measure(pe, (race_t){.count = 2, .side = side}, operations, calls, timings);
+    measure(pe, (graph_set_t){.count = 2, .side = side}, operations, calls, timings);
 }
 
 timing_t measure_time(const pe_t *pe, operation_t operation, int calls)
@@ -163,9 +163,9 @@ void ask_for_model(void)
 
 gpusim_model_floor_t read_model_floor(void)
 {
-    gpusim_model_floor_t least;
-    SIMULATOR_CALL(gpusim_model_floor)(&least);
-    return least;
+    gpusim_model_floor_t model;
+    SIMULATOR_CALL(gpusim_model_floor)(&model);
+    return model;
 }
 
 typedef struct {
@@ -207,18 +207,18 @@ traffic_t count_traffic(const pe_t *pe, operation_t operation)
     require_cuda(cudaGraphLaunch(graph, pe->stream));
     const counters_t after = read_counters(pe, 0);
     require_cuda(cudaGraphExecDestroy(graph));
-    traffic_t most = {.wire_bytes = pe_max(pe, bytes_that_entered(pe, &before, &after))};
-    most.net_bytes = pe_max(pe, after.nics.bytes_received - before.nics.bytes_received);
-    most.sys_fences = pe_max(pe, after.gpu.sys_fences - before.gpu.sys_fences);
+    traffic_t traffic = {.wire_bytes = pe_max(pe, bytes_that_entered(pe, &before, &after))};
+    traffic.net_bytes = pe_max(pe, after.nics.bytes_received - before.nics.bytes_received);
+    traffic.sys_fences = pe_max(pe, after.gpu.sys_fences - before.gpu.sys_fences);
 
     gpusim_model_t model;
     if (pe->pe == 0 && SIMULATOR_CALL(gpusim_model_read)(window, &model))
-        most = (traffic_t){most.wire_bytes,
-                           most.net_bytes,
-                           model.sys_fences,
-                           true,
-                           model.crossings + model.network_crossings,
-                           model.microseconds,
-                           model.network_crossings};
-    return most;
+        traffic = (traffic_t){traffic.wire_bytes,
+                              traffic.net_bytes,
+                              model.sys_fences,
+                              true,
+                              model.crossings + model.network_crossings,
+                              model.microseconds,
+                              model.network_crossings};
+    return traffic;
 }

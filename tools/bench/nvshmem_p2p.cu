@@ -13,7 +13,7 @@ enum operation_t { PUT, GET, PING_PONG, N_OPERATIONS };
 constexpr int WARP = 32, BLOCK = 256;
 
 struct settings_t {
-    size_t least, most, factor, iterations, warm_ups, threads;
+    size_t min_bytes, max_bytes, factor, iterations, warm_ups, threads;
 };
 
 struct trial_t {
@@ -173,13 +173,13 @@ static size_t parse_count(const char *text)
 static bool parse(int argc, char **argv, settings_t *s)
 {
     const char *letters = "befnwt";
-    size_t *values[] = {&s->least, &s->most, &s->factor, &s->iterations, &s->warm_ups, &s->threads};
+    size_t *values[] = {&s->min_bytes, &s->max_bytes, &s->factor, &s->iterations, &s->warm_ups, &s->threads};
     for (int letter; (letter = getopt(argc, argv, "b:e:f:n:w:t:")) != -1;) {
         const char *known = strchr(letters, letter);
         if (!known || (!(*values[known - letters] = parse_count(optarg)) && (letter != 'w' || strcmp(optarg, "0"))))
             return false;
     }
-    return optind == argc && s->least <= s->most && s->factor > 1 && s->iterations + s->warm_ups < 1 << 30 &&
+    return optind == argc && s->min_bytes <= s->max_bytes && s->factor > 1 && s->iterations + s->warm_ups < 1 << 30 &&
            (s->threads == 1 || s->threads == WARP || s->threads == BLOCK);
 }
 
@@ -198,15 +198,15 @@ int main(int argc, char **argv)
     int n_gpus;
     check(cudaGetDeviceCount(&n_gpus));
     check(cudaSetDevice(nvshmem_team_my_pe(NVSHMEMX_TEAM_NODE) % n_gpus));
-    unsigned char *inbox = (unsigned char *)nvshmem_malloc(settings.most),
-                  *on_host = (unsigned char *)malloc(settings.most);
-    unsigned char *source = (unsigned char *)nvshmem_malloc(settings.most);
+    unsigned char *inbox = (unsigned char *)nvshmem_malloc(settings.max_bytes),
+                  *on_host = (unsigned char *)malloc(settings.max_bytes);
+    unsigned char *source = (unsigned char *)nvshmem_malloc(settings.max_bytes);
     uint64_t *words = (uint64_t *)nvshmem_calloc(4, sizeof *words), *shared = words + 2;
     require(inbox && source && words && on_host, "out of memory; lower -e, or raise NVSHMEM_SYMMETRIC_SIZE");
     print_heading(settings, is_simulated, shared);
 
     bool is_first = nvshmem_my_pe() == 0, is_right = true;
-    for (size_t bytes = settings.least; bytes <= settings.most; bytes *= settings.factor) {
+    for (size_t bytes = settings.min_bytes; bytes <= settings.max_bytes; bytes *= settings.factor) {
         char times[N_OPERATIONS][32];
         long n_wrong = 0;
         for (int operation = 0; operation < N_OPERATIONS; operation++) {

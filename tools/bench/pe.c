@@ -69,15 +69,15 @@ void pe_copy(const pe_t *pe, void *to, const void *from, size_t bytes)
 
 void *pe_gather(const pe_t *pe, const void *mine, size_t bytes)
 {
-    void *shown;
+    void *symmetric;
     char *all = allocate((size_t)pe->n_pes * bytes);
-    require_ok(onehop_malloc(pe->world, bytes, &shown));
-    pe_copy(pe, shown, mine, bytes);
+    require_ok(onehop_malloc(pe->world, bytes, &symmetric));
+    pe_copy(pe, symmetric, mine, bytes);
     require_ok(onehop_host_barrier(pe->world));
     for (int peer = 0; peer < pe->n_pes; peer++)
-        require_ok(onehop_get_on_stream(pe->world, all + (size_t)peer * bytes, shown, bytes, peer, pe->stream));
+        require_ok(onehop_get_on_stream(pe->world, all + (size_t)peer * bytes, symmetric, bytes, peer, pe->stream));
     pe_finish(pe);
-    require_ok(onehop_free(pe->world, shown));
+    require_ok(onehop_free(pe->world, symmetric));
     return all;
 }
 
@@ -92,11 +92,11 @@ uint64_t pe_sum(const pe_t *pe, uint64_t mine)
 
 uint64_t pe_max(const pe_t *pe, uint64_t mine)
 {
-    uint64_t *all = pe_gather(pe, &mine, sizeof mine), most = 0;
+    uint64_t *all = pe_gather(pe, &mine, sizeof mine), largest = 0;
     for (int i = 0; i < pe->n_pes; i++)
-        most = all[i] > most ? all[i] : most;
+        largest = all[i] > largest ? all[i] : largest;
     free(all);
-    return most;
+    return largest;
 }
 
 static void survey_gpus(pe_t *pe)

@@ -16,7 +16,7 @@ OH_NVSHMEM_INLINE void *oh_nvshmem_ptr(const void *symmetric, int pe)
 #endif
 
 /* clang-format off */
-#define OH_NVSHMEM_ALIKE(Result, name, parameters, ...) OH_NVSHMEM_BOTH(Result, name, parameters, (__VA_ARGS__), (__VA_ARGS__))
+#define OH_NVSHMEM_SAME_BODY(Result, name, parameters, ...) OH_NVSHMEM_BOTH(Result, name, parameters, (__VA_ARGS__), (__VA_ARGS__))
 
 OH_NVSHMEM_BOTH(int, nvshmem_my_pe, (void), (return oh_nvshmem_world().pe),
                 (return oh_nvshmem_host_my_pe(NVSHMEM_TEAM_WORLD)))
@@ -37,14 +37,14 @@ OH_NVSHMEM_BOTH(void *, nvshmem_ptr, (const void *dest, int pe), (return oh_nvsh
                 (return oh_nvshmem_host_ptr(dest, pe)))
 
 /* The heap has no multicast address, and NULL is how NVSHMEM says that. */
-OH_NVSHMEM_ALIKE(void *, nvshmemx_mc_ptr, (nvshmem_team_t team, const void *ptr), (void)team; (void)ptr; return 0)
+OH_NVSHMEM_SAME_BODY(void *, nvshmemx_mc_ptr, (nvshmem_team_t team, const void *ptr), (void)team; (void)ptr; return 0)
 
-OH_NVSHMEM_ALIKE(void, nvshmem_info_get_version, (int *major, int *minor),
+OH_NVSHMEM_SAME_BODY(void, nvshmem_info_get_version, (int *major, int *minor),
                  *major = NVSHMEM_MAJOR_VERSION; *minor = NVSHMEM_MINOR_VERSION)
-OH_NVSHMEM_ALIKE(void, nvshmemx_vendor_get_version_info, (int *major, int *minor, int *patch),
+OH_NVSHMEM_SAME_BODY(void, nvshmemx_vendor_get_version_info, (int *major, int *minor, int *patch),
                  *major = NVSHMEM_VENDOR_MAJOR_VERSION; *minor = NVSHMEM_VENDOR_MINOR_VERSION;
                  *patch = NVSHMEM_VENDOR_PATCH_VERSION)
-OH_NVSHMEM_ALIKE(void, nvshmem_info_get_name, (char *name),
+OH_NVSHMEM_SAME_BODY(void, nvshmem_info_get_name, (char *name),
                  for (size_t i = 0; i < sizeof NVSHMEM_VENDOR_STRING; i++) name[i] = NVSHMEM_VENDOR_STRING[i])
 
 OH_NVSHMEM_BOTH(void, nvshmem_global_exit, (int status),

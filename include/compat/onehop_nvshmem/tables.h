@@ -64,7 +64,7 @@ static inline oh_nvshmem_call_t oh_nvshmem_call(const char *name, int has_stream
     return call;
 }
 #endif
-#define OH_NVSHMEM_NOW oh_nvshmem_call(__func__, 0, NULL)
+#define OH_NVSHMEM_NO_STREAM oh_nvshmem_call(__func__, 0, NULL)
 #define OH_NVSHMEM_ON_STREAM oh_nvshmem_call(__func__, 1, stream)
 
 /* For the host and for one thread of a kernel. Each body comes in parentheses. */
@@ -82,7 +82,7 @@ static inline oh_nvshmem_call_t oh_nvshmem_call(const char *name, int has_stream
  * oh_nvshmem_host_BODY(call, form, arguments). */
 #define OH_NVSHMEM_TRANSFER(stem, parameters, body, form, ...)                                                         \
     OH_NVSHMEM_BOTH(void, nvshmem_##stem, parameters, (oh_nvshmem_##body<ONEHOP_THREAD, form>(__VA_ARGS__)),           \
-                    (oh_nvshmem_host_##body(OH_NVSHMEM_NOW, form, __VA_ARGS__)))                                       \
+                    (oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, form, __VA_ARGS__)))                                       \
     OH_NVSHMEM_DEVICE(void, nvshmemx_##stem##_warp, parameters, oh_nvshmem_##body<ONEHOP_WARP, form>(__VA_ARGS__))     \
     OH_NVSHMEM_DEVICE(void, nvshmemx_##stem##_block, parameters, oh_nvshmem_##body<ONEHOP_BLOCK, form>(__VA_ARGS__))   \
     OH_NVSHMEM_HOST(void, nvshmemx_##stem##_on_stream, (OH_NVSHMEM_LIST parameters, cudaStream_t stream),              \
@@ -91,7 +91,7 @@ static inline oh_nvshmem_call_t oh_nvshmem_call(const char *name, int has_stream
 /* The same for oh_nvshmem_BODY(scope, arguments) and oh_nvshmem_host_BODY(call, arguments), which give a status. */
 #define OH_NVSHMEM_COLLECTIVE(stem, parameters, body, ...)                                                             \
     OH_NVSHMEM_BOTH(int, nvshmem_##stem, parameters, (return oh_nvshmem_##body(ONEHOP_THREAD, __VA_ARGS__)),           \
-                    (return oh_nvshmem_host_##body(OH_NVSHMEM_NOW, __VA_ARGS__)))                                      \
+                    (return oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, __VA_ARGS__)))                                      \
     OH_NVSHMEM_DEVICE(int, nvshmemx_##stem##_warp, parameters, return oh_nvshmem_##body(ONEHOP_WARP, __VA_ARGS__))     \
     OH_NVSHMEM_DEVICE(int, nvshmemx_##stem##_block, parameters, return oh_nvshmem_##body(ONEHOP_BLOCK, __VA_ARGS__))   \
     OH_NVSHMEM_HOST(int, nvshmemx_##stem##_on_stream, (OH_NVSHMEM_LIST parameters, cudaStream_t stream),               \

@@ -96,7 +96,7 @@ OH_NVSHMEM_HOST(void, nvshmemx_signal_wait_until_on_stream,
 OH_NVSHMEM_BOTH(uint64_t, nvshmem_signal_fetch, (const uint64_t *sig_addr),
                 (return nvshmem_signal_wait_until((uint64_t *)sig_addr, NVSHMEM_CMP_GE, 0)),
                 (uint64_t value;
-                 oh_nvshmem_host_load(OH_NVSHMEM_NOW, &value, sig_addr, sizeof value, oh_nvshmem_host_my_pe(NVSHMEM_TEAM_WORLD));
+                 oh_nvshmem_host_load(OH_NVSHMEM_NO_STREAM, &value, sig_addr, sizeof value, oh_nvshmem_host_my_pe(NVSHMEM_TEAM_WORLD));
                  return value))
 /* clang-format on */
 

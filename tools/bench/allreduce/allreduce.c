@@ -76,7 +76,7 @@ static const algorithm_t plain = {NULL, enqueue_allreduce, count_wrong},
                          pull = {"barrier-pull", enqueue_pull, count_wrong},
                          ring = {"flag-ring", enqueue_ring, count_wrong_in_ring},
                          nccl = {"nccl", enqueue_nccl, count_wrong_in_any_order};
-enum { MAX_ROWS_A_SIZE = 4 };
+enum { MAX_ROWS_PER_SIZE = 4 };
 
 static reduction_t reduction_of(const pe_t *pe, const message_t *message)
 {
@@ -87,7 +87,7 @@ static reduction_t reduction_of(const pe_t *pe, const message_t *message)
                          .call = message->call,
                          .domains = message->domains,
                          .hidden = (size_t)pe->settings->hidden,
-                         .chunk_bytes = ring_chunk_bytes(message->bytes, pe->n_pes)};
+                         .shard_bytes = ring_shard_bytes(message->bytes, pe->n_pes)};
 }
 
 static void prepare(const pe_t *pe, message_t *message)
@@ -224,13 +224,13 @@ bool bench_allreduce(const pe_t *pe)
 
     context_t context = {.empty_kernel = time_empty_kernel(pe), .nccl = &message.nccl.status};
     output_begin(pe, &context);
-    const algorithm_t *const chosen[MAX_ROWS_A_SIZE] = {
+    const algorithm_t *const chosen[MAX_ROWS_PER_SIZE] = {
         &plain, settings->norm ? &norm : NULL, settings->baseline ? &pull : NULL, settings->baseline ? &ring : NULL};
-    row_t rows[MAX_ROWS_A_SIZE * MAX_SIZES];
+    row_t rows[MAX_ROWS_PER_SIZE * MAX_SIZES];
     int n_rows = 0;
     for (int size = 0; size < settings->n_sizes; size++) {
         progress_step(pe, size, settings->n_sizes);
-        for (int i = 0; i < MAX_ROWS_A_SIZE; i++) {
+        for (int i = 0; i < MAX_ROWS_PER_SIZE; i++) {
             if (!chosen[i])
                 continue;
             rows[n_rows] = run_size(pe, &message, size, *chosen[i]);

@@ -12,13 +12,13 @@ namespace
 __global__ void empty() {}
 
 /* Among the blocks of one index. Only kernel boundaries order the data, so the flags are relaxed. */
-OH_INLINE void meet(const onehop_dev_t &dev, uint32_t *flags, uint32_t epoch)
+OH_INLINE void barrier(const onehop_dev_t &dev, uint32_t *flags, uint32_t call_seq)
 {
     int pe = threadIdx.x;
     if (pe < dev.n_pes) {
-        onehop_store(dev, flags + dev.pe, epoch, pe);
+        onehop_store(dev, flags + dev.pe, call_seq, pe);
         oh_wait_until(
-            dev, ONEHOP_OK, [&] { return oh_load_relaxed(flags + pe) == epoch; },
+            dev, ONEHOP_OK, [&] { return oh_load_relaxed(flags + pe) == call_seq; },
             [&] {
                 return oh_incident_t{OH_WAITED_IN_COLLECTIVE, pe, 0, 0, 0};
             });
@@ -31,8 +31,8 @@ __global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, co
 {
     uint32_t *entry = flags + blockIdx.x * 2 * PULL_MAX_PES, *exit = entry + PULL_MAX_PES;
     oh_begin_kernel(pdl_trigger);
-    uint32_t epoch = oh_load_relaxed(exit + dev.pe) + 1;
-    meet(dev, entry, epoch);
+    uint32_t call_seq = oh_load_relaxed(exit + dev.pe) + 1;
+    barrier(dev, entry, call_seq);
     __syncthreads();
     for (size_t i = blockIdx.x * BLOCK_THREADS + threadIdx.x; i < vectors; i += gridDim.x * BLOCK_THREADS) {
         const uint32_t zeros = Format::NEGATIVE_ZEROS;
@@ -46,7 +46,7 @@ __global__ void pull(const onehop_dev_t dev, uint32_t *flags, oh_vector *out, co
         out[i] = sum.rounded();
     }
     __syncthreads();
-    meet(dev, exit, epoch);
+    barrier(dev, exit, call_seq);
 }
 
 template <int MAX_PES> auto pull_of(onehop_dtype_t dtype)

@@ -20,10 +20,10 @@ onehop_status_t pull_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int 
 cudaError_t launch_pull(onehop_team_t *team, uint32_t *flags, int block_limit, void *out, const void *in, size_t bytes,
                         onehop_dtype_t dtype, cudaStream_t stream);
 
-/* The well-known ring with flags in its data. It rounds at every step, and each chunk's sum starts at another PE. */
+/* The well-known ring with flags in its data. It rounds at every step, and each shard's sum starts at another PE. */
 enum { RING_MAX_BLOCKS = 256 };
 
-size_t ring_chunk_bytes(size_t bytes, int n_pes);
+size_t ring_shard_bytes(size_t bytes, int n_pes);
 size_t ring_scratch_bytes(size_t max_bytes, int n_pes);
 onehop_status_t ring_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks);
 

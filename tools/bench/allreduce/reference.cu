@@ -154,7 +154,7 @@ uint64_t count_wrong_in_ring(const reduction_t *reduction, const void *result)
         typedef decltype(zero) T;
         uint64_t wrong = 0;
         for (size_t i = 0; i < reduction->count; i++) {
-            int first = i * sizeof(T) / reduction->chunk_bytes;
+            int first = i * sizeof(T) / reduction->shard_bytes;
             T sum = T(input_of<T>(reduction, first, i));
             for (int term = 1; term < reduction->n_pes; term++)
                 sum = T((float)sum + input_of<T>(reduction, (first + term) % reduction->n_pes, i));

@@ -13,7 +13,7 @@ typedef struct {
     int n_pes, call;
     const int *domains; /* the first PE of each PE's NVLink domain */
     size_t hidden;      /* for a norm */
-    size_t chunk_bytes; /* for a ring */
+    size_t shard_bytes; /* for a ring */
 } reduction_t;
 
 void fill_input(const reduction_t *reduction, int pe, void *input);
@@ -27,7 +27,7 @@ uint64_t count_wrong(const reduction_t *reduction, const void *result);
 /* How many are further from the norm of that sum and the residual than rounding explains. */
 uint64_t count_wrong_in_norm(const reduction_t *reduction, const void *result);
 
-/* As count_wrong, for a ring: chunk c is summed from PE c onwards, and rounded after every term. */
+/* As count_wrong, for a ring: shard s is summed from PE s onwards, and rounded after every term. */
 uint64_t count_wrong_in_ring(const reduction_t *reduction, const void *result);
 
 /* How many are further from the exact result than any order explains, even with rounding after every term. */

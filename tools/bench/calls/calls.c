@@ -12,10 +12,10 @@ enum { SIMULATED_ROUNDS = 4, DEFAULT_WARPS = 128, LINE_BYTES = 128, NOBODY = -1 
 typedef struct {
     const pe_t *pe;
     benchmark_t benchmark;
-    exchange_t exchange;
-    char *seen;
+    call_args_t args;
+    char *snapshot;
     unsigned char *host;
-    unsigned generation; /* makes each run's data new, so that stale data shows */
+    unsigned run_seq; /* makes each run's data new, so that stale data shows */
 } trial_t;
 
 /* There is always a gap after a message, in which an overrun shows. */
@@ -24,31 +24,31 @@ static size_t stride_for(size_t bytes)
     return (bytes / LINE_BYTES + 1) * LINE_BYTES;
 }
 
-static size_t extent_of(const exchange_t *exchange)
+static size_t extent_of(const call_args_t *args)
 {
-    return (size_t)exchange->warps * exchange->stride;
+    return (size_t)args->warps * args->stride;
 }
 
 /* Never 0, which is what an inbox starts with. */
 static unsigned char byte_of(const trial_t *trial, int sender, size_t index)
 {
-    uint64_t bits = (index + ((uint64_t)trial->generation << 52) + ((uint64_t)sender << 36)) * 0x9e3779b97f4a7c15;
+    uint64_t bits = (index + ((uint64_t)trial->run_seq << 52) + ((uint64_t)sender << 36)) * 0x9e3779b97f4a7c15;
     return (unsigned char)(1 + ((bits ^ bits >> 29) * 0xd6e8feb86659fd93 >> 32) % 255);
 }
 
 static void prepare(trial_t *trial)
 {
     const pe_t *pe = trial->pe;
-    const exchange_t *exchange = &trial->exchange;
-    const size_t extent = extent_of(exchange);
-    trial->generation++;
+    const call_args_t *args = &trial->args;
+    const size_t extent = extent_of(args);
+    trial->run_seq++;
     if (pe->pe == 0 || trial->benchmark == BENCH_GET || trial->benchmark == BENCH_BARRIER) {
         for (size_t i = 0; i < extent; i++)
-            trial->host[i] = byte_of(trial, exchange->dev.pe, i);
-        pe_copy(pe, exchange->source, trial->host, extent);
+            trial->host[i] = byte_of(trial, args->dev.pe, i);
+        pe_copy(pe, args->source, trial->host, extent);
     }
-    require_cuda(cudaMemsetAsync(exchange->inbox, 0, extent, pe->stream));
-    require_cuda(cudaMemsetAsync(exchange->tally, 0, sizeof(tally_t), pe->stream));
+    require_cuda(cudaMemsetAsync(args->inbox, 0, extent, pe->stream));
+    require_cuda(cudaMemsetAsync(args->state, 0, sizeof(run_state_t), pe->stream));
     pe_finish(pe);
     require_ok(onehop_host_barrier(pe->world));
 }
@@ -56,7 +56,7 @@ static void prepare(trial_t *trial)
 /* Whose message this PE's inbox must hold. */
 static int sender_to_me(const trial_t *trial)
 {
-    const int me = trial->exchange.dev.pe, n_pes = trial->exchange.dev.n_pes, peer = trial->exchange.peer;
+    const int me = trial->args.dev.pe, n_pes = trial->args.dev.n_pes, peer = trial->args.peer;
     switch (trial->benchmark) {
     case BENCH_BARRIER:
         return (me + n_pes - 1) % n_pes;
@@ -71,13 +71,13 @@ static int sender_to_me(const trial_t *trial)
 
 static uint64_t count_wrong_bytes(const trial_t *trial, int sender, uint64_t rounds_done)
 {
-    const exchange_t *exchange = &trial->exchange;
+    const call_args_t *args = &trial->args;
     uint64_t wrong = 0;
-    pe_copy(trial->pe, trial->host, exchange->seen ? exchange->seen : exchange->inbox, extent_of(exchange));
-    for (size_t i = 0; i < extent_of(exchange); i++) {
+    pe_copy(trial->pe, trial->host, args->snapshot ? args->snapshot : args->inbox, extent_of(args));
+    for (size_t i = 0; i < extent_of(args); i++) {
         unsigned char expected =
             trial->benchmark == BENCH_ATOMIC ? (unsigned char)(rounds_done >> i % 8 * 8) : byte_of(trial, sender, i);
-        wrong += trial->host[i] != (i % exchange->stride < exchange->bytes ? expected : 0);
+        wrong += trial->host[i] != (i % args->stride < args->bytes ? expected : 0);
     }
     return wrong;
 }
@@ -86,25 +86,25 @@ static uint64_t check(const trial_t *trial)
 {
     const pe_t *pe = trial->pe;
     const int sender = sender_to_me(trial);
-    tally_t tally;
-    pe_copy(pe, &tally, trial->exchange.tally, sizeof tally);
+    run_state_t state;
+    pe_copy(pe, &state, trial->args.state, sizeof state);
     require_ok(onehop_host_barrier(pe->world));
-    return pe_sum(pe, tally.wrong + (sender == NOBODY ? 0 : count_wrong_bytes(trial, sender, tally.rounds_done)));
+    return pe_sum(pe, state.wrong + (sender == NOBODY ? 0 : count_wrong_bytes(trial, sender, state.rounds_done)));
 }
 
 static void enqueue(const pe_t *pe, const void *arguments)
 {
-    require_cuda(launch_exchange(pe->settings->benchmark, arguments, pe->stream));
+    require_cuda(launch_calls(pe->settings->benchmark, arguments, pe->stream));
 }
 
 static uint64_t run_once_and_check(trial_t *trial)
 {
-    trial->exchange.rounds = 1;
-    trial->exchange.seen = trial->benchmark == BENCH_BARRIER ? trial->seen : NULL;
+    trial->args.rounds = 1;
+    trial->args.snapshot = trial->benchmark == BENCH_BARRIER ? trial->snapshot : NULL;
     prepare(trial);
-    enqueue(trial->pe, &trial->exchange);
+    enqueue(trial->pe, &trial->args);
     uint64_t wrong = check(trial);
-    trial->exchange.seen = NULL;
+    trial->args.snapshot = NULL;
     return wrong;
 }
 
@@ -114,10 +114,10 @@ static uint64_t share_of(uint64_t more, uint64_t less, double parts)
 }
 
 /* The difference of two kernels holds neither the launch, nor the PEs' skew, nor a final quiet. */
-static void find_cost(const trial_t *trial, exchange_row_t *row)
+static void find_cost(const trial_t *trial, call_row_t *row)
 {
     const pe_t *pe = trial->pe;
-    exchange_t shorter = trial->exchange, longer = shorter;
+    call_args_t shorter = trial->args, longer = shorter;
     const int rounds = pe->simulated ? SIMULATED_ROUNDS : pe->settings->calls;
     shorter.rounds = pe->simulated ? 1 : rounds; /* on a GPU, long enough for the host to get ahead */
     longer.rounds = shorter.rounds + rounds;
@@ -139,11 +139,11 @@ static void find_cost(const trial_t *trial, exchange_row_t *row)
     }
 }
 
-static exchange_row_t run_size(trial_t *trial, size_t bytes)
+static call_row_t run_size(trial_t *trial, size_t bytes)
 {
-    trial->exchange.bytes = bytes;
-    trial->exchange.stride = stride_for(bytes);
-    exchange_row_t row = {.bytes = bytes, .wrong = run_once_and_check(trial)};
+    trial->args.bytes = bytes;
+    trial->args.stride = stride_for(bytes);
+    call_row_t row = {.bytes = bytes, .wrong = run_once_and_check(trial)};
     prepare(trial);
     find_cost(trial, &row);
     row.wrong += check(trial);
@@ -164,17 +164,17 @@ static int choose_warps(const pe_t *pe)
 static trial_t set_up(const pe_t *pe)
 {
     const settings_t *settings = pe->settings;
-    trial_t trial = {pe, settings->benchmark, .exchange.warps = choose_warps(pe)};
+    trial_t trial = {pe, settings->benchmark, .args.warps = choose_warps(pe)};
     size_t max_bytes = 0;
     for (int i = 0; i < settings->n_sizes; i++)
         max_bytes = settings->sizes[i] > max_bytes ? settings->sizes[i] : max_bytes;
-    trial.exchange.stride = stride_for(max_bytes);
-    const size_t extent = extent_of(&trial.exchange);
-    require_ok(onehop_malloc(pe->world, extent, (void **)&trial.exchange.source));
-    require_ok(onehop_malloc(pe->world, extent, (void **)&trial.exchange.inbox));
-    require_ok(onehop_malloc(pe->world, sizeof(tally_t), (void **)&trial.exchange.tally));
+    trial.args.stride = stride_for(max_bytes);
+    const size_t extent = extent_of(&trial.args);
+    require_ok(onehop_malloc(pe->world, extent, (void **)&trial.args.source));
+    require_ok(onehop_malloc(pe->world, extent, (void **)&trial.args.inbox));
+    require_ok(onehop_malloc(pe->world, sizeof(run_state_t), (void **)&trial.args.state));
     if (trial.benchmark == BENCH_BARRIER)
-        require_ok(onehop_malloc(pe->world, extent, (void **)&trial.seen));
+        require_ok(onehop_malloc(pe->world, extent, (void **)&trial.snapshot));
     trial.host = allocate(extent);
     return trial;
 }
@@ -187,11 +187,11 @@ static void take_route(trial_t *trial, const route_t *route)
         trial->benchmark == BENCH_BARRIER ||
         ((trial->benchmark == BENCH_ATOMIC || trial->benchmark == BENCH_RATE) && pe->places[0].is_mapped);
     const onehop_team_t *team = needs_team ? route->team : pe->world;
-    trial->exchange.dev = onehop_dev(team);
-    trial->exchange.peer = onehop_team_translate_pe(pe->world, route->peer, team);
+    trial->args.dev = onehop_dev(team);
+    trial->args.peer = onehop_team_translate_pe(pe->world, route->peer, team);
 }
 
-bool bench_exchange(const pe_t *pe)
+bool bench_calls(const pe_t *pe)
 {
     if (pe->n_pes < 2)
         refuse_job(pe, "%s needs two PEs or more.", benchmark_name(pe->settings->benchmark));
@@ -200,7 +200,7 @@ bool bench_exchange(const pe_t *pe)
     series_t series[MAX_ROUTES];
     const int n_routes = find_routes(pe, routes);
     bool right = true;
-    exchange_output_begin(pe, trial.exchange.warps);
+    calls_output_begin(pe, trial.args.warps);
     for (int i = 0; i < n_routes; i++) {
         series[i].route = routes[i];
         take_route(&trial, &routes[i]);
@@ -208,10 +208,10 @@ bool bench_exchange(const pe_t *pe)
             progress_step(pe, i * pe->settings->n_sizes + size, n_routes * pe->settings->n_sizes);
             series[i].rows[size] = run_size(&trial, pe->settings->sizes[size]);
             right &= series[i].rows[size].wrong == 0;
-            exchange_output_row(pe, &routes[i], &series[i].rows[size]);
+            calls_output_row(pe, &routes[i], &series[i].rows[size]);
         }
     }
-    exchange_output_end(pe, trial.exchange.warps, series, n_routes);
+    calls_output_end(pe, trial.args.warps, series, n_routes);
     free(trial.host);
     return right;
 }

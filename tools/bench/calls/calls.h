@@ -4,6 +4,6 @@
 #include "tools/bench/pe.h"
 
 /* Collective. False if any result on any PE was wrong. */
-bool bench_exchange(const pe_t *pe);
+bool bench_calls(const pe_t *pe);
 
 #endif

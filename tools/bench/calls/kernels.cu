@@ -9,78 +9,78 @@ namespace
 constexpr int WARP_THREADS = 32, MAX_BLOCK_THREADS = 1024;
 static_assert(MAX_ATOMIC_BYTES == MAX_BLOCK_THREADS * sizeof(uint64_t), "a thread for each word");
 
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_quiet(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_quiet(const call_args_t args)
 {
-    for (int round = 0; x.dev.pe == 0 && round < x.rounds; round++) {
-        onehop_put_nbi(x.dev, ONEHOP_BLOCK, x.inbox, x.source, x.bytes, x.peer);
+    for (int round = 0; args.dev.pe == 0 && round < args.rounds; round++) {
+        onehop_put_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, args.peer);
         if (threadIdx.x == 0)
-            onehop_quiet(x.dev); /* the others wait for it as they enter the next put */
+            onehop_quiet(args.dev); /* the others wait for it as they enter the next put */
     }
 }
 
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) get(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) get(const call_args_t args)
 {
-    for (int round = 0; x.dev.pe == 0 && round < x.rounds; round++)
-        onehop_get(x.dev, ONEHOP_BLOCK, x.inbox, x.source, x.bytes, x.peer);
+    for (int round = 0; args.dev.pe == 0 && round < args.rounds; round++)
+        onehop_get(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, args.peer);
 }
 
 /* The peer returns what it got, so a signal that overtook its data shows in PE 0's inbox. */
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const call_args_t args)
 {
-    const bool serves = x.dev.pe == 0;
-    if (!serves && x.dev.pe != x.peer)
+    const bool serves = args.dev.pe == 0;
+    if (!serves && args.dev.pe != args.peer)
         return;
-    uint64_t *signal = &x.tally->signal, count = x.tally->rounds_done;
-    for (int round = 0; round < x.rounds; round++) {
+    uint64_t *signal = &args.state->signal, count = args.state->rounds_done;
+    for (int round = 0; round < args.rounds; round++) {
         count++;
         if (!serves)
-            onehop_wait(x.dev, ONEHOP_BLOCK, signal, ONEHOP_GE, count);
-        onehop_put_signal_nbi(x.dev, ONEHOP_BLOCK, x.inbox, serves ? x.source : x.inbox, x.bytes, signal, ONEHOP_SET,
-                              count, serves ? x.peer : 0);
+            onehop_wait(args.dev, ONEHOP_BLOCK, signal, ONEHOP_GE, count);
+        onehop_put_signal_nbi(args.dev, ONEHOP_BLOCK, args.inbox, serves ? args.source : args.inbox, args.bytes, signal,
+                              ONEHOP_SET, count, serves ? args.peer : 0);
         if (serves)
-            onehop_wait(x.dev, ONEHOP_BLOCK, signal, ONEHOP_GE, count);
+            onehop_wait(args.dev, ONEHOP_BLOCK, signal, ONEHOP_GE, count);
     }
     if (threadIdx.x == 0) {
-        onehop_quiet(x.dev);
-        x.tally->rounds_done = count;
+        onehop_quiet(args.dev);
+        args.state->rounds_done = count;
     }
 }
 
 /* A round ends when every thread has its answer. */
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) fetch_and_add(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) fetch_and_add(const call_args_t args)
 {
-    const uint64_t before = x.tally->rounds_done;
-    uint64_t wrong = 0, *word = (uint64_t *)x.inbox + threadIdx.x;
-    for (int round = 0; x.dev.pe == 0 && round < x.rounds; round++)
-        wrong += __syncthreads_count(onehop_fetch_add(x.dev, word, 1, x.peer) != before + round);
+    const uint64_t before = args.state->rounds_done;
+    uint64_t wrong = 0, *word = (uint64_t *)args.inbox + threadIdx.x;
+    for (int round = 0; args.dev.pe == 0 && round < args.rounds; round++)
+        wrong += __syncthreads_count(onehop_fetch_add(args.dev, word, 1, args.peer) != before + round);
     __syncthreads();
     if (threadIdx.x == 0) {
-        x.tally->rounds_done = before + x.rounds;
-        x.tally->wrong += wrong;
+        args.state->rounds_done = before + args.rounds;
+        args.state->wrong += wrong;
     }
 }
 
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_barrier(const exchange_t x)
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_barrier(const call_args_t args)
 {
-    const int next = (x.dev.pe + 1) % x.dev.n_pes;
-    for (int round = 0; round < x.rounds; round++) {
-        if (x.bytes)
-            onehop_put_nbi(x.dev, ONEHOP_BLOCK, x.inbox, x.source, x.bytes, next);
-        onehop_barrier(x.dev, ONEHOP_BLOCK);
+    const int next = (args.dev.pe + 1) % args.dev.n_pes;
+    for (int round = 0; round < args.rounds; round++) {
+        if (args.bytes)
+            onehop_put_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, next);
+        onehop_barrier(args.dev, ONEHOP_BLOCK);
     }
-    if (x.seen)
-        onehop_get(x.dev, ONEHOP_BLOCK, x.seen, x.inbox, x.stride, x.dev.pe);
+    if (args.snapshot)
+        onehop_get(args.dev, ONEHOP_BLOCK, args.snapshot, args.inbox, args.stride, args.dev.pe);
 }
 
 /* A block is one warp, so that the warps spread over the SMs. */
-__global__ void flood(const exchange_t x)
+__global__ void put_from_warps(const call_args_t args)
 {
-    if (x.dev.pe != 0)
+    if (args.dev.pe != 0)
         return;
-    const onehop_dev_t dev = onehop_channel(x.dev, blockIdx.x);
-    const size_t at = blockIdx.x * x.stride;
-    for (int round = 0; round < x.rounds; round++)
-        onehop_put_nbi(dev, ONEHOP_WARP, x.inbox + at, x.source + at, x.bytes, x.peer);
+    const onehop_dev_t dev = onehop_channel(args.dev, blockIdx.x);
+    const size_t at = blockIdx.x * args.stride;
+    for (int round = 0; round < args.rounds; round++)
+        onehop_put_nbi(dev, ONEHOP_WARP, args.inbox + at, args.source + at, args.bytes, args.peer);
     if (threadIdx.x == 0)
         onehop_quiet(dev);
 }
@@ -94,27 +94,27 @@ unsigned threads_to_copy(size_t bytes)
 
 } // namespace
 
-cudaError_t launch_exchange(benchmark_t benchmark, const exchange_t *exchange, cudaStream_t stream)
+cudaError_t launch_calls(benchmark_t benchmark, const call_args_t *args, cudaStream_t stream)
 {
-    const unsigned threads = threads_to_copy(exchange->bytes);
+    const unsigned threads = threads_to_copy(args->bytes);
     switch (benchmark) {
     case BENCH_PUT:
-        put_and_quiet<<<1, threads, 0, stream>>>(*exchange);
+        put_and_quiet<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_GET:
-        get<<<1, threads, 0, stream>>>(*exchange);
+        get<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_SIGNAL:
-        ping_pong<<<1, threads, 0, stream>>>(*exchange);
+        ping_pong<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_ATOMIC:
-        fetch_and_add<<<1, exchange->bytes / sizeof(uint64_t), 0, stream>>>(*exchange);
+        fetch_and_add<<<1, args->bytes / sizeof(uint64_t), 0, stream>>>(*args);
         break;
     case BENCH_BARRIER:
-        put_and_barrier<<<1, threads, 0, stream>>>(*exchange);
+        put_and_barrier<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_RATE:
-        flood<<<exchange->warps, WARP_THREADS, 0, stream>>>(*exchange);
+        put_from_warps<<<args->warps, WARP_THREADS, 0, stream>>>(*args);
         break;
     default:
         return cudaErrorInvalidValue;

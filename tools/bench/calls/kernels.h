@@ -11,7 +11,7 @@ extern "C" {
 /* In device memory, since a graph repeats a kernel's arguments. */
 typedef struct {
     uint64_t signal, rounds_done, wrong;
-} tally_t;
+} run_state_t;
 
 /* The pointers are symmetric. */
 typedef struct {
@@ -20,11 +20,11 @@ typedef struct {
     int rounds, warps;
     size_t bytes, stride; /* of a message, and between the messages of two warps */
     char *source, *inbox;
-    char *seen; /* unless NULL, gets the inbox as it is right after the last barrier */
-    tally_t *tally;
-} exchange_t;
+    char *snapshot; /* unless NULL, gets the inbox as it is right after the last barrier */
+    run_state_t *state;
+} call_args_t;
 
-cudaError_t launch_exchange(benchmark_t benchmark, const exchange_t *exchange, cudaStream_t stream);
+cudaError_t launch_calls(benchmark_t benchmark, const call_args_t *args, cudaStream_t stream);
 
 #ifdef __cplusplus
 }

@@ -21,13 +21,13 @@ static const struct {
 };
 
 /* 0 where there is none, or where noise was larger than the calls. */
-static double time_of(const pe_t *pe, const exchange_row_t *row)
+static double time_of(const pe_t *pe, const call_row_t *row)
 {
     double us = !pe->simulated ? row->timing.median_us : row->traffic.is_modelled ? row->traffic.model_us : 0;
     return us > 0 ? us : 0;
 }
 
-static double gbps_of(const pe_t *pe, const exchange_row_t *row)
+static double gbps_of(const pe_t *pe, const call_row_t *row)
 {
     return (double)row->bytes / time_of(pe, row) / 1000;
 }
@@ -53,7 +53,7 @@ static int decimals(const pe_t *pe)
     return is_rate(pe) ? 5 : 2;
 }
 
-void exchange_output_begin(const pe_t *pe, int warps)
+void calls_output_begin(const pe_t *pe, int warps)
 {
     const settings_t *settings = pe->settings;
     if (pe->pe != 0 || settings->json)
@@ -80,7 +80,7 @@ void exchange_output_begin(const pe_t *pe, int warps)
     fflush(stdout);
 }
 
-void exchange_output_row(const pe_t *pe, const route_t *route, const exchange_row_t *row)
+void calls_output_row(const pe_t *pe, const route_t *route, const call_row_t *row)
 {
     if (pe->pe != 0 || pe->settings->json)
         return;
@@ -118,7 +118,7 @@ static void print_fits(const pe_t *pe, const series_t *series, int n_series)
     }
 }
 
-static void print_json_row(json_t *json, const pe_t *pe, const route_t *route, const exchange_row_t *row)
+static void print_json_row(json_t *json, const pe_t *pe, const route_t *route, const call_row_t *row)
 {
     const double us = time_of(pe, row);
     json_open_object(json, NULL);
@@ -182,7 +182,7 @@ static void print_json(const pe_t *pe, int warps, const series_t *series, int n_
     json_close_object(&json);
 }
 
-void exchange_output_end(const pe_t *pe, int warps, const series_t *series, int n_series)
+void calls_output_end(const pe_t *pe, int warps, const series_t *series, int n_series)
 {
     if (pe->pe != 0)
         return;

@@ -10,15 +10,15 @@ typedef struct {
     uint64_t wrong;    /* bytes and fetched values, on all PEs together */
     timing_t timing;   /* on GPUs */
     traffic_t traffic; /* on the simulator */
-} exchange_row_t;
+} call_row_t;
 
 typedef struct {
     route_t route;
-    exchange_row_t rows[MAX_SIZES];
+    call_row_t rows[MAX_SIZES];
 } series_t;
 
-void exchange_output_begin(const pe_t *pe, int warps);
-void exchange_output_row(const pe_t *pe, const route_t *route, const exchange_row_t *row);
-void exchange_output_end(const pe_t *pe, int warps, const series_t *series, int n_series);
+void calls_output_begin(const pe_t *pe, int warps);
+void calls_output_row(const pe_t *pe, const route_t *route, const call_row_t *row);
+void calls_output_end(const pe_t *pe, int warps, const series_t *series, int n_series);
 
 #endif

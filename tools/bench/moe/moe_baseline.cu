@@ -171,12 +171,12 @@ size_t moe_baseline_bytes(const moe_baseline_t *baseline)
     return layout_t(*baseline).bytes;
 }
 
-onehop_status_t moe_baseline_block_limit(onehop_team_t *team, int most, int *blocks)
+onehop_status_t moe_baseline_block_limit(onehop_team_t *team, int limit, int *blocks)
 {
     for (const void *kernel : {(const void *)dispatch_per_expert, (const void *)combine_per_expert}) {
         if (onehop_status_t refused = onehop_max_resident_blocks(team, kernel, THREADS, 0, blocks))
             return refused;
-        *blocks = most = min(*blocks, most);
+        *blocks = limit = min(*blocks, limit);
     }
     return ONEHOP_OK;
 }

@@ -18,7 +18,7 @@ typedef struct {
 } moe_baseline_t;
 
 size_t moe_baseline_bytes(const moe_baseline_t *baseline);
-onehop_status_t moe_baseline_block_limit(onehop_team_t *team, int most, int *blocks);
+onehop_status_t moe_baseline_block_limit(onehop_team_t *team, int limit, int *blocks);
 
 /* The dispatch's `recv_counts` must be zero; the combine leaves them so. */
 cudaError_t launch_baseline_dispatch(onehop_team_t *team, const moe_baseline_t *baseline,

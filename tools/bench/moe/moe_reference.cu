@@ -32,7 +32,7 @@ int draw_expert(const settings_t *settings, uint64_t bits)
     return (int)(settings->skewed ? pow(settings->experts + 1, uniform) - 1 : uniform * settings->experts);
 }
 
-bool names(const int64_t *ids, int count, int expert)
+bool has_expert(const int64_t *ids, int count, int expert)
 {
     while (count && ids[count - 1] != expert)
         count--;
@@ -77,7 +77,7 @@ void route_batch(const moe_batch_t *batch)
             for (int k = 0, draw = 0; k < top_k; draw++) {
                 batch->ids[first + k] = draw_expert(batch->settings, hash(pe, token, draw));
                 batch->weights[first + k] = (float)(hash(pe, token, ~draw) % 1000 + 1) / 1000;
-                k += !names(batch->ids + first, k, (int)batch->ids[first + k]);
+                k += !has_expert(batch->ids + first, k, (int)batch->ids[first + k]);
             }
         }
 }
@@ -86,7 +86,7 @@ int tokens_for(const moe_batch_t *batch, int pe, int expert)
 {
     int count = 0;
     for (int token = 0; token < batch->n_tokens; token++)
-        count += names(batch->ids + first_topk_slot_of(batch, pe, token), batch->settings->top_k, expert);
+        count += has_expert(batch->ids + first_topk_slot_of(batch, pe, token), batch->settings->top_k, expert);
     return count;
 }
 
@@ -111,7 +111,7 @@ uint64_t count_wrong_received(const moe_batch_t *batch, const moe_received_t *re
         int origin = received->origins[row], pe = origin / batch->max_tokens, token = origin % batch->max_tokens;
         bool is_due =
             origin >= 0 && pe < batch->n_pes && token < batch->n_tokens &&
-            names(batch->ids + first_topk_slot_of(batch, pe, token), batch->settings->top_k, received->expert);
+            has_expert(batch->ids + first_topk_slot_of(batch, pe, token), batch->settings->top_k, received->expert);
         for (int earlier = 0; earlier < row; earlier++)
             is_due &= received->origins[earlier] != origin;
         missing -= is_due;

@@ -46,11 +46,11 @@ const char *routing_name(const settings_t *settings)
     return settings->skewed ? "skewed" : "uniform";
 }
 
-static int parse_count(const char *option, const char *text, int most)
+static int parse_count(const char *option, const char *text, int limit)
 {
     uint64_t count;
-    if (!oh_parse_count(text, &count) || count < 1 || count > (uint64_t)most)
-        refuse("%s takes a whole number from 1 to %d, not '%s'.", option, most, text);
+    if (!oh_parse_count(text, &count) || count < 1 || count > (uint64_t)limit)
+        refuse("%s takes a whole number from 1 to %d, not '%s'.", option, limit, text);
     return (int)count;
 }
 
@@ -269,10 +269,10 @@ static bool takes_option(benchmark_t benchmark, int option)
     }
 }
 
-static void read_count(given_t given, int option, const char *name, int most, int *count)
+static void read_count(given_t given, int option, const char *name, int limit, int *count)
 {
     if (given[option])
-        *count = parse_count(name, given[option], most);
+        *count = parse_count(name, given[option], limit);
 }
 
 static void read_method(given_t given, settings_t *settings)

@@ -8,10 +8,10 @@
 
 enum {
     TICK_US = 10000,
-    PARTING_US = 50000, /* for the news to leave this process */
+    NOTIFY_US = 50000, /* for the news to leave this process */
     /* A peer that is gone may only have ended by _exit, and this PE be about to do the same. An exit may
      * hang in a destructor that waits for the GPU. Each gets this long. */
-    PATIENT_TICKS = 200
+    GRACE_TICKS = 200
 };
 
 static struct {
@@ -19,9 +19,9 @@ static struct {
     enum { IDLE, WATCHING, EXITING } state;
     int exit_status;
     pthread_t thread;
-} watch = {.lock = PTHREAD_MUTEX_INITIALIZER};
+} watchdog = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-int oh_complain(int code, const char *call, const char *format, ...)
+int oh_report_error(int code, const char *call, const char *format, ...)
 {
     char cause[4096], who[32] = "";
     va_list arguments;
@@ -29,7 +29,7 @@ int oh_complain(int code, const char *call, const char *format, ...)
     vsnprintf(cause, sizeof cause, format, arguments);
     va_end(arguments);
     if (oh_layer.world)
-        snprintf(who, sizeof who, "PE %d: ", oh_layer.place.pe);
+        snprintf(who, sizeof who, "PE %d: ", oh_layer.launch.pe);
     fprintf(stderr, "onehop: %s%s: %s\n", who, call, cause);
     return code;
 }
@@ -40,98 +40,98 @@ static int report_failure(const char *call)
     int status;
     if (onehop_abort_code(oh_layer.world, &status))
         return status;
-    return oh_complain(EXIT_FAILURE, call, "%s", onehop_last_error());
+    return oh_report_error(EXIT_FAILURE, call, "%s", onehop_last_error());
 }
 
 /* Without the exit handlers, which could wait for the program's other threads. */
 static _Noreturn void exit_at_once(int status)
 {
-    usleep(PARTING_US);
+    usleep(NOTIFY_US);
     fcloseall();
     _exit(status);
 }
 
-static void *keep_watch(void *unused)
+static void *run_watchdog(void *unused)
 {
-    pthread_mutex_lock(&watch.lock);
-    for (int patience = PATIENT_TICKS; watch.state != IDLE;) {
-        onehop_status_t failure = watch.state == WATCHING ? onehop_check(oh_layer.world) : ONEHOP_OK;
-        if (failure != ONEHOP_OK && (failure != ONEHOP_ERR_PEER_LOST || --patience <= 0))
+    pthread_mutex_lock(&watchdog.lock);
+    for (int ticks_left = GRACE_TICKS; watchdog.state != IDLE;) {
+        onehop_status_t failure = watchdog.state == WATCHING ? onehop_check(oh_layer.world) : ONEHOP_OK;
+        if (failure != ONEHOP_OK && (failure != ONEHOP_ERR_PEER_LOST || --ticks_left <= 0))
             exit_at_once(report_failure("the job has failed"));
-        if (watch.state == EXITING && --patience <= 0)
-            exit_at_once(watch.exit_status);
-        pthread_mutex_unlock(&watch.lock);
+        if (watchdog.state == EXITING && --ticks_left <= 0)
+            exit_at_once(watchdog.exit_status);
+        pthread_mutex_unlock(&watchdog.lock);
         usleep(TICK_US);
-        pthread_mutex_lock(&watch.lock);
+        pthread_mutex_lock(&watchdog.lock);
     }
-    pthread_mutex_unlock(&watch.lock);
+    pthread_mutex_unlock(&watchdog.lock);
     return unused;
 }
 
-void oh_start_watch(void)
+void oh_start_watchdog(void)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    watch.state = WATCHING;
-    int error = pthread_create(&watch.thread, NULL, keep_watch, NULL);
+    watchdog.state = WATCHING;
+    int error = pthread_create(&watchdog.thread, NULL, run_watchdog, NULL);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     if (error) {
-        oh_complain(0, "init", "cannot start a thread; raise the limit on processes (ulimit -u)");
+        oh_report_error(0, "init", "cannot start a thread; raise the limit on processes (ulimit -u)");
         oh_end_job();
     }
 }
 
-void oh_stop_watch(void)
+void oh_stop_watchdog(void)
 {
-    pthread_mutex_lock(&watch.lock);
-    bool stops = watch.state == WATCHING;
-    watch.state = stops ? IDLE : watch.state;
-    pthread_mutex_unlock(&watch.lock);
+    pthread_mutex_lock(&watchdog.lock);
+    bool stops = watchdog.state == WATCHING;
+    watchdog.state = stops ? IDLE : watchdog.state;
+    pthread_mutex_unlock(&watchdog.lock);
     if (stops)
-        pthread_join(watch.thread, NULL);
+        pthread_join(watchdog.thread, NULL);
 }
 
 static void end_if_failed(void)
 {
-    oh_stop_watch();
+    oh_stop_watchdog();
     onehop_status_t failure = onehop_check(oh_layer.world);
     if (failure != ONEHOP_OK && failure != ONEHOP_ERR_PEER_LOST)
         exit_at_once(report_failure("the job has failed"));
 }
 
 /* It waits for nobody: a later handler of the program's may still stop a kernel, or make a collective call. */
-static void note_exit(int status, void *unused)
+static void handle_exit(int status, void *unused)
 {
     (void)unused;
-    if (!oh_layer.world || watch.state != WATCHING)
+    if (!oh_layer.world || watchdog.state != WATCHING)
         return;
     end_if_failed();
-    oh_layer.exits_well = status == 0;
+    oh_layer.is_exiting_with_0 = status == 0;
 }
 
 /* After the program's own handlers and destructors, if it has left out nvshmem_finalize. Were this PE to leave now, its
  * peers would take it for dead and end, perhaps before they have written their results. */
-__attribute__((destructor)) static void meet_at_last(void)
+__attribute__((destructor)) static void finalize_at_exit(void)
 {
-    if (!oh_layer.exits_well || watch.state != IDLE)
+    if (!oh_layer.is_exiting_with_0 || watchdog.state != IDLE)
         return;
     fflush(NULL); /* the job may be killed during the wait */
-    oh_start_watch();
+    oh_start_watchdog();
     onehop_status_t status = onehop_drain(oh_layer.world);
     end_if_failed();
     if (status == ONEHOP_OK)
         onehop_finalize(oh_layer.world);
-    oh_layer = (oh_layer_t){.place = oh_layer.place};
+    oh_layer = (oh_layer_t){.launch = oh_layer.launch};
 }
 
 static void forget_world_in_child(void)
 {
-    watch.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-    watch.state = IDLE;
-    oh_disown_modules();
+    watchdog.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+    watchdog.state = IDLE;
+    oh_reset_modules_in_child();
     if (oh_layer.world)
-        oh_layer = (oh_layer_t){.place = oh_layer.place, .is_forked = true};
+        oh_layer = (oh_layer_t){.launch = oh_layer.launch, .is_forked = true};
 }
 
 /* After the second stage CUDA is up, so that handler runs before CUDA's, which frees what the watch reads. */
@@ -141,25 +141,25 @@ void oh_handle_exit_and_fork(void)
     if (!has_handler[false])
         pthread_atfork(NULL, NULL, forget_world_in_child);
     if (!has_handler[oh_layer.context != NULL])
-        on_exit(note_exit, NULL);
+        on_exit(handle_exit, NULL);
     has_handler[oh_layer.context != NULL] = true;
 }
 
 /* Keeps the watch from reporting too. A second exit, from an exit handler, ends the process here. */
 static void begin_exit(int status)
 {
-    pthread_mutex_lock(&watch.lock);
-    if (watch.state == EXITING)
-        exit_at_once(watch.exit_status);
-    watch.state = EXITING;
-    watch.exit_status = status;
+    pthread_mutex_lock(&watchdog.lock);
+    if (watchdog.state == EXITING)
+        exit_at_once(watchdog.exit_status);
+    watchdog.state = EXITING;
+    watchdog.exit_status = status;
 }
 
 static _Noreturn void finish_exit(void)
 {
-    int status = watch.exit_status;
-    pthread_mutex_unlock(&watch.lock);
-    usleep(PARTING_US);
+    int status = watchdog.exit_status;
+    pthread_mutex_unlock(&watchdog.lock);
+    usleep(NOTIFY_US);
     exit(status);
 }
 
@@ -178,26 +178,26 @@ void oh_end_job(void)
     oh_nvshmem_host_global_exit(EXIT_FAILURE);
 }
 
-int oh_code_of(const char *call, onehop_status_t status)
+int oh_error_code_of(const char *call, onehop_status_t status)
 {
     if (status == ONEHOP_OK)
         return NVSHMEMX_SUCCESS;
     if (oh_layer.world && onehop_check(oh_layer.world) != ONEHOP_OK) {
         begin_exit(EXIT_FAILURE);
-        watch.exit_status = report_failure(call);
+        watchdog.exit_status = report_failure(call);
         finish_exit();
     }
-    return oh_complain(status == ONEHOP_ERR_INVALID       ? NVSHMEMX_ERROR_INVALID_VALUE
-                       : status == ONEHOP_ERR_NOMEM       ? NVSHMEMX_ERROR_OUT_OF_MEMORY
-                       : status == ONEHOP_ERR_UNSUPPORTED ? NVSHMEMX_ERROR_NOT_SUPPORTED
-                       : status == ONEHOP_ERR_MISMATCH    ? NVSHMEMX_ERROR_SYMMETRY
-                                                          : NVSHMEMX_ERROR_INTERNAL,
-                       call, "%s", onehop_last_error());
+    return oh_report_error(status == ONEHOP_ERR_INVALID       ? NVSHMEMX_ERROR_INVALID_VALUE
+                           : status == ONEHOP_ERR_NOMEM       ? NVSHMEMX_ERROR_OUT_OF_MEMORY
+                           : status == ONEHOP_ERR_UNSUPPORTED ? NVSHMEMX_ERROR_NOT_SUPPORTED
+                           : status == ONEHOP_ERR_MISMATCH    ? NVSHMEMX_ERROR_SYMMETRY
+                                                              : NVSHMEMX_ERROR_INTERNAL,
+                           call, "%s", onehop_last_error());
 }
 
 void oh_require(const char *call, onehop_status_t status)
 {
-    if (oh_code_of(call, status) != NVSHMEMX_SUCCESS)
+    if (oh_error_code_of(call, status) != NVSHMEMX_SUCCESS)
         oh_end_job();
 }
 
@@ -205,6 +205,6 @@ void oh_require_cuda(const char *call, cudaError_t error)
 {
     if (error == cudaSuccess)
         return;
-    oh_complain(0, call, "CUDA failed with %s: %s", cudaGetErrorName(error), cudaGetErrorString(error));
+    oh_report_error(0, call, "CUDA failed with %s: %s", cudaGetErrorName(error), cudaGetErrorString(error));
     oh_end_job();
 }
