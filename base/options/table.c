@@ -8,94 +8,105 @@
 const oh_option_t oh_option_table[] = {
     {OPTION(heap_size), .kind = OH_OPTION_SIZE, .fallback = "1G", .min = 1, .max = UINT64_C(1) << 40,
      .must_agree = true,
-     .help = "Symmetric memory on each PE, for onehop_malloc and split teams. The world's own scratch comes on top."},
+     .help = "The size of each PE's symmetric heap, which serves onehop_malloc and the scratch of split teams. The "
+             "world's own scratch is allocated in addition."},
     {OPTION(annex_size), .kind = OH_OPTION_SIZE, .fallback = "0", .max = UINT64_C(1) << 40, .must_agree = true,
-     .help = "Addresses kept after each heap for the buffers of onehop_attach. They take no memory."},
+     .help = "The address range reserved after each heap for buffers that onehop_attach makes symmetric. The "
+             "reservation takes no memory."},
     {OPTION(scratch_size), .kind = OH_OPTION_SIZE, .fallback = "auto", .min = 16 << 10, .max = 1 << 30,
      .must_agree = true,
-     .help = "About how much scratch a team has for collectives; longer messages take more steps. Auto is 31 MiB, or "
-             "256 KiB a member if that is more, but at most a 32nd of the heap."},
+     .help = "The approximate size of a team's scratch memory for collectives. A message that does not fit takes "
+             "several steps. Auto is 31 MiB, or 256 KiB for each member if that is more, but at most 1/32 of the "
+             "heap."},
     {OPTION(team_scratch_size), .kind = OH_OPTION_SIZE, .fallback = "auto", .min = 16 << 10, .max = 1 << 30,
-     .must_agree = true, .help = "The same for teams other than the world. Auto is as scratch_size."},
+     .must_agree = true, .help = "Overrides scratch_size for teams other than the world. Auto follows scratch_size."},
     {OPTION(allreduce), .kind = OH_OPTION_CHOICE, .fallback = "auto", .must_agree = true,
      .choices = "auto, one-shot, two-shot, streamed, split-rails, in-switch",
-     .help = "Forces an AllReduce algorithm. Auto chooses by size and team."},
+     .help = "Forces an AllReduce algorithm. Auto chooses by the message's size and the team's shape."},
     {OPTION(multicast), .kind = OH_OPTION_CHOICE, .fallback = "off", .choices = "off, stores, reduce",
      .must_agree = true,
-     .help = "Use NVSwitch multicast where a team can set it up. Stores changes no bit of a sum. Reduce also lets the "
-             "switch add large sums, in an order of its own."},
+     .help = "Uses NVSwitch multicast in teams that can set it up. With stores, sums are sent by multicast and keep "
+             "the same bits. With reduce, the switch also adds large sums (NVLS), in an unspecified order."},
     {OPTION(timeout), .kind = OH_OPTION_TIME, .fallback = "10min",
-     .help = "The longest that a wait for a peer lasts, on the host or in a kernel; 0 or none waits for ever. If you "
-             "set it, it holds for every wait. The default does not hold for onehop_finalize, or with option patient."},
+     .help = "How long a wait for a peer may last, on the host or in a kernel; 0 or none means no limit. A value that "
+             "you set applies to every wait. The default does not apply to onehop_finalize, or when the option "
+             "patient is on."},
     {OPTION(patient), .kind = OH_OPTION_SWITCH, .fallback = "off",
-     .help = "Unless timeout is set, wait without a deadline for PEs that send heartbeats. The NVSHMEM layer turns "
-             "this on."},
+     .help = "Waits without a deadline for PEs that keep sending heartbeats, unless the option timeout is set. The "
+             "NVSHMEM layer turns this option on."},
     {OPTION(warn_after), .kind = OH_OPTION_TIME, .fallback = "1min",
-     .help = "A wait that has lasted this long is logged once, as a warning that names the awaited PE and the call."},
+     .help = "After this long, a wait logs one warning that names the awaited PE and the call."},
     {OPTION(channels), .kind = OH_OPTION_COUNT, .fallback = "auto", .min = 1, .max = 4096, .must_agree = true,
-     .help = "Channels of each team. Auto is one for each SM of the largest GPU, and at least 128."},
+     .help = "The number of channels in each team. Auto is one for each SM of the largest GPU, and at least 128."},
     {OPTION(net), .kind = OH_OPTION_CHOICE, .fallback = "auto", .choices = "auto, ibgda, ibgda-cpu, proxy, none",
      .must_agree = true,
-     .help = "How PEs outside the NVLink domain are reached. Auto takes the first of the three modes that passes a "
-             "self-test on all PEs; none leaves such PEs unreachable."},
+     .help = "The network mode for reaching PEs outside the NVLink domain. Auto takes the first of ibgda, ibgda-cpu "
+             "and proxy that passes a self-test on all PEs. With none, PEs outside the domain are unreachable."},
     {OPTION(nvlink), .kind = OH_OPTION_SWITCH, .fallback = "on", .must_agree = true,
-     .help = "Map the heaps of other PEs. Off sends everything through the NIC, to test it within one node."},
+     .help = "Maps the heaps of other PEs for direct access. With off, all traffic goes through the NIC, which lets "
+             "you test the network within one node."},
     {OPTION(fabric), .kind = OH_OPTION_SWITCH, .fallback = "on", .must_agree = true,
-     .help = "Map the heaps of other hosts through fabric handles, where the GPUs share an NVLink domain."},
+     .help = "Maps the heaps of PEs on other hosts through fabric handles, if the GPUs share an NVLink domain "
+             "(multi-node NVLink)."},
     {OPTION(early_launch), .kind = OH_OPTION_SWITCH, .fallback = "on",
-     .help =
-         "Start a collective's kernel while the one before it ends (programmatic dependent launch, sm_90 and later)."},
+     .help = "Launches a collective's kernel with programmatic dependent launch (PDL), so that it can start while the "
+             "previous kernel ends. It needs sm_90 or later."},
     {OPTION(early_release), .kind = OH_OPTION_SWITCH, .fallback = "off",
-     .help = "Also let the next kernel start while a collective waits for its peers. Faster, but it can deadlock a GPU "
-             "that communicates on more than one stream."},
+     .help = "Lets the next kernel start, by PDL, while a collective waits for its peers. This is faster, but can "
+             "deadlock a GPU that communicates on more than one stream."},
     {OPTION(order_graphs), .kind = OH_OPTION_SWITCH, .fallback = "on",
-     .help = "Order a graph's collectives among other launches, by event nodes. Turn it off for conditional nodes and "
-             "device launch, which allow none, and order the launches yourself."},
+     .help = "Adds event nodes to a captured graph, which order its collectives against the team's other calls. "
+             "Conditional nodes and device launch allow no event nodes; for them, turn this off and order the "
+             "launches yourself."},
     {OPTION(interface), .kind = OH_OPTION_TEXT, .fallback = "",
-     .help = "The interface for control connections between hosts: a name, or auto. Unset is auto, except that a "
-             "unique id then serves one host."},
+     .help = "The network interface for control connections between hosts: a name, or auto. Unset means auto, except "
+             "that a unique id then works only within one host."},
     {OPTION(nic), .kind = OH_OPTION_TEXT, .fallback = "auto",
-     .help = "The RDMA NICs to choose from, as in mlx5_0+mlx5_4, or after a ^ those to leave out. Auto is all that "
-             "have an active port. Each GPU gets "
-             "the nearest, and equally near ones are dealt out in turn."},
+     .help = "The RDMA NICs to choose from, as in mlx5_0+mlx5_4. A leading ^ excludes the listed NICs instead. Auto "
+             "is all NICs that have an active port. Each GPU takes the nearest NIC, and equally near NICs are "
+             "assigned in turn."},
     {OPTION(nic_port), .kind = OH_OPTION_COUNT, .fallback = "auto", .min = 1, .max = 254,
-     .help = "The NIC's port. Auto is the first active one."},
+     .help = "The NIC's port. Auto is the first active port."},
     {OPTION(gid_index), .kind = OH_OPTION_COUNT, .fallback = "auto", .max = 255,
-     .help = "The port's GID. On RoCE, auto takes a v2 entry: IPv4 first, then IPv6, then link-local."},
+     .help = "The index of the port's GID (global identifier). On RoCE, auto takes a RoCE v2 entry, preferring IPv4, "
+             "then IPv6, then link-local."},
     {OPTION(service_level), .kind = OH_OPTION_COUNT, .fallback = "0", .max = 15,
      .help = "The InfiniBand service level, or the Ethernet priority."},
     {OPTION(traffic_class), .kind = OH_OPTION_COUNT, .fallback = "0", .max = 255,
-     .help = "The traffic class on RoCE: four times the DSCP."},
+     .help = "The traffic class on RoCE, which is four times the DSCP value."},
     {OPTION(ack_timeout), .kind = OH_OPTION_COUNT, .fallback = "20", .min = 1, .max = 31,
-     .help = "The NIC waits 4.096 us times 2 to this power for an answer, and tries 8 times: 34 s in all at 20."},
+     .help = "The NIC waits 4.096 us times 2 to this power for an acknowledgement, and tries 8 times. At 20, a "
+             "request fails after 34 s."},
     {OPTION(queues), .kind = OH_OPTION_COUNT, .fallback = "auto", .min = 1, .max = 128, .must_agree = true,
      .is_power_of_two = true,
-     .help = "Network queues to each PE. A channel uses the one of its number, modulo this. Auto is 8 for up to 32 "
-             "PEs, 4 for up to 64, and then 2."},
+     .help = "The number of queue pairs (QPs) to each PE. A channel uses the QP whose index is the channel's number "
+             "modulo this value. Auto is 8 for up to 32 PEs, 4 for up to 64 PEs, and otherwise 2."},
     {OPTION(queue_depth), .kind = OH_OPTION_COUNT, .fallback = "256", .min = 16, .max = 16384, .is_power_of_two = true,
-     .help = "Requests in flight on a network queue; a kernel that posts more waits."},
+     .help = "The number of work queue entries (WQEs) that a QP can have in flight. A kernel that posts more waits "
+             "for completions."},
     {OPTION(pin_threads), .kind = OH_OPTION_SWITCH, .fallback = "on",
-     .help = "Keep onehop's threads on the cores near the GPU, among those that the process may use."},
-    {OPTION(verbose), .kind = OH_OPTION_SWITCH, .fallback = "off", .help = "The same as log=info."},
+     .help = "Pins onehop's threads to the cores near the GPU, among the cores that the process may use."},
+    {OPTION(verbose), .kind = OH_OPTION_SWITCH, .fallback = "off", .help = "A short form of log=info."},
     {OPTION(log), .kind = OH_OPTION_CHOICE, .fallback = "warning", .choices = "none, error, warning, info",
-     .help = "What is logged. Error is one line on each PE when its world fails. Info adds which GPU, NIC, cores and "
-             "network mode each PE took, and why."},
+     .help = "The log level. With error, each PE logs one line when its world fails. With info, each PE also logs "
+             "which GPU, NIC, cores and network mode it took, and why."},
     {OPTION(log_file), .kind = OH_OPTION_TEXT, .fallback = "",
-     .help = "A file to append the log to, with times, in place of standard error. PEs may share it."},
+     .help = "A file to which the log is appended, with timestamps, in place of standard error. Several PEs may share "
+             "one file."},
     {OPTION(heartbeat_timeout), .kind = OH_OPTION_TIME, .fallback = "auto",
-     .help = "A PE that is silent for this long fails the world; at least 1 s is allowed it. Auto is half of the "
-             "option timeout, but from 2 s to 50 s, and none if you set that to none."},
+     .help = "The world fails when a PE has sent no heartbeat for this long. A time under 1 s counts as 1 s. Auto is "
+             "half of the option timeout, but from 2 s to 50 s; if you set timeout to none, auto is none too."},
     {OPTION(record_dir), .kind = OH_OPTION_TEXT, .fallback = "",
-     .help = "The folder for flight records, which is made if its parent exists. Unset, a failure writes no file, and "
-             "a signal or onehop_write_record writes to the current folder."},
+     .help = "The folder for flight records, which is created if its parent exists. If it is unset, a failure writes "
+             "no record, and record_signal and onehop_write_record write to the current folder."},
     {OPTION(record_signal), .kind = OH_OPTION_CHOICE, .fallback = "none",
      .choices = "none, SIGUSR1, SIGUSR2, SIGHUP, SIGQUIT",
-     .help = "A signal on which each PE of the process writes its flight record, and goes on."},
+     .help = "A signal that makes each PE of the process write its flight record. The program keeps running."},
     {OPTION(stragglers), .kind = OH_OPTION_SWITCH, .fallback = "off", .must_agree = true,
-     .help = "Add up how long collectives wait for each PE, for onehop_find_straggler and `onehop report`."},
+     .help = "Adds up how long collectives wait for each PE, for onehop_find_straggler and `onehop report`."},
     {OPTION(checksums), .kind = OH_OPTION_SWITCH, .fallback = "off", .must_agree = true,
-     .help = "Check what collectives send, and compare the results of AllReduce. Sums then take the tagged "
-             "algorithms, which give the same bits more slowly, and no multicast."},
+     .help = "Checksums the data that collectives send, and compares the PEs' AllReduce results. Sums then use the LL "
+             "protocol (the tagged algorithms) and no multicast, which gives the same bits more slowly."},
 };
 
 const size_t oh_n_options = OH_COUNT_OF(oh_option_table);
