@@ -1,4 +1,4 @@
-/* The plain floating-point AllReduce within an NVLink domain. */
+/* Instantiates and launches the Lamport AllReduce. The kernel and its protocol are in allreduce_lamport.cuh. */
 #include "collectives/allreduce_lamport.cuh"
 
 namespace
@@ -7,6 +7,7 @@ namespace
 /* The kernel counts bytes in 32 bits. */
 constexpr size_t MAX_KERNEL_BYTES = 1 << 30;
 
+/* Writes each sum to the output. */
 struct store_epilogue {
     static constexpr bool STREAMS = true, LOADS_INPUT_FIRST = false;
     char *out;
@@ -38,8 +39,8 @@ template <class Buffer, class Size, bool IS_TWO_SHOT> auto kernel_for(onehop_dty
                                   : oh_lamport_kernel<oh_fp16, Buffer, Size, IS_TWO_SHOT, store_epilogue>;
 }
 
-/* All kernels of an algorithm use the scratch alike, so PEs need not agree on one. A plain call has whole vectors,
- * and takes one step. */
+/* All kernels of one algorithm use the scratch in the same way, so the PEs need not choose the same kernel. A simple
+ * call has aligned buffers of whole vectors, and takes one step. */
 auto kernel_for(onehop_dtype_t dtype, int n_pes, bool is_two_shot, bool is_simple)
 {
     if (!is_simple || n_pes > OH_MAX_UNROLLED_PES)

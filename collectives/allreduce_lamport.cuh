@@ -1,12 +1,21 @@
-/* Floating-point sums within an NVLink domain, where the data is its own flag. A PE stores into a slot on its peers,
- * and polls its own slots until no word is the sentinel, so there is no barrier and no fence.
- * docs/guide/collectives.md has the rules that make this safe.
+/* The one-shot and two-shot AllReduce of BF16, FP16 and FP32 within an NVLink domain, on the Lamport protocol.
+ * docs/internals/allreduce.md has the buffer diagrams, and the rules that a change must keep.
  *
- * A lane is a warp, and takes one row of 512 bytes in each pass. One-shot sends the row to every PE. Two-shot sends it
- * to its owner, who sends the sum to every PE.
+ * Each warp has its own double-buffered slots on every PE, and takes one chunk of 512 bytes in each pass over the
+ * message. An empty slot holds the sentinel in every word. In one-shot, a warp
+ *   1. stores its chunks into its slots on every PE (oh_lamport_step::send);
+ *   2. polls its local slots until no word is the sentinel, and adds them in PE order (oh_await_sum);
+ *   3. resets those slots to the sentinel, writes the output, and flips its parity for the next step.
+ * In two-shot, each chunk goes only to the PE that owns it, which stores the sum on every PE.
  *
- * A small call runs one warp to a scheduler, where every instruction is latency. So a PE sends to itself like any peer,
- * the slots of all sources lie at constant distances, and odd buffers and large teams get a kernel of their own. */
+ * No fence is needed, because each word of data is its own flag. No barrier is needed, because a step reuses the slots
+ * of the step before last. By then this PE has received each peer's data of the step in between, which the peer sent
+ * only after it had read and reset those slots. The end of the peer's kernel has made that reset visible. Only a
+ * message that takes several steps in one kernel needs a fence, between the steps.
+ *
+ * A small call runs one warp on each scheduler, where every instruction adds latency. To save instructions, a PE sends
+ * to itself like any peer, the slots of all senders lie at constant distances, and unaligned buffers and large teams
+ * have kernels of their own. */
 #ifndef ONEHOP_COLLECTIVES_ALLREDUCE_LAMPORT_CUH
 #define ONEHOP_COLLECTIVES_ALLREDUCE_LAMPORT_CUH
 #define ONEHOP_NO_NETWORK
@@ -19,9 +28,9 @@
 
 constexpr int OH_MAX_UNROLLED_PES = 8;
 
-/* A kernel for teams of MIN_PES to MAX_PES PEs, with its loops over them unrolled; with a MAX_PES of 0, for any team.
- * Only that one has the registers to take a message in several steps. Multicast has kernels of its own, since a
- * branch would cost the others a register. */
+/* Specialises a kernel for teams of MIN_PES to MAX_PES, with its loops over the PEs unrolled. A MAX_PES of 0 means any
+ * team, and only such a kernel has the registers to take a message in several steps. Multicast has kernels of its own,
+ * since a branch for it would cost the other kernels a register. */
 template <int MIN_PES, int MAX_PES, bool HAS_MULTICAST = false> struct oh_team_size {
     static constexpr bool MULTICASTS = HAS_MULTICAST;
     static constexpr bool IS_ANY = MAX_PES == 0;
@@ -35,29 +44,30 @@ template <int MIN_PES, int MAX_PES, bool HAS_MULTICAST = false> struct oh_team_s
 typedef oh_team_size<1, 0> oh_any_size;
 typedef oh_team_size<1, 0, true> oh_any_size_multicast;
 
+/* The arguments of one kernel launch. */
 struct oh_lamport_plan {
     const char *in;
     uint32_t *parities;
     char *slots;
     uint64_t signature;
     uint32_t bytes;
-    uint32_t n_warps;    /* that have work */
-    uint32_t pass_bytes; /* of the message that they take together */
-    uint32_t passes;     /* of a step */
-    uint32_t warp_bytes; /* of a lane's slots in one generation */
+    uint32_t n_warps;    /* data warps; one more warp checks the signatures */
+    uint32_t pass_bytes; /* bytes of the message that all data warps take in one pass */
+    uint32_t passes;     /* the most passes in one step */
+    uint32_t warp_bytes; /* size of one warp's slots of one parity */
     bool pdl_trigger;
-    bool continues_call; /* so the flight recorder has it already */
+    bool continues_call; /* an earlier kernel began this call, and has recorded it */
     union {
-        /* The slots on each PE, from the next one round, so that all do not start on one link. */
+        /* The slots on each PE, starting at the next PE, so that the PEs do not all start on one link. */
         char *targets[OH_MAX_UNROLLED_PES];
         char *multicast_slots;
     };
 };
 
-/* Where a thread's vector lies in the message. */
+/* Where a lane's 16-byte vector lies in the message. */
 struct oh_message_position {
     uint32_t at;
-    bool exists; /* not so past the end of a token */
+    bool exists; /* false past the end of a token */
 };
 
 OH_INLINE uint32_t oh_warp_in_grid()
@@ -65,6 +75,7 @@ OH_INLINE uint32_t oh_warp_in_grid()
     return (blockIdx.x * blockDim.x + threadIdx.x) / OH_WARP_THREADS;
 }
 
+/* `slot` is a byte offset into the slots. */
 OH_INLINE oh_vector *oh_slot_on(const onehop_dev_t &dev, const oh_lamport_plan &plan, int pe, uint32_t slot)
 {
     int64_t offset = 0;
@@ -89,7 +100,7 @@ OH_INLINE void oh_store_to_all(const onehop_dev_t &dev, const oh_lamport_plan &p
     }
 }
 
-/* Waits for one vector from each PE, and gives their sum. */
+/* Polls one vector from each PE until all have arrived, and gives their sum. */
 template <class Format, class Size>
 OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_lamport_plan &plan, const oh_vector *slots,
                                        oh_vector *result)
@@ -100,7 +111,7 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_lamport
         oh_vector part[Size::BATCH];
         auto poll = [&] {
 #pragma unroll
-            for (int i = 0; i < Size::BATCH; i++) /* adding -0 changes no bit */
+            for (int i = 0; i < Size::BATCH; i++) /* pads with -0, whose addition changes no bit */
                 part[i] = Size::has(first + i, dev.n_pes) ? oh_load_relaxed(slots + (first + i) * OH_WARP_THREADS)
                                                           : oh_filled_with(Format::NEGATIVE_ZEROS);
             bool incomplete = false;
@@ -109,7 +120,7 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_lamport
                 incomplete |= oh_is_incomplete(vector);
             return !incomplete;
         };
-        /* It reads again, so that the parts need no registers while the wait looks round. */
+        /* Finds the missing PE. It loads the slots again, so that `part` needs no registers in the wait's slow path. */
         auto describe = [&] {
             int missing = first;
 #pragma unroll 1
@@ -125,8 +136,8 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_lamport
     return ONEHOP_OK;
 }
 
-/* The end of this kernel, or the fence after a step, shows the arming to each peer, which reuses the slot only after
- * our next send. */
+/* Resets this lane's vector in the slot of every sender. The end of the kernel, or the fence between steps, shows the
+ * reset to each peer. A peer reuses the slot only after it has received this PE's next step. */
 template <class Size> OH_INLINE void oh_reset_slots(const onehop_dev_t &dev, oh_vector *slots)
 {
 #pragma unroll
@@ -135,8 +146,8 @@ template <class Size> OH_INLINE void oh_reset_slots(const onehop_dev_t &dev, oh_
             oh_store_relaxed(slots + pe * OH_WARP_THREADS, oh_filled_with(OH_SENTINEL));
 }
 
-/* An owner may itself be waiting for the PE that is missing. So this gives the lane that compares the calls, which
- * waits for all, a head start at naming it. */
+/* Polls for the sum that a chunk's owner sends. The owner may itself be waiting for a missing PE. So this waits 1.25
+ * timeouts, and the warp that checks signatures, which polls every PE, reports the missing PE first. */
 template <class Owner>
 OH_INLINE onehop_status_t oh_await_result(onehop_dev_t dev, const oh_lamport_plan &plan, const oh_vector *slot,
                                           Owner owner, oh_vector *result)
@@ -153,7 +164,8 @@ OH_INLINE onehop_status_t oh_await_result(onehop_dev_t dev, const oh_lamport_pla
     return failure;
 }
 
-/* An empty step of the first mailbox, beside the lanes that move the data. The kernel cannot end before it. */
+/* Checks that all PEs are in the same call, by an LL step that carries only headers. It runs in the first
+ * stream-ordered LL buffer, beside the data warps, and the kernel cannot end before it. */
 OH_INLINE void oh_check_signatures(const onehop_dev_t &dev, const oh_lamport_plan &plan)
 {
     oh_ll_buffer ll = {dev, {ONEHOP_WARP, threadIdx.x % OH_WARP_THREADS, OH_WARP_THREADS}, plan.signature};
@@ -166,7 +178,8 @@ OH_INLINE void oh_check_signatures(const onehop_dev_t &dev, const oh_lamport_pla
     ll.close_on_stream();
 }
 
-/* What a lane must know before it sends. Both loads start here, so that the caller can overlap more with them. */
+/* What a warp must know before it sends: its parity, and whether the world has failed. The constructor only starts the
+ * two loads, so that the caller can overlap other work with them. */
 struct oh_warp_start {
     uint32_t parity;
     uint64_t failed;
@@ -177,14 +190,14 @@ struct oh_warp_start {
     {
     }
 
-    /* Only the thread that will store the generation has loaded it, or a slow thread could read the next one. */
+    /* Only lane 0, which stores the next parity, loads this one. Another lane could be slow, and read the new value. */
     OH_INLINE bool is_odd() const
     {
         return __shfl_sync(~0u, parity, 0);
     }
 };
 
-/* Begins a kernel of lanes, and says whether this warp is one. The first that is not compares the calls. */
+/* Begins the kernel, and returns whether this warp moves data. The first warp that does not checks the signatures. */
 OH_INLINE bool oh_begin_data_warp(const onehop_dev_t &dev, const oh_lamport_plan &plan, uint32_t warp)
 {
     oh_begin_kernel(plan.pdl_trigger);
@@ -195,13 +208,14 @@ OH_INLINE bool oh_begin_data_warp(const onehop_dev_t &dev, const oh_lamport_plan
     return false;
 }
 
-/* A thread's part of one step. `Finish` says where its vectors lie, and what becomes of their sums. */
+/* One lane's part of one step. `Epilogue` says where the lane's vectors lie in the message (`position`), loads what it
+ * needs while the sum is awaited (`prefetch`), and takes each finished sum (`complete`). */
 template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilogue> struct oh_lamport_step {
     const onehop_dev_t &dev;
     const oh_lamport_plan &plan;
     const Epilogue &epilogue;
-    oh_message_position position; /* of the step's first pass */
-    uint32_t first_slot;          /* of the step's generation */
+    oh_message_position position; /* this lane's vector in the step's first pass */
+    uint32_t first_slot;          /* offset of this lane's vector in the first slot of the step's parity */
     onehop_status_t failure;
 
     OH_INLINE uint32_t at(uint32_t pass) const
@@ -224,19 +238,21 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilog
         return lane_has(pass) ? Buffer::load(plan.in + at(pass), plan.bytes - at(pass)) : oh_vector{};
     }
 
-    /* In two-shot, the slots for each PE's part follow those for the sums. */
+    /* The offset of a group of n_pes input slots. One-shot has a group for each pass. Two-shot has a group for each
+     * pass that this PE owns, after the result slots. */
     OH_INLINE uint32_t input_slot(uint32_t round) const
     {
         return first_slot + ((IS_TWO_SHOT ? plan.passes : 0) + round * dev.n_pes) * OH_CHUNK_BYTES;
     }
 
-    /* The owner moves on with each pass, so that every lane has as much to add. */
+    /* The owner of pass 0. Each later pass belongs to the next PE, so that a warp has as much to add on every PE. */
     OH_INLINE uint32_t first_owner() const
     {
         return oh_warp_in_grid() % dev.n_pes;
     }
 
-    /* A PE that has failed waits for nobody, so nothing would stop its data from overwriting an unread call. */
+    /* Stores this lane's input on every PE, or in two-shot on each chunk's owner. A PE that has failed sends nothing:
+     * it waits for nobody, so its data could overwrite a call that a peer has not read. */
     OH_INLINE void send(oh_vector own) const
     {
         uint32_t slot = input_slot(0) + dev.pe * OH_CHUNK_BYTES, first = IS_TWO_SHOT ? first_owner() : 0, owner = first;
@@ -252,6 +268,7 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilog
         }
     }
 
+    /* Two-shot only. Adds the inputs of the passes that this PE owns, and stores each sum on every PE. */
     OH_INLINE void reduce_own_chunks()
     {
         uint32_t first = first_owner(), pass = dev.pe - first + (dev.pe < first ? dev.n_pes : 0);
@@ -265,6 +282,7 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilog
         }
     }
 
+    /* Waits for each pass's sum, resets its slots, and hands it to the epilogue. After a failure the sum is NaN. */
     OH_INLINE void receive()
     {
 #pragma unroll 1
@@ -287,12 +305,12 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilog
     }
 };
 
-/* A lane owns the same slots whatever the message, and keeps its own generation. */
+/* A warp has the same slots whatever the message, and keeps its own parity. So calls of any size can alternate. */
 template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilogue>
 __global__ void __launch_bounds__(OH_MAX_LAMPORT_THREADS, 4)
     oh_lamport_kernel(const onehop_dev_t dev, const oh_lamport_plan plan, const Epilogue epilogue)
 {
-    __shared__ uint32_t next_parity[OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS]; /* here to spare registers */
+    __shared__ uint32_t next_parity[OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS]; /* shared memory spares a register */
     const uint32_t warp = oh_warp_in_grid(), lane = oh_lane();
     oh_lamport_step<Format, Buffer, Size, IS_TWO_SHOT, Epilogue> step = {
         dev, plan, epilogue, epilogue.position(warp, lane), 0, ONEHOP_OK};
@@ -321,7 +339,8 @@ __global__ void __launch_bounds__(OH_MAX_LAMPORT_THREADS, 4)
         own = step.load(0);
         if (oh_lane() == 0)
             next_parity[threadIdx.x / OH_WARP_THREADS] ^= 1;
-        oh_fence_acq_rel_sys(); /* shows this step's arming to a peer that has seen any of our next step's data */
+        /* Shows this step's resets to a peer that has seen any data of this warp's next step. */
+        oh_fence_acq_rel_sys();
         __syncwarp();
     }
     if (oh_lane() == 0)
@@ -346,7 +365,8 @@ inline oh_lamport_plan oh_plan_lamport(oh_launch_t launch, const onehop_dev_t &d
     return plan;
 }
 
-/* The warps spread over the SMs, each of which moves only a part of what the link does. */
+/* Launches the data warps, and the warp that checks signatures. Blocks are small enough to spread over all SMs, because
+ * one SM can move only a part of what NVLink carries. */
 template <class Kernel, class Epilogue>
 cudaError_t oh_launch_planned(oh_launch_t launch, Kernel kernel, const onehop_dev_t &dev,
                               const oh_lamport_scratch_t &scratch, const oh_lamport_plan &plan,
@@ -358,12 +378,13 @@ cudaError_t oh_launch_planned(oh_launch_t launch, Kernel kernel, const onehop_de
     return oh_launch(launch, kernel, (warps + block - 1) / block, block * OH_WARP_THREADS, dev, plan, epilogue);
 }
 
+/* Loads a kernel, and lowers `limits` to what the kernel allows. */
 inline cudaError_t oh_preload_lamport_kernel(const void *kernel, oh_kernel_limits_t *limits)
 {
     cudaFuncAttributes attributes;
     if (cudaError_t error = cudaFuncGetAttributes(&attributes, kernel))
         return error;
-    limits->supports_pdl = attributes.ptxVersion >= 90; /* older code lacks the wait, even on a newer GPU */
+    limits->supports_pdl = attributes.ptxVersion >= 90; /* older PTX lacks the PDL wait, even on a newer GPU */
     for (int threads : {(int)OH_WARP_THREADS, (int)OH_MAX_LAMPORT_THREADS}) {
         int blocks;
         if (cudaError_t error = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, kernel, threads, 0))

@@ -1,8 +1,10 @@
-/* The AllReduce that the switch adds, on the lanes and slots of sums.cuh.
+/* The NVLS AllReduce, in which the NVSwitch adds. It uses the warps, slots and parities of allreduce_lamport.cuh.
+ * docs/internals/allreduce.md has the buffer diagram.
  *
- * In a step, a lane copies its rows into its own slots, and tells every PE so. Each row's owner then has the switch add
- * all PEs' copies, and multicasts the sum, which is its own flag. A generation holds a row of those tidings, the sums,
- * and the copies, and is left armed like any other. */
+ * In a step, a warp copies its chunks into its local input slots, and multicasts a ready flag. When the flags of all
+ * PEs have arrived, each chunk's owner has the switch add all PEs' inputs, and multicasts the sum, which is its own
+ * flag. Each half of the double buffer holds ready flags, results and inputs, all reset to the sentinel after use. A PE
+ * finishes a step only after all PEs have begun it, so a peer that is ahead writes only to the other half. */
 #include "collectives/allreduce_lamport.cuh"
 
 namespace
@@ -11,14 +13,15 @@ namespace
 /* The kernel counts bytes in 32 bits. */
 constexpr size_t MAX_KERNEL_BYTES = 1 << 30;
 
-/* The loads that a thread has in flight. */
+/* How many loads a lane has in flight. */
 constexpr uint32_t BATCH = 4;
 
+/* One lane's part of one step. */
 template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_step {
     const onehop_dev_t &dev;
     const oh_lamport_plan &plan;
-    uint32_t first_at;    /* of this thread's vector in the step's first pass */
-    uint32_t half_offset; /* where it starts in the slots */
+    uint32_t first_at;    /* offset in the message of this lane's vector in the step's first pass */
+    uint32_t half_offset; /* offset in the slots of this warp's half for the step's parity */
     onehop_status_t failure;
 
     OH_INLINE uint32_t at(uint32_t pass) const
@@ -46,7 +49,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
         return (oh_warp_in_grid() + pass) % dev.n_pes;
     }
 
-    /* A wait may fail in some threads only, and then no thread may send more. */
+    /* A wait may fail in only some lanes, and then no lane of the warp may send more. */
     OH_INLINE void share_failure()
     {
         uint32_t failed = __ballot_sync(~0u, failure != ONEHOP_OK);
@@ -72,7 +75,8 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
         if (oh_lane() == 0) {
             oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent.
                                      */
-            oh_fence_acq_rel_sys(); /* shows the copies, and the last step's arming, to each PE that sees the word */
+            /* Shows the inputs, and the previous step's resets, to each PE that acquires the ready flag. */
+            oh_fence_acq_rel_sys();
             oh_multimem_store((uint32_t *)(plan.multicast_slots + half_offset) + dev.pe, 0);
         }
     }
@@ -110,7 +114,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
         }
     }
 
-    /* A sum that has come shows that the switch has read this PE's copy. */
+    /* A sum that has arrived proves that the switch has read this PE's input, so the input slot can be reset too. */
     OH_INLINE void receive(char *out)
     {
 #pragma unroll 1
@@ -166,6 +170,7 @@ auto kernel_for(onehop_dtype_t dtype, bool has_whole_vectors)
     return has_whole_vectors ? kernel_for<oh_aligned_buffer>(dtype) : kernel_for<oh_unaligned_buffer>(dtype);
 }
 
+/* The test store with which a team checks its multicast object. */
 __global__ void multicast_store(uint32_t *word, uint32_t value)
 {
     oh_begin_kernel(false);

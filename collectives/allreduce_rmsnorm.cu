@@ -1,5 +1,7 @@
-/* The AllReduce with RMSNorm within an NVLink domain. A token's rows are in as many lanes, on many SMs, which trade
- * their moments through the GPU's own memory. */
+/* The Lamport AllReduce with an epilogue that adds a residual and applies RMSNorm; see docs/internals/allreduce.md.
+ *
+ * Each chunk of a token belongs to a different warp, often on a different SM. Those warps exchange their chunks'
+ * statistics through this GPU's own memory, in 64-bit words that are their own flags. */
 #include "collectives/allreduce_lamport.cuh"
 
 #include "collectives/rmsnorm.cuh"
@@ -7,13 +9,13 @@
 namespace
 {
 
-/* A pass takes whole tokens, so a lane has the same row of each of its own. */
+/* A pass takes whole tokens, so a warp has the same chunk of each token that it works on. */
 template <class Format> struct rmsnorm_epilogue {
     static constexpr bool STREAMS = false;
-    static constexpr bool LOADS_INPUT_FIRST = true; /* 0.5 us faster in the model where the last pass is short */
+    static constexpr bool LOADS_INPUT_FIRST = true; /* modelled 0.5 us faster when the last pass is short */
     oh_norm_t norm;
-    uint64_t *stats;   /* by row, at first armed */
-    uint32_t *readers; /* by token, at first 0 */
+    uint64_t *stats;   /* a word for each chunk; all ones while it is empty */
+    uint32_t *readers; /* for each token, how many warps have read its statistics; 0 between calls */
     uint32_t token_chunks;
 
     OH_INLINE oh_message_position position(uint32_t warp, uint32_t lane) const
@@ -23,7 +25,8 @@ template <class Format> struct rmsnorm_epilogue {
         return {token * norm.token_bytes + within, within < norm.token_bytes};
     }
 
-    /* While a sum is awaited from every PE there are no registers for these, so they wait in shared memory. */
+    /* Loads the residual, weight and scale, and returns a function that gives them. One-shot has no registers to spare
+     * while it polls every PE, so it keeps them in shared memory. */
     template <bool HAS_REGISTERS> OH_INLINE auto prefetch(uint32_t at, bool exists) const
     {
         oh_norm_inputs inputs = oh_norm_inputs::load<Format>(norm, at, at % norm.token_bytes, exists);
@@ -36,7 +39,8 @@ template <class Format> struct rmsnorm_epilogue {
         }
     }
 
-    /* Gives each thread the moments of every 32nd row. No peak has its top bit set, so they never look armed. */
+    /* Publishes this chunk's statistics, and replaces `own` with the total over every 32nd chunk of the token, starting
+     * at this lane's index. `amax` never has its top bit set, so a published word never looks empty. */
     OH_INLINE onehop_status_t exchange_stats(const onehop_dev_t &dev, uint32_t token, uint32_t chunk,
                                              onehop_status_t failure, oh_norm_stats *own) const
     {
@@ -59,7 +63,8 @@ template <class Format> struct rmsnorm_epilogue {
         return failure;
     }
 
-    /* The last lane to have read a token's moments arms them; the kernel's end shows that to the next. */
+    /* The last warp to have read a token's statistics resets them. The kernel's end shows the reset to the next
+     * kernel. */
     OH_INLINE void reset_if_last(uint32_t token, uint32_t earlier_readers) const
     {
         if (__shfl_sync(~0u, earlier_readers, 0) != token_chunks - 1)
@@ -82,9 +87,9 @@ template <class Format> struct rmsnorm_epilogue {
         oh_norm_stats all = vector.stats.over_warp();
         if (exists && norm.residual_out)
             oh_store_global((oh_vector *)(norm.residual_out + at), vector.hidden);
-        dev.internal.timeout_ns *= 2; /* a lane that waits for a peer knows better whom to blame */
+        dev.internal.timeout_ns *= 2; /* lets a warp that waits for a peer report the missing PE first */
         failure = exchange_stats(dev, token, chunk, failure, &all);
-        __syncwarp(); /* the whole lane has read; the count's round trip then overlaps the rest */
+        __syncwarp(); /* all lanes have read before the warp is counted; the add overlaps what follows */
         uint32_t earlier_readers = is_lane_0 ? oh_fetch_add(readers + token, 1u) : 0;
         all = all.over_warp();
         if (exists)
@@ -100,7 +105,7 @@ template <class Format, class Size> auto kernel_for(bool is_two_shot)
                        : oh_lamport_kernel<Format, oh_aligned_buffer, Size, false, rmsnorm_epilogue<Format>>;
 }
 
-/* The kernel for any team takes four PEs at a time, which suits the smallest too. */
+/* The kernel for any team polls four PEs at a time, so it also suits teams of up to four. */
 template <class Format> auto kernel_for(int n_pes, bool is_two_shot, bool multicasts = false)
 {
     if (multicasts)
@@ -109,7 +114,7 @@ template <class Format> auto kernel_for(int n_pes, bool is_two_shot, bool multic
                                                      : kernel_for<Format, oh_any_size>(is_two_shot);
 }
 
-/* A kernel for each run of tokens that fits a step. */
+/* Launches one kernel for each run of tokens that fits a step. */
 template <class Format>
 cudaError_t launch_runs(oh_launch_t launch, const onehop_dev_t &dev, const oh_lamport_scratch_t &scratch,
                         oh_algorithm_t algorithm, uint64_t signature, const char *in, const oh_norm_t &norm)

@@ -1,4 +1,5 @@
-/* The device API's calls on single elements as kernels: strided transfers, atomics and waits of any width. */
+/* Kernels that make the device API's calls on single elements, for the stream-ordered entry points: strided transfers,
+ * atomics, and waits on words of any width. */
 #include "collectives/launch.cuh"
 
 #include <onehop/device.cuh>
@@ -45,7 +46,7 @@ template <class Word, class Float> __device__ Word apply_to(const onehop_dev_t &
     case ONEHOP_ATOMIC_SWAP:
         if (call.earlier)
             return onehop_swap(dev, dst, operand, call.pe);
-        onehop_set(dev, dst, operand, call.pe); /* which needs no atomics of the link */
+        onehop_set(dev, dst, operand, call.pe); /* unlike a swap, it works on links without atomics */
         return 0;
     case ONEHOP_ATOMIC_COMPARE_SWAP:
         return onehop_compare_swap(dev, dst, (Word)call.expected, operand, call.pe);

@@ -1,4 +1,5 @@
-/* The element types of a reduction, as they sit in a 32-bit word. Sums are kept in FP32. */
+/* The floating-point formats of the Lamport and NVLS kernels, as packed in 32-bit words; their sum in FP32; and access
+ * to the caller's buffers. */
 #ifndef ONEHOP_COLLECTIVES_FORMATS_CUH
 #define ONEHOP_COLLECTIVES_FORMATS_CUH
 #include "base/gpu/ptx.cuh"
@@ -39,7 +40,7 @@ struct oh_fp32 {
     }
 };
 
-/* It starts from -0, so that a sum of -0 stays -0. */
+/* The sum of vectors in FP32. It starts from -0, so that a sum of negative zeros stays -0. */
 template <class Format> struct oh_running_sum {
     float sum[4 * Format::PER_WORD];
 
@@ -50,7 +51,7 @@ template <class Format> struct oh_running_sum {
             element = -0.0f;
     }
 
-    /* `are_first` spares the addition to that. */
+    /* With `are_first`, the first term replaces the initial -0, which saves an addition. */
     template <int COUNT> OH_INLINE void add(const oh_vector (&terms)[COUNT], bool are_first)
     {
 #pragma unroll
@@ -72,7 +73,7 @@ template <class Format> struct oh_running_sum {
     }
 };
 
-/* A caller's buffer that is aligned to vectors and holds whole ones. */
+/* A caller's buffer that is aligned to 16 bytes and holds whole vectors. */
 struct oh_aligned_buffer {
     static OH_INLINE oh_vector load(const char *address, uint32_t)
     {
@@ -84,7 +85,7 @@ struct oh_aligned_buffer {
     }
 };
 
-/* Any other. Where a vector is misaligned or short it goes in 16-bit pieces, and reads as zero past the end. */
+/* Any other buffer. A misaligned or short vector is moved 16 bits at a time, and reads as zero past the end. */
 struct oh_unaligned_buffer {
     static OH_INLINE bool is_whole_vector(const char *address, uint32_t bytes_left)
     {

@@ -1,12 +1,15 @@
-/* Launching one of our kernels. Each begins with oh_begin_kernel, which makes an early launch safe. */
+/* Launches the library's kernels, with programmatic dependent launch (PDL) where it is on. Every such kernel must begin
+ * with oh_begin_kernel. */
 #ifndef ONEHOP_COLLECTIVES_LAUNCH_CUH
 #define ONEHOP_COLLECTIVES_LAUNCH_CUH
 #include "base/gpu/ptx.cuh"
 #include "collectives/kernels.h"
 
-/* In this order at most two of our kernels are resident on a stream, which the grid limits allow for. A kernel that
- * waits for peers admits its successor only on request: a large one would hold SMs that another stream's kernel needs
- * before those peers can answer. */
+/* Waits for the previous kernel of the stream, and with `pdl_trigger` then lets the next kernel start. In that order,
+ * at most two of the library's kernels are resident on a stream, which the grid limits allow for.
+ *
+ * A kernel that waits for peers triggers only with option early_release. A large next kernel could hold SMs that
+ * another stream's kernel needs before those peers can answer. */
 OH_INLINE void oh_begin_kernel(bool pdl_trigger)
 {
     oh_pdl_wait();

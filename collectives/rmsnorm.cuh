@@ -1,12 +1,14 @@
-/* The arithmetic of RMSNorm. Every kernel adds the squares in one tree, which depends on the hidden size alone: a
- * thread's vector in order; the 32 threads of a row by halves; rows 32 apart in order; and those 32 sums by halves. */
+/* The arithmetic of RMSNorm, shared by the Lamport and LL kernels. Both add the squares in one order, which depends
+ * only on the hidden size: the elements of a lane's vector in turn; the 32 lanes of a chunk in a butterfly; chunks that
+ * lie 32 apart in turn; and the resulting 32 sums in a butterfly. */
 #ifndef ONEHOP_COLLECTIVES_RMSNORM_CUH
 #define ONEHOP_COLLECTIVES_RMSNORM_CUH
 #include "collectives/formats.cuh"
 #include "collectives/kernels.h"
 #include "device/collective/reduce.cuh"
 
-/* The sum of the squares, and the bits of the largest magnitude after weighting, which order as the floats do. */
+/* The statistics of a part of a token. `amax` is the largest magnitude after weighting, kept as float bits, which
+ * compare as the floats do. */
 struct oh_norm_stats {
     float sum_squares;
     uint32_t amax;
@@ -27,10 +29,10 @@ struct oh_norm_stats {
     }
 };
 
-/* A thread's vector, on its way from a sum to the output. */
+/* One lane's vector, between the AllReduce and the output. */
 template <class Format> struct oh_normed_vector {
     static constexpr int COUNT = 4 * Format::PER_WORD;
-    oh_vector hidden; /* the sum and the residual */
+    oh_vector hidden; /* the sum plus the residual, rounded */
     float weighted[COUNT];
     oh_norm_stats stats = {};
 
@@ -48,7 +50,8 @@ template <class Format> struct oh_normed_vector {
         }
     }
 
-    /* `at` is the vector's offset in the input, and `scale` what `*norm.scale` holds, or 1. */
+    /* Normalises the vector with the whole token's statistics, and stores it. `at` is the vector's offset in the input.
+     * `scale` is the value of `*norm.scale`, or 1. */
     OH_INLINE void store(const oh_norm_t &norm, size_t at, const oh_norm_stats &token, float scale,
                          float *token_scale) const
     {
@@ -81,7 +84,7 @@ template <class Format> struct oh_normed_vector {
     }
 };
 
-/* What a vector's norm needs beside its sum. `within` is its offset in its token. */
+/* What the norm of a vector needs besides its sum. `within` is the vector's offset in its token. */
 struct oh_norm_inputs {
     oh_vector residual, weight;
     float scale;

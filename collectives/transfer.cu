@@ -1,4 +1,4 @@
-/* The device API's calls as one-block kernels, for the stream-ordered entry points. */
+/* Kernels that make the device API's puts, gets, waits, quiet and barrier, for the stream-ordered entry points. */
 #include "collectives/launch.cuh"
 
 #include <onehop/device.cuh>
@@ -7,7 +7,7 @@ namespace
 {
 
 constexpr unsigned COPY_THREADS = 512;
-constexpr size_t SLICE_BYTES = 64 << 10, MAX_SLICE_BLOCKS = 16; /* which fill NVLink */
+constexpr size_t SLICE_BYTES = 64 << 10, MAX_SLICE_BLOCKS = 16; /* so many blocks fill NVLink */
 
 __global__ void put(onehop_dev_t dev, void *dst, const void *src, size_t bytes, oh_signal_t signal, int pe)
 {
@@ -42,7 +42,7 @@ __global__ void quiet(onehop_dev_t dev)
     oh_begin_kernel(true);
     if (oh_has_network(dev) && oh_status(dev) == ONEHOP_OK)
         oh_quiet_qps(dev, oh_group_of(ONEHOP_WARP), true);
-    /* Survives mutation: for the checker, the end of those kernels has released their puts to the system. */
+    /* Survives mutation: for the checker, the end of an earlier kernel has released its puts to the system. */
     oh_fence_sc_sys(); /* shows earlier kernels' puts to every peer before the stream goes on */
 }
 

@@ -1,10 +1,10 @@
-/* The extra steps that the options stragglers and checksums add to a collective through a mailbox. */
+/* The extra LL steps that the options stragglers and checksums add to a collective. */
 #ifndef ONEHOP_DEVICE_PROTOCOL_CHECKSUM_CUH
 #define ONEHOP_DEVICE_PROTOCOL_CHECKSUM_CUH
 #include "ll.cuh"
 
-/* An empty step before an algorithm with relays, in which a PE could not tell a slow relay from one that is kept
- * waiting. */
+/* With option stragglers: an empty step in which every PE waits for every other, before a two-shot algorithm. In
+ * two-shot itself, a PE could not tell a slow owner from an owner that is waiting for a slow PE. */
 OH_INLINE void oh_sync_step(oh_ll_buffer &ll)
 {
     oh_peers all = {nullptr, (uint32_t)ll.dev.n_pes};
@@ -15,7 +15,7 @@ OH_INLINE void oh_sync_step(oh_ll_buffer &ll)
     ll.end_step();
 }
 
-/* Sends each PE, as `unit`, the checksum of what it has been sent in this call. */
+/* Sends each PE the checksum of all that this PE has sent to it in this call. The checksum goes in unit `unit`. */
 OH_INLINE void oh_send_checksums(oh_ll_buffer &ll, uint32_t unit)
 {
     oh_group_sync(ll.group);
@@ -31,6 +31,7 @@ OH_INLINE uint64_t oh_receive_checksum(oh_ll_buffer &ll, int pe, uint32_t unit)
     return value[0];
 }
 
+/* Compares each sender's checksum with the checksum of what this PE has received from that sender. */
 OH_INLINE void oh_compare_checksums(oh_ll_buffer &ll, uint32_t unit)
 {
     ll.share_status();
@@ -42,7 +43,8 @@ OH_INLINE void oh_compare_checksums(oh_ll_buffer &ll, uint32_t unit)
     }
 }
 
-/* It is read back, which also covers the stores. This PE's own checksums are idle by now, and collect it. */
+/* Gives every thread the checksum of the result. The result is read back from memory, so the checksum covers its stores
+ * too. The total is collected in this PE's own `sent` word, which is unused by now. */
 OH_INLINE uint64_t oh_checksum_result(oh_ll_buffer &ll, const char *result, uint64_t bytes)
 {
     uint64_t sum = 0, *total = &ll.checksums(ll.dev.pe)->sent;
@@ -58,7 +60,8 @@ OH_INLINE uint64_t oh_checksum_result(oh_ll_buffer &ll, const char *result, uint
     return sum;
 }
 
-/* The host blames whichever of two results fewer PEs share. */
+/* Fails the world if another PE's result has a different checksum. The incident says how many PEs share each of the two
+ * results, and the host blames the result that fewer share. */
 OH_INLINE void oh_compare_results(oh_ll_buffer &ll, uint64_t own)
 {
 #pragma unroll 1
@@ -76,8 +79,9 @@ OH_INLINE void oh_compare_results(oh_ll_buffer &ll, uint64_t own)
     }
 }
 
-/* Two steps after the data. The first checks every link, and the second compares `bytes` of results. A PE that fails
- * the first sends no second, so nobody finishes with a sum that it had a part in. */
+/* With option checksums: two more steps after the data. The first compares the checksums of every pair of PEs, and the
+ * second compares the checksums of `bytes` of their results. A PE that fails the first step sends no second, so no PE
+ * finishes with a sum to which that PE may have added corrupt data. */
 OH_INLINE void oh_verify_checksums(oh_ll_buffer &ll, const char *result, uint64_t bytes)
 {
     oh_peers all = {nullptr, (uint32_t)ll.dev.n_pes};
@@ -92,7 +96,8 @@ OH_INLINE void oh_verify_checksums(oh_ll_buffer &ll, const char *result, uint64_
             ll.send_no_checksum(pe, 0, 0, own);
         ll.post_writes(all, 0, 1);
         ll.reclaim_send_slots();
-        ll.await_headers(all, 0, 3 + step); /* a PE that still misses data knows better whom to blame */
+        /* Waits longer than any wait for data, so that a PE that still lacks data reports the missing PE first. */
+        ll.await_headers(all, 0, 3 + step);
         if (step == 0)
             oh_compare_checksums(ll, 0);
         else

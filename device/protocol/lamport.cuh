@@ -1,10 +1,12 @@
-/* Slots whose data is its own flag: an empty one is armed, with the sentinel in every word. */
+/* The sentinel of the Lamport protocol, in which the data is its own flag. An empty slot holds the sentinel in every
+ * 32-bit word, and a sender never stores that value. So any other word has arrived, and the receiver needs no fence.
+ * The AllReduce (collectives/allreduce_lamport.cuh) and MoE use it; see docs/internals/allreduce.md. */
 #ifndef ONEHOP_DEVICE_PROTOCOL_LAMPORT_CUH
 #define ONEHOP_DEVICE_PROTOCOL_LAMPORT_CUH
 #include "../../base/gpu/ptx.cuh"
 #include "../collective/layout.h"
 
-/* Both are NaN in every element of every format, so sending one for the other changes no sum. */
+/* Both words are NaN in every element of every float format, so sending the substitute changes no sum. */
 constexpr uint32_t OH_SENTINEL = OH_SENTINEL_BYTE * 0x01010101u;
 constexpr uint32_t OH_SUBSTITUTE_NAN = 0x7fffffffu;
 

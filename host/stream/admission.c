@@ -1,3 +1,4 @@
+/* Decides which collectives must join the world's queue because they would not fit the GPU together. */
 #include "host/stream/admission.h"
 
 #include "base/system.h"
@@ -54,13 +55,14 @@ static void add_call(oh_gpu_load_t *load, const oh_stream_info_t *info, float sh
     load->streams[load->n_streams++ % OH_STREAMS_PER_CLIENT] = stream;
 }
 
-/* A stream runs one call at a time, so it counts with its largest. */
+/* The load by stream. A stream runs one call at a time, so it counts with the share of its largest call. */
 typedef struct {
-    oh_stream_key_t streams[OH_SHARES_PER_GPU]; /* so many overfill, whatever their shares */
+    oh_stream_key_t streams[OH_SHARES_PER_GPU]; /* so many streams overfill the GPU, whatever their shares */
     float shares[OH_SHARES_PER_GPU], total;
     size_t count;
 } by_stream_t;
 
+/* Adds `load` to `sum`, and returns its share. */
 static float count_load(by_stream_t *sum, const oh_gpu_load_t *load)
 {
     for (unsigned n = 0; n < streams_of(load) && sum->count < OH_SHARES_PER_GPU; n++) {
@@ -76,7 +78,9 @@ static float count_load(by_stream_t *sum, const oh_gpu_load_t *load)
     return load->share;
 }
 
-/* A graph may be launched beside any other, at any time. An eager call can meet only what is unfinished now. */
+/* Whether the calls that can run at once exceed the GPU, counted both by stream and by client. A graph may later be
+ * launched beside any other graph, so a capture counts all captured calls. An eager call counts the unfinished
+ * calls. */
 static bool overfills(const oh_admission_t *admission, bool is_capturing)
 {
     by_stream_t by_stream;
@@ -92,7 +96,8 @@ static bool overfills(const oh_admission_t *admission, bool is_capturing)
     return by_stream.count > OH_CALLS_THAT_FIT && by_stream.total > 1 && by_client > 1;
 }
 
-/* Asking CUDA is slow, so this waits until it matters. */
+/* Like overfills, but leaves out the clients whose calls have ended. Asking CUDA for that is slow, so this asks only
+ * when the calls would otherwise overfill the GPU. */
 static bool unfinished_overfill(oh_admission_t *admission, const oh_admission_client_t *caller)
 {
     if (!overfills(admission, false))
@@ -132,7 +137,7 @@ onehop_status_t oh_admit(oh_admission_t *admission, oh_admission_client_t *clien
         info->graph ? overfills(admission, true) : unfinished_overfill(admission, client);
     if (!*is_queued)
         return ONEHOP_OK;
-    /* The queue also waits for the calls that came before it was needed. */
+    /* The queue must also wait for the calls that were launched outside it. */
     for (oh_admission_client_t *other = admission->clients; other; other = other->next) {
         oh_gpu_load_t *load = load_of(other, info);
         if (other != client && !other->is_removed && load->n_streams && !load->is_followed)

@@ -1,6 +1,6 @@
-/* Keeps a world's waiting kernels from filling the GPU. If they did, each GPU could hold other calls than its peers,
- * and none would end. So while the calls of three or more streams would not fit together, they join one queue, and run
- * in the host's order. */
+/* Admission keeps a world's collectives from filling the GPU with kernels that wait for peers. If they filled it, each
+ * GPU could be running different calls, and none would end. So while the calls of three or more streams would not fit
+ * together, they join one queue, and run one at a time in the host's order. */
 #ifndef ONEHOP_HOST_STREAM_ADMISSION_H
 #define ONEHOP_HOST_STREAM_ADMISSION_H
 #include "host/stream/order.h"
@@ -9,53 +9,54 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-/* Grids are sized so that this many fit together, whatever they are. */
+/* Grids are sized so that any two calls fit the GPU together. */
 enum { OH_CALLS_THAT_FIT = 2 };
 
-/* A share is a part of this PE's room on the GPU. Calls that take less than the least are never counted or queued: a
- * GPU's hardware queues run too few at once to fill it. */
+/* A call's share is the fraction that it holds of this PE's part of the GPU. Calls below OH_MIN_SHARE are never counted
+ * or queued, because a GPU's hardware queues run too few kernels at once for such calls to fill it. */
 enum { OH_SHARES_PER_GPU = 64 };
 #define OH_MIN_SHARE (1.0F / OH_SHARES_PER_GPU)
 
 typedef struct {
-    cudaStream_t handle;   /* only compared */
+    cudaStream_t handle;   /* compared, never used */
     unsigned long long id; /* OH_NO_STREAM in a capture */
 } oh_stream_key_t;
 
-/* A tenant's eager calls that may be unfinished, or all that it has had captured. */
+/* The load of a client's calls: either its eager calls that may be unfinished, or all its captured calls. */
 enum { OH_STREAMS_PER_CLIENT = 4 };
 typedef struct {
-    oh_stream_key_t streams[OH_STREAMS_PER_CLIENT]; /* the most recent */
-    unsigned n_streams;                             /* ever; 0 if there are no such calls */
-    float share;                                    /* of the largest */
-    bool is_followed;                               /* the queue's next call waits for them */
+    oh_stream_key_t streams[OH_STREAMS_PER_CLIENT]; /* the streams that were added last */
+    unsigned n_streams;                             /* all streams added so far; 0 if there are no calls */
+    float share;                                    /* the share of the largest call */
+    bool is_followed;                               /* the queue already waits for these calls */
 } oh_gpu_load_t;
 
-/* A team or an MoE object, as one that has a call on the GPU at a time. */
+/* A team or an MoE object. A client runs one call at a time, since `order` serialises its calls. */
 typedef struct oh_admission_client {
     struct oh_admission_client *next;
     oh_order_t order;
     oh_gpu_load_t eager, captured;
-    bool is_idle;           /* as just found */
-    atomic_bool is_removed; /* and another may take its place, and its events */
+    bool is_idle;           /* set only during one check for unfinished calls */
+    atomic_bool is_removed; /* a new client may reuse this entry and its events */
 } oh_admission_client_t;
 
 typedef struct {
-    pthread_mutex_t lock; /* guards the list, the queue, and each tenant but for its own eager calls' use of `order` */
+    /* Guards the list, the queue and every client. A client's own eager calls may use its `order` without the lock. */
+    pthread_mutex_t lock;
     oh_admission_client_t *clients;
     oh_order_t queue;
-    atomic_bool is_queueing;  /* at the last call that had a share */
-    atomic_bool may_overfill; /* if each tenant's graphs were launched on a stream of their own */
+    atomic_bool is_queueing;  /* whether the last counted call had to join the queue */
+    atomic_bool may_overfill; /* whether the graphs would overfill the GPU, with a stream for each client */
 } oh_admission_t;
 
 onehop_status_t oh_admission_add(oh_admission_t *admission, const oh_gpu_t *gpu, oh_admission_client_t **client);
 
-/* With the lock held. Counts a call in, and if it `is_queued`, makes the stream follow the queue. The caller then
- * appends the call to the queue. */
+/* Counts a call, with the lock held. If the call must join the queue, this sets `is_queued` and makes the stream wait
+ * for the queue. The caller then launches the call, and appends it to the queue. */
 onehop_status_t oh_admit(oh_admission_t *admission, oh_admission_client_t *client, const oh_stream_info_t *info,
                          float share, bool *is_queued);
 
-/* No CUDA call and no lock. NULL is allowed. */
+/* Makes no CUDA call and takes no lock. `client` may be NULL. */
 static inline void oh_admission_remove(oh_admission_client_t *client)
 {
     if (client)

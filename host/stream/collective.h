@@ -1,10 +1,11 @@
-/* What the entry points of the collectives that move data share. */
+/* What the stream-ordered entry points of the collectives share. */
 #ifndef ONEHOP_HOST_STREAM_COLLECTIVE_H
 #define ONEHOP_HOST_STREAM_COLLECTIVE_H
 #include "host/world.h"
 
+/* A call of a stream-ordered entry point. */
 typedef struct {
-    const char *name; /* of the entry point */
+    const char *name; /* the entry point's name, for messages */
     onehop_team_t *team;
     cudaStream_t stream;
 } oh_entry_t;
@@ -12,10 +13,10 @@ typedef struct {
 /* Refuses a team that spans NVLink domains and has no network. */
 onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call);
 
-/* As oh_read_sized, and refuses NULL. */
+/* Reads the caller's struct of arguments as oh_read_sized does, and refuses NULL. */
 onehop_status_t oh_read_args(const oh_entry_t *entry, const char *type, const void *args, void *call, size_t size);
 
-/* Refuses memory that the GPU cannot use, or that is misaligned; with `bytes` of 0, nothing. */
+/* Refuses memory that the GPU cannot use, or that is misaligned. A buffer of 0 bytes always passes. */
 onehop_status_t oh_check_buffer(const oh_entry_t *entry, const char *name, const void *buffer, uint64_t bytes,
                                 size_t alignment);
 
@@ -24,11 +25,12 @@ static inline bool oh_overlap(const void *a, uint64_t a_bytes, const void *b, ui
     return a && b && ((uintptr_t)b - (uintptr_t)a < a_bytes || (uintptr_t)a - (uintptr_t)b < b_bytes);
 }
 
-/* Enqueues a call whose arguments came to `checked`, or else its refusal. `norm` may be NULL. */
+/* `checked` is the result of checking the arguments. Enqueues the call if that is ONEHOP_OK, and its refusal otherwise.
+ * `norm` may be NULL. */
 onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, uint64_t signature, void *out,
                                       const void *in, const oh_norm_t *norm);
 
-/* Whether the norm of such tokens needs the scratch's `sums`. */
+/* Whether RMSNorm of such tokens uses the LL kernel, and so needs room for a token in the scratch's `norm_input`. */
 bool oh_norm_uses_ll(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t token_bytes);
 
 #endif

@@ -23,7 +23,7 @@ static cudaError_t copy_elements(const oh_elements_t *move, cudaStream_t stream)
                              cudaMemcpyDefault, stream);
 }
 
-/* What a kernel cannot touch passes through GPU memory, packed. */
+/* A local buffer that a kernel cannot access is copied through a packed temporary in GPU memory. */
 static cudaError_t launch_through_copy(const oh_entry_t *entry, const oh_elements_t *move)
 {
     void *packed;
@@ -44,7 +44,7 @@ static cudaError_t launch_through_copy(const oh_entry_t *entry, const oh_element
     return error != cudaSuccess ? error : freed;
 }
 
-/* False for a stride below 1, or for elements that span more than any memory. */
+/* Gives the pitch and the span in bytes. Returns false for a stride below 1, or a span larger than any memory. */
 static bool find_span(const oh_elements_t *move, ptrdiff_t stride, size_t *pitch, size_t *span)
 {
     return stride >= 1 && !__builtin_mul_overflow(stride, move->element_bytes, pitch) &&

@@ -1,4 +1,5 @@
-/* Events carry the order. Each wait or node that is left out below was measured to cost a call its early launch. */
+/* Orders calls with CUDA events and graph edges. The code leaves out every wait and node that it can, because each was
+ * measured to cost a call the overlap of programmatic dependent launch (PDL). */
 #include "host/stream/order.h"
 
 #include "host/topology/gpu.h"
@@ -15,7 +16,8 @@ onehop_status_t oh_inspect_stream(cudaStream_t stream, bool orders_graphs, oh_st
     cudaError_t error = cudaStreamGetCaptureInfo(stream, &capture, &found->id, &found->graph, NULL, NULL, NULL);
     if (error == cudaSuccess && capture == cudaStreamCaptureStatusNone) {
         found->graph = NULL;
-        error = cudaStreamGetId(stream, &found->id); /* unlike the handle, it is never reused; a capture forbids it */
+        /* Unlike the handle, the ID is never reused. CUDA forbids asking for it during a capture. */
+        error = cudaStreamGetId(stream, &found->id);
     }
     *is_invalidated = error == cudaSuccess && capture == cudaStreamCaptureStatusInvalidated;
     return oh_runtime_status(*is_invalidated ? cudaErrorStreamCaptureInvalidated : error, "use the stream");
@@ -47,8 +49,10 @@ bool oh_order_is_idle(const oh_order_t *order)
 }
 
 /* ---- In a capture ----
- * A graph waits for the order once, before its first call, and records once, after its last. Edges order the rest. */
+ * A graph waits for the order's event once, before its first call, and records the event once, after its last call.
+ * Edges order the calls in between. */
 
+/* Gives the nodes on which the stream's next captured node will depend. */
 static onehop_status_t read_frontier(const oh_stream_info_t *info, const cudaGraphNode_t **nodes, size_t *count)
 {
     enum cudaStreamCaptureStatus capture;
@@ -57,7 +61,8 @@ static onehop_status_t read_frontier(const oh_stream_info_t *info, const cudaGra
     return ONEHOP_OK;
 }
 
-/* Goes back from `nodes` along first dependencies. A false "no" only costs a redundant edge. */
+/* Whether `wanted` is among `nodes` or their ancestors. The search follows only the first node of each level, so it can
+ * miss `wanted`, which costs only a redundant edge. */
 static bool comes_after(const cudaGraphNode_t *nodes, size_t count, cudaGraphNode_t wanted)
 {
     enum { MAX_STEPS = 1024, MAX_DEPENDENCIES = 8 };
@@ -82,7 +87,8 @@ static bool records(cudaGraphNode_t node, cudaEvent_t wanted)
            oh_runtime_succeeds(cudaGraphEventRecordNodeGetEvent(node, &event)) && event == wanted;
 }
 
-/* The graph may have the order's nodes already: captures can take turns, and several can go into one graph. */
+/* Looks for the order's record node in the graph. It may be there already, because captures can alternate, and several
+ * captures can go into one graph. */
 static onehop_status_t find_record(oh_order_t *order, cudaGraph_t graph)
 {
     size_t count;
@@ -112,7 +118,7 @@ static onehop_status_t join_capture(oh_order_t *order, const oh_stream_info_t *i
     return ONEHOP_OK;
 }
 
-/* For a record node that was found: it may depend on several calls, and a new one must follow them all. */
+/* Makes the stream follow every call on which an existing record node depends. */
 static onehop_status_t follow_record(const oh_order_t *order, const oh_stream_info_t *info)
 {
     size_t count;
@@ -160,13 +166,13 @@ static onehop_status_t append_in_capture(oh_order_t *order, const oh_stream_info
         return ONEHOP_OK;
     }
     TRY_CUDA(cudaGraphAddDependencies(info->graph, &order->capture.last, record, NULL, 1));
-    /* CUDA keeps every edge of a graph that allocates memory. The old one is then only redundant. */
+    /* CUDA removes no edge from a graph that allocates memory. The old edge is then redundant, but harmless. */
     if (before)
         oh_runtime_succeeds(cudaGraphRemoveDependencies(info->graph, &before, record, NULL, 1));
     return ONEHOP_OK;
 }
 
-/* ---- Either way ---- */
+/* ---- Eager or captured ---- */
 
 onehop_status_t oh_order_follow(oh_order_t *order, const oh_stream_info_t *info)
 {

@@ -1,4 +1,4 @@
-/* Launching a user's kernel so that all its blocks are resident. */
+/* The entry points that launch a user's kernel with all its blocks resident at once. */
 #include "host/stream/enqueue.h"
 
 onehop_status_t onehop_max_resident_blocks(const onehop_team_t *team, const void *kernel, int block_threads,

@@ -8,7 +8,7 @@
 
 static onehop_status_t check_shape(const oh_entry_t *entry, const onehop_rmsnorm_args_t *args)
 {
-    const size_t max_hidden = (1 << 18) - 8; /* what a call's signature holds */
+    const size_t max_hidden = (1 << 18) - 8; /* the signature has 15 bits for hidden / 8 */
     if (args->dtype < ONEHOP_BF16 || args->dtype > ONEHOP_FP32 ||
         (args->out_dtype != args->dtype && args->out_dtype != ONEHOP_FP8_E4M3))
         return OH_ERROR(
@@ -39,7 +39,8 @@ static onehop_status_t check_shape(const oh_entry_t *entry, const onehop_rmsnorm
 static onehop_status_t check_buffers(const oh_entry_t *entry, const onehop_rmsnorm_args_t *args)
 {
     uint64_t elements = args->tokens * args->hidden, bytes = elements * OH_DTYPE_BYTES(args->dtype);
-    /* The outputs come first. A thread reads a vector of the inputs before it writes the same of the outputs. */
+    /* The outputs come first in the list. An output may be `in` or `residual`, because a thread reads a vector of the
+     * inputs before it writes the same vector of the outputs. */
     enum { OUT, RESIDUAL_OUT, N_OUTPUTS = 3, IN = N_OUTPUTS, RESIDUAL };
     const struct {
         const char *name;

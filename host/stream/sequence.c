@@ -1,3 +1,4 @@
+/* Launches a stream-ordered collective, after admission (admission.h) and in its team's order (order.h). */
 #include "host/stream/sequence.h"
 
 #include "host/stream/enqueue.h"
@@ -12,8 +13,8 @@ static onehop_status_t launch_in_order(const oh_entry_t *entry, const oh_sequenc
     return oh_order_append(order, info);
 }
 
-/* Other threads may be calling on other teams, and a launch can block. So only a launch that is queued keeps the lock,
- * and a small call never waits for it. */
+/* Other threads may be calling on other teams, and a launch can block. So only a queued or captured launch keeps the
+ * lock, and a small eager call never waits for the lock. */
 static onehop_status_t admit_and_launch(const oh_entry_t *entry, const oh_sequenced_call_t *call,
                                         const oh_stream_info_t *info)
 {

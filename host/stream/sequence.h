@@ -1,20 +1,21 @@
-/* Enqueues a stream-ordered collective in its place among the earlier ones. */
+/* Enqueues a stream-ordered collective after the earlier calls of its team or MoE object. */
 #ifndef ONEHOP_HOST_STREAM_SEQUENCE_H
 #define ONEHOP_HOST_STREAM_SEQUENCE_H
 #include "host/stream/collective.h"
 
 typedef struct {
-    oh_admission_client_t *client; /* of the team or the MoE object */
-    float share;                   /* of this PE's room on the GPU that the call holds while it waits for peers */
+    oh_admission_client_t *client; /* the team's or the MoE object's */
+    float share;                   /* the fraction of this PE's part of the GPU that the call holds */
     cudaError_t (*launch)(oh_launch_t config, const void *arguments);
     const void *arguments;
 } oh_sequenced_call_t;
 
-/* With the GPU current. A call that CUDA refuses fails the world, since this PE's next call would pair with it on the
- * peers; but not in a capture that has been invalidated, whose graph never runs. `is_captured` may be NULL. */
+/* The team's GPU must be current. If CUDA refuses the call, the world fails, since this PE's next call would pair with
+ * the refused call on the peers. The exception is an invalidated capture, whose graph never runs. `is_captured` may be
+ * NULL. */
 onehop_status_t oh_enqueue_in_sequence(const oh_entry_t *entry, const oh_sequenced_call_t *call, bool *is_captured);
 
-/* Enqueues, in the place of a call that was refused with `status`, a kernel that notes the refusal. Returns `status`
+/* Enqueues `note`, a kernel that records a refusal, in place of a call that was refused with `status`. Returns `status`
  * with its message, unless the world fails. */
 onehop_status_t oh_enqueue_refusal(const oh_entry_t *entry, const oh_sequenced_call_t *note, onehop_status_t status);
 

@@ -1,10 +1,10 @@
-/* The stream-ordered transfers. */
+/* The stream-ordered puts, gets, signals, wait and quiet. A transfer is either a kernel or a CUDA copy. */
 #include "host/stream/transfer.h"
 
 #include "host/failure/recorder.h"
 #include "host/world.h"
 
-/* Up to here one block's stores finish sooner than a CUDA copy, as measured within one H200. */
+/* Up to this size, one block's stores finish sooner than a CUDA copy, as measured within one H200. */
 enum { MAX_KERNEL_BYTES = 8 << 10 };
 
 static bool is_mapped(const onehop_team_t *team, int pe)
@@ -100,7 +100,7 @@ static cudaError_t launch(transfer_t t)
                     : oh_launch_put(config, &t.team->dev, t.dst, t.src, t.bytes, t.signal, t.pe);
 }
 
-/* What a kernel cannot touch passes through GPU memory. */
+/* A local buffer that a kernel cannot access is copied through a temporary in GPU memory. */
 static cudaError_t launch_through_copy(transfer_t t)
 {
     void *copy, *destination = t.dst;
@@ -119,8 +119,8 @@ static cudaError_t launch_through_copy(transfer_t t)
     return error != cudaSuccess ? error : freed;
 }
 
-/* Only a kernel reaches the network. And a copy engine cannot look whether the world has failed, as whatever writes to
- * an attached buffer must. */
+/* Only a kernel can reach the network. A put to an attached buffer needs a kernel too: it must first check whether the
+ * world has failed, and a copy engine cannot. */
 static bool needs_kernel(transfer_t t)
 {
     const oh_heap_t *heap = &t.team->world->heap;

@@ -1,3 +1,4 @@
+/* Sets up a team's multicast object, tests it, and falls back to unicast on all members if any of them fails. */
 #include "host/team/multicast.h"
 
 #include "base/system.h"
@@ -5,15 +6,15 @@
 #include <stdlib.h>
 
 struct oh_multicast {
-    oh_multicast_t *next; /* among the retired */
+    oh_multicast_t *next; /* in the world's list of retired objects */
     CUmemGenericAllocationHandle object;
     CUdevice device;
-    CUdeviceptr memory, address; /* of the bound range of this PE's heap, and of all members' at once */
+    CUdeviceptr memory, address; /* the bound range of this PE's heap, and its multicast address */
     size_t bytes, granularity;
     bool has_object, is_bound, is_mapped;
 };
 
-/* What the first member tells the others. Within a node the object goes as a descriptor. */
+/* What the first member sends to the others. Within a node, a file descriptor is sent instead. */
 typedef struct {
     CUmemFabricHandle fabric;
 } exported_t;
@@ -60,7 +61,7 @@ static onehop_status_t check_gpu(const onehop_team_t *team)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU does not offer it");
     oh_kernel_limits_t limits = {.lamport_threads_per_sm = INT32_MAX};
     OH_TRY(oh_runtime_status(oh_preload_multicast(&limits), "load the multicast kernels"));
-    if (!limits.supports_pdl) /* both came with sm_90 */
+    if (!limits.supports_pdl) /* PDL and multimem both need sm_90 */
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "libonehop's kernels were built for a GPU before sm_90");
     if (limits.lamport_threads_per_sm * gpu->facts.sm_count < gpu->facts.lamport_threads)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "its GPU holds too few threads of the multicast kernels");
@@ -70,7 +71,8 @@ static onehop_status_t check_gpu(const onehop_team_t *team)
     return ONEHOP_OK;
 }
 
-/* The slots lie at the same offset in every member's heap. Binding some of their neighbours too does no harm. */
+/* The slots lie at the same offset in every member's heap. Rounding the range binds some neighbouring memory too, which
+ * does no harm. */
 static onehop_status_t choose_range(const onehop_team_t *team, oh_multicast_t *multicast)
 {
     const oh_heap_t *heap = &team->world->heap;
@@ -110,7 +112,7 @@ static onehop_status_t create_object(const onehop_team_t *team, oh_multicast_t *
     return status;
 }
 
-/* `letter` holds the descriptor, if one came. */
+/* `message` holds the object's file descriptor, if one has arrived. */
 static onehop_status_t join_object(const onehop_team_t *team, oh_multicast_t *multicast, exported_t *exported,
                                    const oh_message_t *message)
 {
@@ -160,7 +162,7 @@ static onehop_status_t send_test_word(const onehop_team_t *team, const oh_multic
     return oh_gpu_finish(gpu, team->host_group.timeout, "try a multicast store");
 }
 
-/* Leaves the slots armed again. */
+/* Checks that every member's test word has arrived, and resets the words to the sentinel. */
 static onehop_status_t check_test_words(const onehop_team_t *team)
 {
     const oh_gpu_t *gpu = &team->world->gpu;
@@ -185,7 +187,8 @@ static onehop_status_t share_object(const onehop_team_t *team, oh_call_t call, o
     exported_t exported = {0}, *all_exported;
     onehop_status_t status = host_group->pe == 0 ? create_object(team, multicast, &exported) : ONEHOP_OK;
     status = oh_host_allgather_alloc(host_group, call, status, (void **)&all_exported, &exported, sizeof exported);
-    /* It was sent ahead of a letter that has been read. Taking it after a failure too closes the descriptor. */
+    /* The first member sent the descriptor before its part of the all-gather, so there is no need to wait for it. It is
+     * received after a failure too, which closes it. */
     oh_message_t *message =
         oh_control_receive(host_group->control, host_group->world_pes[0], descriptor_tag(host_group), 0);
     if (status == ONEHOP_OK)
@@ -195,7 +198,7 @@ static onehop_status_t share_object(const onehop_team_t *team, oh_call_t call, o
     return status;
 }
 
-/* Binding and mapping wait without limit for every GPU to be added, so all must know first that they were. */
+/* Binding and mapping wait without limit until every GPU has been added, so the members first agree that all were. */
 static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_status_t status,
                              oh_multicast_t *multicast)
 {
@@ -212,7 +215,7 @@ static onehop_status_t build(const onehop_team_t *team, oh_call_t call, onehop_s
     status = oh_host_agree(host_group, call, send_test_word(team, multicast));
     if (status == ONEHOP_OK && (status = check_test_words(team)) != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
         status = OH_ERROR_ON(host_group->world_pes[host_group->pe], status);
-    /* A GPU that cannot finish the trial may leave stamps in the slots, which unicast would take for data. */
+    /* A GPU that cannot finish the test may leave test words in the slots, which a later sum would take for data. */
     if (status != ONEHOP_OK && status != ONEHOP_ERR_UNSUPPORTED)
         return oh_control_fail(host_group->control, status);
     return oh_host_agree(host_group, call, status);
@@ -225,7 +228,8 @@ onehop_status_t oh_multicast_open(onehop_team_t *team, oh_call_t call)
         return ONEHOP_OK;
     OH_ON_GPU(&world->gpu);
     OH_RELAX_CAPTURE_MODE();
-    onehop_status_t status = check_gpu(team); /* it loads the kernels at init, whichever team comes to need them */
+    /* Also for a team that cannot use multicast: it loads the kernels at init, for any later team that needs them. */
+    onehop_status_t status = check_gpu(team);
     if (team->host_group.n_pes == 1 || !team->lamport.n_warps)
         return ONEHOP_OK;
     oh_multicast_t *multicast = calloc(1, sizeof *multicast);
