@@ -1,3 +1,5 @@
+/* The network's self-test kernel. On each QP, one thread puts with a signal, runs the atomics of both widths, and reads
+ * everything back. */
 #include "collectives/selftest.h"
 
 #include "collectives/launch.cuh"
@@ -19,7 +21,7 @@ OH_INLINE bool expect(const oh_qp &qp, bool holds, oh_probe_step_t step)
     return holds;
 }
 
-/* Leaves `last` in the counter, and learns in which byte order this NIC gives results. */
+/* Tests the 8-byte atomics, and leaves `last` in the counter. It also learns the byte order of this NIC's results. */
 __device__ bool try_atomics(const oh_qp &qp, uint64_t *counter, uint64_t last)
 {
     const uint64_t first = 0x0102030405060708, step = 0x11;
@@ -33,7 +35,8 @@ __device__ bool try_atomics(const oh_qp &qp, uint64_t *counter, uint64_t last)
     return found.valid && expect(qp, found.bits == first + step, OH_PROBED_COMPARE_SWAP);
 }
 
-/* Each would show a wrong mask or byte order, and the first two a carry into the other half. */
+/* Operands for the 4-byte atomics. Each would expose a wrong mask or byte order, and the sum of the first two would
+ * expose a carry into the neighbouring word. */
 constexpr uint32_t LOW_FIRST = 0xf1f2f3f4, LOW_STEP = 0x1020304f, FLIPPED = 0x0ff0f00f, RAISED = 0x80000201;
 constexpr uint32_t LOW_LAST = ((LOW_FIRST + LOW_STEP) ^ FLIPPED) | RAISED, HIGH_LAST = 0x05060708;
 

@@ -1,4 +1,4 @@
-/* The kernel that proves a network mode at start-up. It needs no kernel on its peers. */
+/* The self-test that a network mode must pass at start-up. It is one-sided, so the peers need not run a kernel. */
 #ifndef ONEHOP_COLLECTIVES_SELFTEST_H
 #define ONEHOP_COLLECTIVES_SELFTEST_H
 #include "collectives/kernels.h"
@@ -8,10 +8,10 @@ extern "C" {
 
 enum { OH_PROBE_WORDS = 4 };
 
-/* One for each queue, zeroed, at the same place in every heap. */
+/* The test's memory for one QP. The array of probes starts zeroed, at the same offset in every PE's heap. */
 typedef struct {
     uint64_t sent[OH_PROBE_WORDS];
-    /* Written by the queue with this number on the other PE. */
+    /* Written by the PE at the QP's other end, through its QP of the same `qp_index`. */
     struct oh_probe_target {
         uint64_t written[OH_PROBE_WORDS], signal, counter;
         uint32_t halves[2];
@@ -21,7 +21,7 @@ typedef struct {
 
 cudaError_t oh_preload_network_test(void);
 
-/* Failures go to the health word of `dev` and of its queues. */
+/* Tests every QP of `dev`. A failure is recorded in the health word that the QP's state points to. */
 cudaError_t oh_launch_network_test(oh_launch_t launch, const onehop_dev_t *dev, oh_probe_t *probes, uint64_t seed);
 
 #ifdef __cplusplus

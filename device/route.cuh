@@ -1,12 +1,12 @@
-/* Which calls go over the network, and on which queue. With ONEHOP_NO_NETWORK defined none does, and that code
- * vanishes. */
+/* Routing: whether a call reaches its peer through mapped memory or over the network, and on which queue pair (QP).
+ * With ONEHOP_NO_NETWORK defined, no call takes the network, and the compiler drops the network's code. */
 #ifndef ONEHOP_DEVICE_ROUTE_CUH
 #define ONEHOP_DEVICE_ROUTE_CUH
 #include "group.cuh"
 #include "handle.cuh"
 #include "net/word.cuh"
 
-/* Whether the team spans NVLink domains. It then has queues to all its members, this PE included. */
+/* Whether the team spans NVLink domains and has a network. It then has QPs to all its members, this PE included. */
 OH_INLINE bool oh_has_network([[maybe_unused]] const onehop_dev_t &dev)
 {
 #ifdef ONEHOP_NO_NETWORK
@@ -21,6 +21,7 @@ OH_INLINE bool oh_has_qp_to(const onehop_dev_t &dev, int pe)
     return oh_has_network(dev) && (uint32_t)pe < (uint32_t)dev.n_pes;
 }
 
+/* Whether only the network reaches `pe`, because its heap is not mapped here. */
 OH_INLINE bool oh_is_network_peer(const onehop_dev_t &dev, int pe)
 {
     int64_t offset;
@@ -33,12 +34,13 @@ OH_INLINE oh_qp oh_qp_at(const onehop_dev_t &dev, int pe, uint32_t qp_index)
     return {dev.internal.qps + (world_pe * dev.internal.n_qps + qp_index), dev.internal.timeout_ns};
 }
 
+/* The QP to `pe` that the handle's channel uses. */
 OH_INLINE oh_qp oh_qp_to(const onehop_dev_t &dev, int pe)
 {
     return oh_qp_at(dev, pe, dev.internal.channel & (dev.internal.n_qps - 1));
 }
 
-/* Every request for a peer's memory goes through here: calls `send`, which says whether it succeeded. */
+/* Checks the symmetric range, and calls `send` with the channel's QP to `pe`. `send` returns whether it succeeded. */
 template <class Send>
 OH_INLINE onehop_status_t oh_over_network(const onehop_dev_t &dev, const void *symmetric, size_t bytes, int alignment,
                                           int pe, Send send)
@@ -48,7 +50,8 @@ OH_INLINE onehop_status_t oh_over_network(const onehop_dev_t &dev, const void *s
     return send(oh_qp_to(dev, pe)) ? ONEHOP_OK : oh_status(dev);
 }
 
-/* Calls `access` with `pe`'s copy of the range where that is mapped, and `send` where it is not. */
+/* If `pe`'s heap is mapped, calls `access` with the range's address there. Otherwise calls `send` with the QP to
+ * `pe`. */
 template <class T, class Access, class Send>
 OH_INLINE onehop_status_t oh_route(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
                                    Access access, Send send)
@@ -59,7 +62,8 @@ OH_INLINE onehop_status_t oh_route(const onehop_dev_t &dev, T *symmetric, size_t
     });
 }
 
-/* The same for a group, whose threads may fail singly. Both functions also get the group. */
+/* As oh_route, for a group of threads. `access` and `send` also get the group. Each thread may fail on its own, and all
+ * return the same status. */
 template <class T, class Access, class Send>
 OH_INLINE onehop_status_t oh_route_group(const onehop_dev_t &dev, onehop_scope_t scope, T *symmetric, size_t bytes,
                                          int alignment, int pe, Access access, Send send)
@@ -71,8 +75,8 @@ OH_INLINE onehop_status_t oh_route_group(const onehop_dev_t &dev, onehop_scope_t
     return oh_group_leave(dev, group, status);
 }
 
-/* The group's threads share out the queues of the handle's channel, or of all channels, and call `finish` on each that
- * is not idle. */
+/* Calls `finish` on each QP that is not idle, of the handle's channel or of all channels. The group's threads divide
+ * the QPs among them, and a lone thread tests four at a time, so that their loads overlap. */
 template <class Finish>
 OH_INLINE onehop_status_t oh_for_each_busy_qp(const onehop_dev_t &dev, const oh_group &group, bool all_channels,
                                               Finish finish)
@@ -93,7 +97,9 @@ OH_INLINE onehop_status_t oh_for_each_busy_qp(const onehop_dev_t &dev, const oh_
             if (!finish(qp_at(first + (__ffs(busy) - 1) * group.size)))
                 return oh_status(dev);
     }
-    oh_fence_acq_rel_gpu(); /* acquires what the threads that found an idle queue's completions have released */
+    /* Shows this thread the NIC's writes on the QPs that it found idle. Another thread polled their CQEs, and released
+     * those writes through `completed`. */
+    oh_fence_acq_rel_gpu();
     return ONEHOP_OK;
 }
 

@@ -1,3 +1,4 @@
+/* The arena of pinned host memory: pinning slabs, and dividing them. */
 #include "ibgda/arena.h"
 
 #include "base/driver.h"
@@ -6,14 +7,15 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-/* Stands at the start of its memory. */
+/* A slab's header, which lies at the start of the slab. */
 typedef struct oh_slab {
     struct oh_slab *next;
     size_t bytes;
-    char *low, *high; /* the bounds of what is free */
+    char *low, *high; /* the free range */
 } slab_t;
 
-/* Pages come from the top, so that the small pieces leave no gaps between them. */
+/* Page-aligned allocations come from the top of the slab and small ones from the bottom, so small ones leave no
+ * gaps. */
 static char *carve(slab_t *slab, size_t bytes, size_t alignment)
 {
     size_t gap = alignment > OH_ARENA_LINE ? ((uintptr_t)slab->high - bytes) % alignment : 0;
@@ -27,7 +29,7 @@ static char *carve(slab_t *slab, size_t bytes, size_t alignment)
 
 static onehop_status_t pin(void *memory, size_t bytes)
 {
-    /* Or after a fork, a write here could move the page away from the NIC. */
+    /* Without this, a write after a fork could copy the page, and leave the NIC with the old one. */
     if (madvise(memory, bytes, MADV_DONTFORK) != 0)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "cannot keep the network's queues from child processes");
     OH_TRY(oh_runtime_status(cudaHostRegister(memory, bytes, cudaHostRegisterMapped | cudaHostRegisterPortable),
@@ -42,7 +44,7 @@ static onehop_status_t pin(void *memory, size_t bytes)
     return status;
 }
 
-/* The pages are ours, not CUDA's, which may free its own at exit while our threads still read them. */
+/* Slabs come from mmap, not from CUDA, which may free its own memory at exit while onehop's threads still read it. */
 static onehop_status_t add_slab(oh_arena_t *arena, size_t room)
 {
     size_t bytes = oh_round_up(OH_ARENA_LINE + room, (size_t)sysconf(_SC_PAGESIZE));

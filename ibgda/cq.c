@@ -1,3 +1,4 @@
+/* The host's reading of a QP's CQ: how far the WQEs have completed, and what an error's syndrome means. */
 #include "ibgda/cq.h"
 
 #include "ibgda/proxy/decode.h"
@@ -13,7 +14,7 @@ static const uint8_t *cqe_at(const oh_qp_state_t *qp, uint32_t index)
 
 static uint32_t tail_at(const oh_qp_state_t *qp, uint32_t index)
 {
-    /* Shows us the rest of the completion. */
+    /* The acquire shows this thread the rest of the CQE, which the NIC or the proxy wrote before the tail. */
     return __atomic_load_n((const uint32_t *)(cqe_at(qp, index) + OH_CQE_TAIL), __ATOMIC_ACQUIRE);
 }
 
@@ -27,13 +28,15 @@ static uint16_t read_dbrec(const oh_qp_state_t *qp)
     return (uint16_t)be32toh(__atomic_load_n(qp->dbrec, __ATOMIC_ACQUIRE));
 }
 
-/* A kernel may have left its doorbell to another that still runs. */
+/* The doorbell record is not enough: a finished kernel may have left its doorbell to a kernel that still runs. So this
+ * function also counts the WQEs that are written beyond the record. */
 uint16_t oh_qp_last_posted(const oh_qp_state_t *qp)
 {
     uint16_t doorbell_end = read_dbrec(qp), wqe_end = doorbell_end;
     for (uint32_t left = qp->depth; left && oh_wqe_is_written(qp, wqe_end); left--)
         wqe_end++;
-    /* A slot that was reused meanwhile cuts the count short, but then a newer doorbell covers those requests. */
+    /* If a WQE was overwritten during the scan, the count is too low, but then a newer doorbell has announced that WQE.
+     * The fence orders the scan before the second read of the record. */
     __atomic_thread_fence(__ATOMIC_ACQUIRE);
     uint16_t doorbell_end_now = read_dbrec(qp);
     return doorbell_end_now != doorbell_end ? doorbell_end_now : wqe_end;
@@ -43,12 +46,14 @@ static bool cq_has_reached(const oh_qp_state_t *qp, uint16_t wqe_end)
 {
     uint16_t index = wqe_end - 1;
     uint32_t tail = tail_at(qp, index);
+    /* If the CQE was never written, only a QP that has posted nothing is complete. A `wqe_end` of 0 is unambiguous
+     * here, because every CQE has been written by the time 16 bits wrap. */
     if (OH_CQE_TAIL_OPCODE(tail) == OH_CQE_INVALID)
-        return wqe_end == 0; /* nothing was ever posted: by the time 16 bits wrap, every slot has been written */
+        return wqe_end == 0;
     return (int16_t)(be16toh((uint16_t)tail) - index) >= 0;
 }
 
-/* The second test is for a caller that has fallen half a wrap behind. */
+/* The second test serves a caller whose `wqe_end` is so old (32,768 WQEs) that the 16-bit comparison has wrapped. */
 bool oh_qp_has_completed(const oh_qp_state_t *qp, uint16_t wqe_end)
 {
     return cq_has_reached(qp, wqe_end) || cq_has_reached(qp, oh_qp_last_posted(qp));
@@ -100,7 +105,7 @@ static const oh_qp_error_t known_errors[] = {
     {.syndrome = 0x22, .meaning = "aborted by the peer", .remedy = SEE_DMESG},
 };
 
-/* No slot is reused past a failed request, so its completion is still there, among flushed ones. */
+/* The send queue never advances past a failed WQE, so its CQE is still in the CQ, among those of flushed WQEs. */
 oh_qp_error_t oh_qp_error(const oh_qp_state_t *qp)
 {
     const uint8_t *cqe = NULL;

@@ -1,5 +1,6 @@
-/* The two ibgda modes: mlx5 queue pairs whose rings lie in memory that kernels reach. A parent domain lets us supply
- * that memory, and the kernel's driver still fills in the pair's context. */
+/* Creating the QPs of the modes ibgda and ibgda-cpu: mlx5 QPs whose send queue, CQ and doorbell record kernels access
+ * directly. The allocator of a verbs parent domain places those in the pinned arena, while the Linux driver still fills
+ * in the QP's context. */
 #include "base/driver.h"
 #include "ibgda/qp_set.h"
 #include "ibgda/verbs.h"
@@ -13,13 +14,14 @@ static void *supply_memory(struct ibv_pd *domain, void *arena, size_t bytes, siz
     return oh_arena_take(arena, bytes, alignment);
 }
 
-/* The arena goes as a whole. */
+/* Frees nothing, because the arena is freed as a whole. */
 static void keep_memory(struct ibv_pd *domain, void *arena, void *memory, uint64_t use)
 {
     (void)domain, (void)arena, (void)memory, (void)use;
 }
 
-/* Kernels do not report what they have consumed; the ring has room for every request in flight. */
+/* Kernels never update the CQ's consumer index, so the NIC must ignore overruns. No CQE is lost, since the CQ has room
+ * for every WQE in flight. */
 static onehop_status_t create_cq(const oh_qp_set_t *set, uint32_t depth, oh_host_qp_t *host_qp)
 {
     struct ibv_cq_init_attr_ex attributes = {.cqe = depth - 1,
@@ -34,7 +36,8 @@ static onehop_status_t create_cq(const oh_qp_set_t *set, uint32_t depth, oh_host
     return ONEHOP_OK;
 }
 
-/* Naming the operations, and no inline data, keeps libmlx5 from making the ring several times larger. */
+/* Listing the operations, and asking for no inline data, keeps libmlx5 from making the send queue several times
+ * larger. */
 static onehop_status_t create_qp(const oh_qp_set_t *set, uint32_t depth, oh_host_qp_t *host_qp)
 {
     struct ibv_qp_init_attr_ex attributes = {.send_cq = host_qp->cq,
@@ -75,7 +78,7 @@ static onehop_status_t find_buffers(const oh_nic_t *nic, uint32_t depth, oh_host
     return ONEHOP_OK;
 }
 
-/* Queue pairs share pages of registers, and CUDA maps a page only once. */
+/* Maps a doorbell register to the GPU. QPs share pages of registers, and CUDA maps each page only once. */
 static onehop_status_t map_register(oh_qp_set_t *set, uint64_t *doorbell_register, uint64_t **on_gpu)
 {
     size_t page_bytes = (size_t)sysconf(_SC_PAGESIZE), offset = (uintptr_t)doorbell_register % page_bytes;

@@ -1,4 +1,5 @@
-/* Registering memory with the NIC. Ordering stays strict, or a signal could pass its data on PCIe. */
+/* Registering memory with the NIC: GPU memory through dma-buf, or else through nvidia-peermem. No MR has
+ * IBV_ACCESS_RELAXED_ORDERING, with which a signal could pass its data on PCIe. */
 #include "ibgda/mr.h"
 
 #include "base/driver.h"
@@ -17,7 +18,7 @@ static onehop_status_t register_dma_buf(const oh_nic_t *nic, const void *start, 
                          "export it"));
     mr->handle = oh_verbs.reg_dmabuf_mr(nic->pd, skip, bytes, address, fd, access);
     int error = errno;
-    oh_close(&fd); /* the region holds the buffer */
+    oh_close(&fd); /* the MR keeps its own reference to the dma-buf */
     return mr->handle ? ONEHOP_OK : oh_verbs_error(nic, error, "import it");
 }
 

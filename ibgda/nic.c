@@ -15,7 +15,7 @@ static onehop_status_t choose_port(const oh_options_t *options, int n_ports, oh_
     for (nic->port = 1; nic->port <= OH_MIN(n_ports, UINT8_MAX - 1); nic->port++) {
         if (options->nic_port && nic->port != options->nic_port)
             continue;
-        *attributes = (struct ibv_port_attr){0}; /* the exported call fills only the fields of its older layout */
+        *attributes = (struct ibv_port_attr){0}; /* ibv_query_port fills only the fields of the older layout */
         int error = oh_verbs.query_port(nic->context, nic->port, (struct _compat_ibv_port_attr *)attributes);
         if (!error && attributes->state == IBV_PORT_ACTIVE)
             return ONEHOP_OK;
@@ -30,7 +30,8 @@ static onehop_status_t choose_port(const oh_options_t *options, int n_ports, oh_
                     nic->address.name);
 }
 
-/* RoCE v2 crosses routers, and a link-local address does not; IPv4 is what most sites route. 0 is unusable. */
+/* Scores a GID: the highest wins, and 0 is unusable. Only RoCE v2 crosses routers, and not with a link-local address.
+ * IPv4 scores highest, because most sites route it. */
 static int score_of(const struct ibv_gid_entry *entry)
 {
     struct in6_addr address;
@@ -54,7 +55,7 @@ static onehop_status_t choose_gid(const oh_options_t *options, int table_length,
         if (!is_named && options->gid_index != OH_AUTO_INDEX)
             continue;
         int error = oh_verbs.query_gid(nic->context, nic->port, (uint32_t)index, &entry, 0, sizeof entry);
-        if (error && error != ENODATA && error != EINVAL) /* those mean an empty entry, or one that is not ours */
+        if (error && error != ENODATA && error != EINVAL) /* these two mean an empty entry, or one that is not ours */
             last_error = error;
         int score = error ? 0 : is_named ? 1 : score_of(&entry);
         if (score > best) {
@@ -63,7 +64,8 @@ static onehop_status_t choose_gid(const oh_options_t *options, int table_length,
             memcpy(nic->address.gid, entry.gid.raw, sizeof nic->address.gid);
         }
     }
-    if (last_error && best < (nic->address.is_ethernet ? 2 : 1)) /* the routable one may be what could not be read */
+    /* Without a routable GID, report a failed query: it may have hidden one. */
+    if (last_error && best < (nic->address.is_ethernet ? 2 : 1))
         return oh_verbs_error(nic, last_error, "list its GIDs");
     if (best)
         return ONEHOP_OK;
@@ -138,7 +140,7 @@ onehop_status_t oh_nic_open(const oh_options_t *options, const char *nearest, in
     int n_devices = 0;
     struct ibv_device **devices = oh_verbs.get_device_list(&n_devices);
     char text[64];
-    if (!devices && errno != ENOSYS) /* which means that the kernel has no RDMA */
+    if (!devices && errno != ENOSYS) /* ENOSYS means that the Linux kernel has no RDMA */
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "libibverbs cannot list the RDMA NICs: %s; try `ibv_devinfo`",
                         strerror_r(errno, text, sizeof text));
     onehop_status_t status =

@@ -1,4 +1,5 @@
-/* What the three modes share: connecting, the thread that watches doorbells, and taking down. */
+/* What the three network modes share: opening, connecting and closing a PE's QPs, and the CPU thread that watches the
+ * doorbells in the modes ibgda-cpu and proxy. */
 #include "ibgda/qp_set.h"
 
 #include "base/deadline.h"
@@ -12,7 +13,7 @@
 
 static onehop_status_t place_doorbells_in_memory(oh_qp_set_t *set)
 {
-    /* Side by side, so that the thread's sweep touches few cache lines. */
+    /* The doorbell words lie side by side, so that the thread's sweep touches few cache lines. */
     uint64_t *words = oh_arena_take(&set->arena, set->count * sizeof *words, sizeof *words);
     if (!words)
         return ONEHOP_ERR_NOMEM;
@@ -23,7 +24,8 @@ static onehop_status_t place_doorbells_in_memory(oh_qp_set_t *set)
 
 onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t count, uint32_t depth, oh_qp_set_t *set)
 {
-    /* A queue has two rings, which libmlx5 rounds up to pages, two records and a doorbell. */
+    /* Each QP needs a send queue and a CQ, which libmlx5 rounds up to pages, two doorbell records and a doorbell
+     * word. */
     size_t buffer_bytes = oh_round_up((size_t)depth * OH_WQE_BYTES, (size_t)sysconf(_SC_PAGESIZE));
     *set = (oh_qp_set_t){.nic = nic,
                          .mode = mode,
@@ -108,9 +110,9 @@ onehop_status_t oh_qp_set_connect(oh_qp_set_t *set, uint32_t index, oh_remote_qp
                      "make a queue pair ready to send");
 }
 
-/* ---- The thread. It makes no CUDA call, as any may wait for the kernel that waits for it. ---- */
+/* ---- The CPU thread. It makes no CUDA call, since one could wait for a kernel that waits for this thread. ---- */
 
-/* A register is write-combining memory, which the ordinary fences of C do not cover. */
+/* A doorbell register is write-combining memory, which the ordinary fences of C do not cover. */
 static void fence_for_nic(void)
 {
 #if defined(__x86_64__)
@@ -126,7 +128,8 @@ static bool serve_once(oh_qp_set_t *set, uint32_t index)
 {
     const oh_qp_state_t *state = &set->states[index];
     oh_host_qp_t *host_qp = &set->host_qps[index];
-    uint64_t doorbell = __atomic_load_n(state->doorbell, __ATOMIC_ACQUIRE); /* shows us the kernel's requests */
+    /* The acquire shows this thread the WQEs that the kernel wrote before it rang. */
+    uint64_t doorbell = __atomic_load_n(state->doorbell, __ATOMIC_ACQUIRE);
     bool was_rung = doorbell != host_qp->last_doorbell;
     host_qp->last_doorbell = doorbell;
     if (set->mode == OH_NET_PROXY) {
@@ -135,14 +138,15 @@ static bool serve_once(oh_qp_set_t *set, uint32_t index)
         return host_qp->retired != host_qp->doorbell_end && oh_proxy_serve(state, host_qp);
     }
     if (was_rung) {
-        fence_for_nic(); /* the NIC reads the ring no earlier than we saw the doorbell */
+        fence_for_nic(); /* orders our load of the kernel's doorbell before the NIC's read of the WQEs */
         *(volatile uint64_t *)host_qp->doorbell_register = doorbell;
-        fence_for_nic(); /* sends it now, before another queue's doorbell can merge with it */
+        fence_for_nic(); /* sends the store now, before another QP's doorbell can merge with it */
     }
     return was_rung;
 }
 
-/* Spins while work is recent, and then sleeps for a share of the time that it has been idle. */
+/* Sweeps over all QPs. It spins for a while after the last work, and then sleeps between sweeps, for a 64th of the time
+ * that it has been idle. */
 static void *serve(void *argument)
 {
     const uint64_t spin_time = 2 * OH_MILLISECOND, longest_sleep = OH_MILLISECOND / 2, share = 64;
@@ -168,7 +172,7 @@ onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores)
         return ONEHOP_OK;
     OH_TRY(oh_start_thread(&set->thread, set->mode == OH_NET_PROXY ? "onehop-proxy" : "onehop-doorbell", serve, set));
     set->has_thread = true;
-    if (cores) /* a refusal costs only speed */
+    if (cores) /* a failure to bind the thread costs only speed */
         pthread_setaffinity_np(set->thread, sizeof *cores, cores);
     return ONEHOP_OK;
 }

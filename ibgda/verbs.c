@@ -1,3 +1,4 @@
+/* Loading libibverbs and libmlx5 at run time, so that a machine without them can still use NVLink. */
 #include "base/error.h"
 #include "ibgda/nic.h"
 

@@ -1,4 +1,5 @@
-/* libibverbs and libmlx5, opened at run time. The calls that verbs.h has inline need no entry here. */
+/* The functions of libibverbs and libmlx5, which are loaded at run time. Functions that <infiniband/verbs.h> defines
+ * inline need no entry here. */
 #ifndef ONEHOP_IBGDA_VERBS_H
 #define ONEHOP_IBGDA_VERBS_H
 #include "base/error.h"
@@ -43,7 +44,7 @@ extern struct oh_mlx5 {
 
 onehop_status_t oh_mlx5_load(void);
 
-/* The error of a call that failed with the errno value `error`. */
+/* Sets this thread's message for a verbs call that failed with the errno value `error`, and returns the status. */
 onehop_status_t oh_verbs_error(const oh_nic_t *nic, int error, const char *action);
 
 #endif

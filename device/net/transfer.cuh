@@ -1,13 +1,25 @@
-/* Puts, gets and signals over the network. What the NIC cannot reach is staged, a chunk to a warp.
+/* Puts, gets and signals over the network. A local buffer that is not registered with the NIC goes through staging
+ * slots, one slot to a warp at a time.
  *
- * A kernel needs the registers of its deepest chain of calls, so the functions here call only the ring's. */
+ * A put with a signal is oh_net_put, which onehop_put_signal (device/signal.cuh) calls. It posts these WQEs to one QP:
+ * ONEHOP_ADD: the RDMA writes of the data, then a fetch-add on the signal word.
+ * ONEHOP_SET: the RDMA writes of the data, then a fetch-add of 0 on a spare word of the peer's, then a fenced RDMA
+ *             write of the signal word.
+ *
+ * The signal can never pass its data. A NIC may place writes in any order, but it carries out an atomic only after all
+ * earlier writes of the QP are placed. So with ONEHOP_ADD the signal follows the data. And a NIC starts a fenced WQE
+ * only after all earlier atomics have completed. So with ONEHOP_SET the signal follows the add of 0, which follows the
+ * data. docs/internals/network.md traces the whole path, from the call to the target's wait.
+ *
+ * A kernel needs the registers of its deepest chain of calls, so the out-of-line functions here never call each other,
+ * only those of ibgda/gpu/qp.cuh. */
 #ifndef ONEHOP_DEVICE_NET_TRANSFER_CUH
 #define ONEHOP_DEVICE_NET_TRANSFER_CUH
 #include "../../ibgda/gpu/staging.cuh"
 #include "../copy.cuh"
 #include "../handle.cuh"
 
-/* `word` is NULL for none. */
+/* The signal that follows a put. `word` is NULL for a put without one. */
 struct oh_net_signal {
     uint64_t *word;
     uint64_t value;
@@ -19,7 +31,8 @@ OH_INLINE uint64_t oh_remote_address(const oh_qp &qp, const void *symmetric)
     return (uint64_t)symmetric + qp.state->remote_offset;
 }
 
-/* From the last word to the first, each pushing the others up: an indexed array would go to the stack. */
+/* Loads the data of an inline write, from any memory and at any alignment. It loads the last word first and shifts the
+ * words up each time, because an array with a variable index would go to the stack. */
 OH_INLINE oh_inline_payload oh_load_inline_payload(const void *source, uint32_t bytes)
 {
     oh_inline_payload payload = {};
@@ -36,15 +49,18 @@ OH_INLINE oh_inline_payload oh_load_inline_payload(const void *source, uint32_t 
     return payload;
 }
 
-/* Whether the peer's kernels can already see every write that happened before. */
+/* Whether the peer's kernels can already see every write that was posted to this QP before. It does not wait. */
 OH_INLINE bool oh_writes_are_visible(oh_qp_state_t *state)
 {
     return state->peer_orders_writes &&
            oh_poll_counter(state, nullptr, oh_load_relaxed(&state->reserved)) == OH_CQE_DONE;
 }
 
-/* Posts a write of `bytes`, if any, and a signal, if any, with one doorbell. A write that fits goes inline, from any
- * memory. Only an atomic waits for the writes before it, so a signal that sets is fenced behind an add of nothing. */
+/* Posts a write, if `bytes` is not 0, and then the signal, if there is one, in one reservation. Returns the last WQE's
+ * `wqe_end`. A write of up to OH_MAX_INLINE_BYTES goes inside its WQE, so its source needs no lkey.
+ *
+ * A signal that sets is a fenced write behind an add of 0, because only an atomic waits for earlier writes. The add is
+ * left out where there is no write to wait for. */
 OH_OUT_OF_LINE uint64_t oh_post_write_signal(oh_qp qp, void *dst, oh_local_address source, uint32_t bytes,
                                              oh_net_signal signal)
 {
@@ -69,7 +85,7 @@ OH_OUT_OF_LINE uint64_t oh_post_write_signal(oh_qp qp, void *dst, oh_local_addre
     });
 }
 
-/* A thread's place in its group, and how the call ends, in one register. */
+/* A thread's rank, its group's size and whether the call blocks, packed so that they take one register in a call. */
 struct oh_packed_group {
     uint32_t bits;
 
@@ -90,7 +106,7 @@ struct oh_packed_group {
         return bits >> 24;
     }
 
-    /* The threads that share a chunk: the group's in this warp. */
+    /* The group's threads in this warp, which share a staging slot. */
     OH_INLINE oh_group warp_group() const
     {
         return {ONEHOP_WARP, rank() % 32, min(32u, size() - rank() / 32 * 32)};
@@ -99,6 +115,8 @@ struct oh_packed_group {
     {
         return oh_warp_mask(warp_group()) << (oh_lane() - rank() % 32);
     }
+    /* The warps take turns along the buffer: each stages one slot's worth at first_offset(), and then every
+     * stride(). */
     OH_INLINE uint32_t first_offset() const
     {
         return rank() / 32 * OH_STAGING_SLOT_BYTES;
@@ -109,20 +127,22 @@ struct oh_packed_group {
     }
 };
 
-/* A chunk has room to give its data the alignment of the caller's buffer. */
+/* The place in `slot` that has the same alignment as `buffer`, modulo 16. Every slot has room to spare for that. */
 OH_INLINE oh_local_address oh_pool_slot_aligned_like(const oh_slot_pool_t *pool, uint32_t slot, const void *buffer)
 {
     oh_local_address start = oh_pool_slot(pool, slot);
     return {start.address + (uint64_t)buffer % sizeof(oh_vector), start.lkey};
 }
 
+/* Copies to or from a slot, in 16-byte vectors with single bytes at both ends. `to` and `from` are aligned alike. */
 template <class Way>
 OH_INLINE void oh_copy_staged(const oh_group &warp_group, void *to, const void *from, uint32_t bytes)
 {
     uint32_t head = min(-(uint32_t)(uint64_t)to % 16, bytes), body = (bytes - head) / 16 * 16;
 #pragma unroll 1
     for (uint32_t at = head + warp_group.rank * 16; at < head + body; at += warp_group.size * 32) {
-        /* A load under a condition would keep its registers through every call round this loop. */
+        /* With no second vector left, load the first again. A conditional load would keep its registers live through
+         * every call in the caller's loop. */
         uint32_t second = at + warp_group.size * 16 < head + body ? at + warp_group.size * 16 : at;
         oh_vector low = Way::load(oh_add_bytes((const oh_vector *)from, at));
         oh_vector high = Way::load(oh_add_bytes((const oh_vector *)from, second));
@@ -137,17 +157,18 @@ OH_INLINE void oh_copy_staged(const oh_group &warp_group, void *to, const void *
     }
 }
 
-/* What is left of a put for the group's first thread. */
+/* How much of a put's data oh_stage_put has left for the group's first thread to post. `lkey` is set with kAll. */
 struct oh_put_remainder {
     enum : uint32_t { kNothing, kAll, kFailed } kind;
     uint32_t lkey;
 };
 
-/* Sends this warp's chunks of a source that needs staging. */
+/* If the put needs staging, copies this warp's share of it into staging slots, and posts one write for each slot.
+ * Otherwise it only finds the source's lkey. */
 OH_OUT_OF_LINE oh_put_remainder oh_stage_put(oh_qp qp, oh_packed_group group, char *dst, const char *src, size_t bytes)
 {
     oh_local_address source;
-    /* For a blocking put, copying one chunk frees the source sooner than a round trip does. */
+    /* A blocking put that fits one slot is always staged: the copy frees the source sooner than a round trip does. */
     if (!(group.is_blocking() && bytes <= OH_STAGING_SLOT_BYTES) &&
         oh_find_lkey(qp.state->endpoint, src, bytes, &source))
         return {oh_put_remainder::kAll, source.lkey};
@@ -162,8 +183,8 @@ OH_OUT_OF_LINE oh_put_remainder oh_stage_put(oh_qp qp, oh_packed_group group, ch
         auto staged = [&] { return oh_pool_slot_aligned_like(&qp.state->endpoint->staging, slot, src); };
         auto length = [&] { return (uint32_t)min(bytes, (size_t)OH_STAGING_SLOT_BYTES); };
         oh_copy_staged<oh_to_heap>(group.warp_group(), (void *)staged().address, src, length());
-        __syncwarp(lanes);            /* the leader's fence covers the crew's stores */
-        if (group.rank() % 32 == 0) { /* if this fails, the crew learns so from the next loan */
+        __syncwarp(lanes);            /* so that the first lane's fence shows the NIC every lane's stores */
+        if (group.rank() % 32 == 0) { /* if the post fails, the other lanes learn so at their next borrow */
             uint64_t wqe_end = oh_post_wqes(qp, 1, [&](uint64_t index) {
                 oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_WRITE, oh_remote_address(qp, dst), staged(), length());
             });
@@ -174,7 +195,8 @@ OH_OUT_OF_LINE oh_put_remainder oh_stage_put(oh_qp qp, oh_packed_group group, ch
     return {is_posted ? oh_put_remainder::kNothing : oh_put_remainder::kFailed, 0};
 }
 
-/* A group's put, with its signal. It returns this thread's own success. */
+/* A group's put, followed by its signal if it has one. Returns whether this thread's part succeeded. Every warp posts
+ * what it has staged; the group's first thread posts unstaged data and the signal. */
 OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, const void *src, size_t bytes,
                           bool blocking, const oh_net_signal &signal)
 {
@@ -182,8 +204,9 @@ OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, con
     oh_put_remainder remainder = {oh_put_remainder::kAll, 0};
     if (!is_inline)
         remainder = oh_stage_put(qp, oh_packed_group(group, blocking), (char *)dst, (const char *)src, bytes);
+    /* Every warp must post its writes before the signal is posted. If a post has failed, the signal's fails too. */
     if (group.scope == ONEHOP_BLOCK && signal.word)
-        oh_group_sync(group); /* every warp's chunks are in the ring before the signal, which a failure holds back */
+        oh_group_sync(group);
     size_t at = remainder.kind == oh_put_remainder::kAll ? 0 : bytes;
     if (group.rank != 0 || remainder.kind == oh_put_remainder::kFailed || (at == bytes && !signal.word))
         return remainder.kind != oh_put_remainder::kFailed;
@@ -191,17 +214,20 @@ OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, con
 #pragma unroll 1
     do {
         uint32_t length = bytes - at;
-        if (bytes - at > OH_STAGING_SLOT_BYTES) /* spares a short put the loads */
+        if (bytes - at > OH_STAGING_SLOT_BYTES) /* a short put need not load the limit */
             length = min(bytes - at, (size_t)qp.state->endpoint->max_message_bytes);
         wqe_end = oh_post_write_signal(qp, (char *)dst + at, {(uint64_t)src + at, remainder.lkey}, length,
                                        {at + length == bytes ? signal.word : nullptr, signal.value, signal.op});
         at += length;
     } while (wqe_end && at < bytes);
     oh_atomic_max(signal.word && signal.op == ONEHOP_ADD ? &qp.state->last_add : &qp.state->last_write, wqe_end);
+    /* A blocking put waits for its CQE only if the NIC reads the caller's own buffer. */
     return wqe_end && (!blocking || is_inline || remainder.kind != oh_put_remainder::kAll || oh_await_cqe(qp, wqe_end));
 }
 
-/* This thread's part of a get. */
+/* This thread's part of a get. The group's first thread alone reads into registered memory. Other memory is filled
+ * through slots, by every warp: a result slot in host memory for a short get, which needs no DUMP, and otherwise
+ * staging slots. */
 OH_OUT_OF_LINE bool oh_get_per_thread(oh_qp qp, oh_packed_group group, char *dst, const char *src, size_t bytes)
 {
     oh_local_address target = {};
@@ -230,19 +256,19 @@ OH_OUT_OF_LINE bool oh_get_per_thread(oh_qp qp, oh_packed_group group, char *dst
                 if (dumps)
                     oh_wqe_dump(qp.state, index + 1);
             });
-            if (!waits) /* its DUMP is left to the quiet, as it would hold up the requests behind it */
+            if (!waits) /* the DUMP is left to the quiet, because its fence would hold up later WQEs */
                 oh_atomic_max(&qp.state->last_read, wqe_end);
             succeeded = wqe_end && (!waits || oh_await_cqe(qp, wqe_end));
         }
         if (stages) {
-            __syncwarp(group.warp_lanes()); /* shows the crew the data that its leader has acquired */
+            __syncwarp(group.warp_lanes()); /* shows every lane the data that the first lane has acquired */
             succeeded = __all_sync(group.warp_lanes(), succeeded);
         }
         if (!succeeded)
             return false;
         if (stages) {
             oh_copy_staged<oh_from_heap>(group.warp_group(), dst, (const void *)target.address, length);
-            __syncwarp(group.warp_lanes()); /* the crew has read the chunk before it goes back */
+            __syncwarp(group.warp_lanes()); /* every lane has read the slot before it is returned */
             if (group.rank() % 32 == 0)
                 oh_pool_return(pool, slot, nullptr, 0);
         }

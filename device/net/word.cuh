@@ -1,9 +1,10 @@
-/* One thread's stores, loads and atomics over the network. Lanes that make them at the same time share the work. */
+/* One thread's stores, loads and atomics over the network. Lanes of a warp that make them at the same time share a
+ * reservation and a doorbell, and where they can, a WQE. See docs/internals/network.md. */
 #ifndef ONEHOP_DEVICE_NET_WORD_CUH
 #define ONEHOP_DEVICE_NET_WORD_CUH
 #include "transfer.cuh"
 
-/* The lanes round this one that store to consecutive addresses on one queue. */
+/* The mask of the run of neighbouring lanes, this one included, that store to consecutive addresses through one QP. */
 OH_INLINE uint32_t oh_adjacent_lanes(const oh_qp &qp, const void *dst, uint32_t bytes)
 {
     uint32_t alike = __match_any_sync(__activemask(), (uint64_t)qp.state | bytes), lane = oh_lane();
@@ -13,7 +14,8 @@ OH_INLINE uint32_t oh_adjacent_lanes(const oh_qp &qp, const void *dst, uint32_t 
     return ((above & -above) - 1) & ~up_to_gap_below;
 }
 
-/* Stores the first `bytes` of `value`. A lone lane's go inline, and those of adjacent lanes into one chunk. */
+/* Stores the first kBytes of `value`. A lone lane's value goes inside its WQE. A run of adjacent lanes gathers its
+ * values in one staging slot, and sends them in one write. */
 template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst, oh_vector value)
 {
     typedef oh_bits<kBytes & -kBytes> word_t;
@@ -29,7 +31,7 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst,
 #pragma unroll
         for (uint32_t i = 0; i < kBytes / sizeof(word_t); i++)
             oh_store_global((word_t *)(staged.address + rank * kBytes) + i, words[i]);
-        __syncwarp(run); /* the first lane's fence covers every lane's value */
+        __syncwarp(run); /* so that the first lane's fence shows the NIC every lane's value */
     }
     uint64_t wqe_end = 1;
     if (rank == 0) {
@@ -45,7 +47,7 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst,
         if (bytes != kBytes)
             oh_pool_return(&qp.state->endpoint->staging, slot, qp.state, wqe_end);
     }
-    __syncwarp(run); /* a later signal or quiet of any lane finds the request in the ring */
+    __syncwarp(run); /* a later signal or quiet by any lane of the run comes after this WQE */
     return wqe_end != 0;
 }
 
@@ -54,7 +56,8 @@ struct oh_net_result {
     bool valid;
 };
 
-/* Posts the request that `write` makes for a result result_address, and gives what the NIC put there. */
+/* Borrows a result slot, posts the WQE that `write` builds for the slot's address, waits for the CQE, and returns what
+ * the NIC has put into the slot. */
 template <class Write> OH_INLINE oh_net_result oh_fetch_result(const oh_qp &qp, Write write)
 {
     oh_slot_pool_t *pool = &qp.state->endpoint->results;
@@ -83,7 +86,7 @@ struct oh_net_word {
     bool valid;
 };
 
-/* One of the NIC's two atomics on 8 bytes. */
+/* A fetch-add or compare-swap on 8 bytes, which are the NIC's only atomics of that width. Returns the earlier value. */
 OH_INLINE oh_net_word oh_fetch_atomic64(const oh_qp &qp, uint32_t opcode, const uint64_t *word, uint64_t operand,
                                         uint64_t compare)
 {
@@ -100,6 +103,7 @@ OH_OUT_OF_LINE oh_net_word oh_net_fetch_atomic64(oh_qp qp, uint32_t opcode, cons
     return oh_fetch_atomic64(qp, opcode, word, operand, compare);
 }
 
+/* Posts an add on 8 bytes, and does not wait for it. A signal with ONEHOP_ADD is such an add. */
 OH_OUT_OF_LINE bool oh_net_add(oh_qp qp, const uint64_t *word, uint64_t addend)
 {
     return oh_post_coalesced(qp, [&](uint64_t index) {
@@ -108,14 +112,15 @@ OH_OUT_OF_LINE bool oh_net_add(oh_qp qp, const uint64_t *word, uint64_t addend)
     });
 }
 
-/* For a lane that no other would share a queue with. */
+/* An add for callers whose lanes all use different QPs, so that coalescing would gain nothing. It leaves `last_add`
+ * alone. */
 OH_OUT_OF_LINE bool oh_net_add_uncoalesced(oh_qp qp, const uint64_t *word, uint64_t addend)
 {
     return oh_post_wqes(qp, 1,
                         [&](uint64_t index) { oh_wqe_add(qp.state, index, oh_remote_address(qp, word), addend); });
 }
 
-/* ---- The NIC's atomics on 4 bytes ---- */
+/* ---- Atomics on 4 bytes, which are mlx5's masked atomics ---- */
 
 OH_INLINE oh_net_word oh_fetch_atomic32(const oh_qp &qp, uint32_t opcode, const uint32_t *word,
                                         oh_masked_operands_t operands)
@@ -139,7 +144,7 @@ OH_OUT_OF_LINE bool oh_net_post_atomic32(oh_qp qp, uint32_t opcode, const uint32
     });
 }
 
-/* ---- The other atomics, from compare-swap ---- */
+/* ---- The atomics that the NIC lacks, as loops of compare-swap ---- */
 
 OH_INLINE oh_net_word oh_net_compare_swap(const oh_qp &qp, const uint64_t *word, uint64_t expected, uint64_t desired)
 {
@@ -151,6 +156,7 @@ OH_INLINE oh_net_word oh_net_compare_swap(const oh_qp &qp, const uint32_t *word,
     return oh_fetch_atomic32(qp, OH_OPCODE_MASKED_COMPARE_SWAP, word, {desired, expected, ~0u, ~0u});
 }
 
+/* The names in lower case are pasted together from those of the public calls, in device/atomic.cuh. */
 enum oh_update_kind : uint32_t {
     OH_UPDATE_add,
     OH_UPDATE_and,
@@ -177,13 +183,14 @@ OH_INLINE uint64_t oh_apply_update(oh_update_kind kind, uint64_t old, uint64_t o
     }
 }
 
-/* On 4 bytes the NIC lacks only the add of floats. */
+/* On 4 bytes, the add of floats is the only update that the NIC lacks. */
 OH_INLINE uint32_t oh_apply_update(oh_update_kind, uint32_t old, uint32_t operand)
 {
     return __float_as_uint(__uint_as_float(old) + __uint_as_float(operand));
 }
 
-/* Applies the updates of `lanes` in turn to `*word`, and gives the value that this lane's found. */
+/* Applies the updates of all `lanes` to the local value `*word`, in lane order. Returns the value as it was just before
+ * this lane's update. */
 template <class Word>
 OH_INLINE Word oh_apply_lane_updates(uint32_t lanes, oh_update_kind kind, Word operand, Word *word)
 {
@@ -197,15 +204,15 @@ OH_INLINE Word oh_apply_lane_updates(uint32_t lanes, oh_update_kind kind, Word o
     return earlier;
 }
 
-/* Gives the earlier value. Lanes on one word send one compare-swap for all their updates, or all but one of them would
- * lose each round. */
+/* Updates a remote word by compare-swap until that succeeds, and returns the earlier value. Lanes that update the same
+ * word send one compare-swap for all their updates; otherwise all but one of them would lose each round. */
 template <class Word>
 OH_OUT_OF_LINE oh_net_word oh_net_update_by_cas(oh_qp qp, oh_update_kind kind, const Word *word, Word operand)
 {
     uint32_t lanes = __match_any_sync(__match_any_sync(__activemask(), (uint64_t)qp.state), (uint64_t)word);
     oh_spin_timer timer;
     Word guess = 0;
-    __syncwarp(lanes); /* what each lane posted earlier is in the ring before the leader's request */
+    __syncwarp(lanes); /* every lane's earlier WQEs are posted before the first lane's compare-swap */
 #pragma unroll 1
     for (bool swapped = false;;) {
         Word desired = guess, earlier = oh_apply_lane_updates(lanes, kind, operand, &desired);
@@ -220,7 +227,7 @@ OH_OUT_OF_LINE oh_net_word oh_net_update_by_cas(oh_qp qp, oh_update_kind kind, c
             else
                 found = oh_net_compare_swap(qp, word, guess, desired);
         }
-        __syncwarp(lanes); /* shows every lane a failure that the leader has recorded */
+        __syncwarp(lanes); /* shows every lane a failure that the first lane has recorded */
         if (!__shfl_sync(lanes, found.valid, oh_first_lane(lanes)))
             return {};
         Word seen = __shfl_sync(lanes, (Word)found.bits, oh_first_lane(lanes));
@@ -229,8 +236,10 @@ OH_OUT_OF_LINE oh_net_word oh_net_update_by_cas(oh_qp qp, oh_update_kind kind, c
     }
 }
 
-/* ---- Any atomic. Where `fetches` is false the earlier value may be missing, and the update still on its way. ---- */
+/* ---- Any atomic ---- */
 
+/* Does any atomic on 8 bytes; an overload below takes 4 bytes. If `fetches` is false, the result may lack the earlier
+ * value, and the update may still be in flight when the function returns. */
 OH_INLINE oh_net_word oh_net_update(const oh_qp &qp, oh_update_kind kind, const uint64_t *word, uint64_t operand,
                                     uint64_t expected, bool fetches)
 {

@@ -1,5 +1,6 @@
-/* Letting the NICs reach attached buffers. A queue has one key for its peer, so one region must hold the heap and them.
- * The heap's own region stays, for the staging chunks and the proxy, which keep its keys. */
+/* Letting the NICs reach attached buffers. A QP has only one rkey for its peer, so a single MR must hold both the heap
+ * and the attached buffers. The heap's own MR stays registered too, since the staging slots and the proxy keep its
+ * keys. */
 #include "host/net/network.h"
 #include "host/world.h"
 
@@ -40,7 +41,7 @@ onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uin
     if (status == ONEHOP_OK) {
         oh_local_range_t own = {(uintptr_t)base, (uintptr_t)base + bytes, mr->lkey, 0};
         status = oh_host_agree(&world->team.host_group, call, write_keys(world, own, rkeys));
-        if (status != ONEHOP_OK) /* some queues may have the new keys, and some the old */
+        if (status != ONEHOP_OK) /* some QPs may have the new keys and some the old, so the world must fail */
             status = oh_control_fail(world->control, status);
     }
     free(rkeys);

@@ -1,4 +1,4 @@
-/* The table of registered buffers, which kernels search for a key. */
+/* Registering local buffers with the NIC, and keeping their table in GPU memory, which kernels search for an lkey. */
 #include "host/net/network.h"
 #include "host/world.h"
 
@@ -27,7 +27,8 @@ static onehop_status_t write_table(const oh_world_t *world, void *field, const v
                              "write the table of buffers");
 }
 
-/* One thread at a time, or an older and smaller count could land last, and hide a buffer from part of a group. */
+/* Writes the number of table entries that kernels must search. Threads take turns, or else an older and smaller number
+ * could land last, and hide a buffer from some threads of a group. */
 static onehop_status_t write_count(oh_world_t *world)
 {
     static pthread_mutex_t turn = PTHREAD_MUTEX_INITIALIZER;
@@ -38,7 +39,8 @@ static onehop_status_t write_count(oh_world_t *world)
     return status;
 }
 
-/* An entry holds nothing while its `end` is 0, so that is written last, for the kernels that search it meanwhile. */
+/* Writes a buffer's table entry while kernels may be searching the table. An entry matches no address while its `end`
+ * is 0, so `end` is written last. */
 static onehop_status_t publish(oh_world_t *world, const oh_registration_t *registration)
 {
     oh_endpoint_t *endpoint = world->network.endpoint;
@@ -79,7 +81,7 @@ void oh_network_unregister(oh_world_t *world, oh_registration_t *registration)
             ONEHOP_OK &&
         oh_gpu_finish(&world->gpu, world->options.timeout, "write the table of buffers") == ONEHOP_OK)
         release_entry(world, registration->entry);
-    if (world->control) /* a finished kernel's put may still be reading it */
+    if (world->control) /* a finished kernel's put may still be reading the buffer */
         oh_network_drain(world);
     oh_mr_deregister(&registration->mr);
 }

@@ -1,4 +1,5 @@
-/* A world's network: its queues to every PE, this one included. */
+/* A world's network: this PE's NIC, its memory regions (MRs), and its queue pairs (QPs) to every PE, itself
+ * included. */
 #ifndef ONEHOP_HOST_NET_NETWORK_H
 #define ONEHOP_HOST_NET_NETWORK_H
 #include "base/gpu/health.h"
@@ -12,66 +13,68 @@
 typedef struct oh_world oh_world_t;
 
 typedef struct {
-    atomic_bool is_up; /* publishes the rest */
+    atomic_bool is_up; /* set last, so a thread that sees it may read the other fields */
     oh_nic_t nic;
     oh_nic_address_t *addresses; /* by PE */
     oh_mr_t heap_mr, results_mr;
-    oh_mr_t heap_and_annex_mr; /* the heap again and the attached buffers, while there are any */
+    oh_mr_t heap_and_annex_mr; /* the heap and the attached buffers as one MR, while any buffer is attached */
     oh_arena_t pinned;
-    oh_qp_set_t qp_set; /* [PE][lane] */
+    oh_qp_set_t qp_set; /* [PE][qp_index] */
     uint32_t n_qps;
-    oh_endpoint_t *endpoint; /* these two are in the heap */
+    oh_endpoint_t *endpoint; /* in the heap, as is `qps`, so the host cannot dereference either */
     oh_qp_state_t *qps;
-    _Atomic uint64_t entries_taken; /* of the endpoint's table of buffers, a bit each */
+    _Atomic uint64_t entries_taken; /* one bit for each entry of `endpoint->registered` */
 } oh_network_t;
 
-/* ---- network_setup.c ---- */
+/* ---- setup.c ---- */
 
-/* What the network needs in the world's own part of the heap; 0 where this world can have none. */
+/* The bytes that the network needs in the world's own part of the heap; 0 if this world cannot have a network. */
 uint64_t oh_network_heap_bytes(const oh_world_t *world);
 
-/* Collective, once the heap is mapped and the monitor open. If some PE is not mapped, it takes the best mode that
- * passes the self-test on all PEs. */
+/* Collective. Call it once the heap is mapped and the monitor is open. If the world spans NVLink domains, it brings up
+ * the first mode that passes the self-test on all PEs. */
 onehop_status_t oh_network_open(oh_world_t *world, char *in_heap);
 
-/* After the last kernel, with the GPU's context current. Works on a network that is only partly open. */
+/* Call it after the last kernel, with the GPU's context current. The network may be only partly open. */
 void oh_network_close(oh_network_t *network);
 
 /* Whether this process finds a NIC that it could use. */
 onehop_status_t oh_network_find_nic(const oh_options_t *options);
 
-/* Lets the NIC use a buffer directly. Where it cannot, the buffer is staged as any other. The GPU's context must be
- * current. */
+/* ---- buffers.c ---- */
+
+/* Registers a local buffer with the NIC. If that fails, kernels stage the buffer like any unregistered memory. The
+ * GPU's context must be current. */
 void oh_network_register(oh_world_t *world, oh_registration_t *registration, bool on_gpu);
 void oh_network_unregister(oh_world_t *world, oh_registration_t *registration);
 
-/* ---- network_annex.c ---- */
+/* ---- attach.c ---- */
 
-/* Collective, with no kernel running and the queues drained. From then on the NICs reach the heaps and the first
- * `annex_used` bytes after them. If it fails and the world does not, nothing has changed. */
+/* Collective. No kernel may be running, and the QPs must be drained. Afterwards the NICs reach each heap and the first
+ * `annex_used` bytes of its annex. If the call fails without failing the world, nothing has changed. */
 onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uint64_t annex_used);
 
-/* ---- network_watch.c: no CUDA call ---- */
+/* ---- watch.c, which makes no CUDA call ---- */
 
 typedef struct {
     char text[192];
 } oh_network_text_t;
 
-/* The port, the GID and the way that the heap is registered. */
+/* Describes the NIC's port, its GID and how the heap is registered. */
 oh_network_text_t oh_network_text(const oh_network_t *network);
 
-/* Fails the world if a queue has failed, whether or not a kernel is waiting on it. */
+/* Fails the world if a QP has failed, whether or not a kernel is waiting on that QP. */
 void oh_network_watch(oh_world_t *world);
 
-/* Waits for the requests that finished kernels have posted. */
+/* Waits until all WQEs that finished kernels have posted are complete. */
 onehop_status_t oh_network_drain(oh_world_t *world);
 
-/* One PE's fault can cause each later symptom on the others: its broken queue stops answering, and can hold a proxy's
- * lock. */
+/* How a failure on a QP showed itself, from cause to effect. One PE's fault can produce the later symptoms on other
+ * PEs, because its broken QP stops answering, and may hold a proxy's lock. */
 typedef enum { OH_FAULT, OH_UNANSWERED, OH_TIMED_OUT } oh_symptom_t;
 oh_symptom_t oh_network_symptom(const oh_world_t *world, const oh_failure_record_t *record);
 
-/* Puts an incident on a queue into words, as this thread's message. */
+/* Sets this thread's message to a description of a kernel's failure on a QP. */
 onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_record_t *record);
 
 #endif

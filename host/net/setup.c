@@ -1,4 +1,5 @@
-/* Bringing the network up: the NIC, the heap's registration, then each mode in turn until one passes on all PEs. */
+/* Bringing the network up: open the NIC, register the heap, and then try each mode in turn, until one passes the
+ * self-test on all PEs. See docs/internals/network.md. */
 #include "base/deadline.h"
 #include "base/system.h"
 #include "collectives/selftest.h"
@@ -9,12 +10,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Offsets into the network's part of the heap. All up to `staging` starts each trial as zeros. */
+/* Offsets into the network's part of the heap, which starts with the oh_endpoint_t. Everything before `staging` is
+ * zeroed before each mode is tried. */
 typedef struct {
     uint64_t qps, selftest_health, masked_lock, sinks, probes, staging, end;
 } layout_t;
 
-/* Senders spread over several sinks, since a NIC serialises the atomics on one word. */
+/* A sink is a target for atomics whose value does not matter. Senders spread over N_SINKS of them, because a NIC
+ * serialises the atomics on one word. SLOT_SLACK lets a staging slot match any buffer's alignment. */
 enum { N_SINKS = 32, SINK_BYTES = 128, SLOT_SLACK = 128, RESULT_SLOT_STRIDE = OH_RESULT_SLOT_BYTES + OH_SEGMENT_BYTES };
 enum { RESULT_POOL_BYTES = OH_POOL_SLOTS * RESULT_SLOT_STRIDE };
 
@@ -42,7 +45,7 @@ uint64_t oh_network_heap_bytes(const oh_world_t *world)
 
 #define MAX_SELFTEST_NS (5 * OH_SECOND)
 
-/* What a PE tells all others. */
+/* What each PE tells all others, so that they can connect to it. */
 typedef struct {
     oh_nic_address_t address;
     uint64_t heap;
@@ -57,10 +60,10 @@ typedef struct {
     layout_t layout;
     char *in_heap;
     char *results;
-    oh_masked_t *masked;              /* by PE, after the results */
-    oh_failure_record_t *record;      /* the trials' own, so that they do not fail the world */
+    oh_masked_t *masked;              /* by PE; these follow the result slots in the same MR */
+    oh_failure_record_t *record;      /* the self-test's own, so that a failed mode does not fail the world */
     peer_info_t *infos;               /* by PE */
-    uint32_t *own_qpns, *remote_qpns; /* of the queue pairs, by queue */
+    uint32_t *own_qpns, *remote_qpns; /* by [PE][qp_index] */
 } builder_t;
 
 static bool is_mapped_by_another_gpu(const oh_world_t *world)
@@ -124,7 +127,7 @@ static onehop_status_t connect_qps(const builder_t *builder)
                                                      .lkey = builder->network->results_mr.lkey,
                                                      .results = builder->results,
                                                      .result_bytes = RESULT_POOL_BYTES};
-        /* A late packet of an earlier trial must not fit this one. */
+        /* Each mode has its own first PSN, so that no QP accepts a late packet from a mode that was tried before. */
         uint32_t psn = (uint32_t)oh_hash(world->mesh.id, &set->mode, sizeof set->mode);
         oh_remote_qp_t remote = {&info->address, builder->remote_qpns[i], psn};
         onehop_status_t status = oh_qp_set_connect(set, i, remote, &world->options);
@@ -134,7 +137,7 @@ static onehop_status_t connect_qps(const builder_t *builder)
     return oh_qp_set_start_thread(set, world->placement.pins ? &world->placement.cores : NULL);
 }
 
-/* A copy from pageable memory has read its source when it returns. */
+/* `data` may be on the stack, because a copy from pageable memory has read its source when the call returns. */
 static onehop_status_t upload(const oh_world_t *world, void *in_heap, const void *data, size_t bytes)
 {
     return oh_runtime_status(cudaMemcpyAsync(in_heap, data, bytes, cudaMemcpyHostToDevice, world->gpu.stream),
@@ -154,7 +157,7 @@ static onehop_status_t fill_heap(const builder_t *builder)
                     .lkey = network->heap_mr.lkey,
                     .slot_bytes = OH_STAGING_SLOT_BYTES + SLOT_SLACK},
         .results = {.slots = builder->results, .lkey = network->results_mr.lkey, .slot_bytes = RESULT_SLOT_STRIDE}};
-    /* A trial has no record for an interrupted wait, so that claim starts out taken. */
+    /* The self-test has no second record for an interrupted wait, so `interrupted` starts out claimed. */
     oh_health_t healthy = {.record = builder->record,
                            .interrupted = {ONEHOP_ERR_NETWORK, NULL},
                            .wait_table = world->monitor.wait_table_for_gpu};
@@ -167,7 +170,7 @@ static onehop_status_t fill_heap(const builder_t *builder)
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
 }
 
-/* Hands the queues from the trial's health word to the world's, with the counters where the trial left them. */
+/* After a passed self-test, points the QPs at the world's health word. Their counters stay as the test left them. */
 static onehop_status_t adopt_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
@@ -183,7 +186,7 @@ static onehop_status_t test_qps(const builder_t *builder)
     onehop_dev_t dev = world->team.dev;
     dev.internal.qps = builder->network->qps;
     dev.internal.n_qps = builder->network->n_qps;
-    /* The PEs that pass at once wait for this one, within the world's timeout. */
+    /* The test's timeout is short, because the PEs that pass at once wait for this PE under the world's timeout. */
     dev.internal.timeout_ns =
         world->options.timeout ? OH_MIN(world->options.timeout / 4 + 1, MAX_SELFTEST_NS) : MAX_SELFTEST_NS;
     oh_probe_t *probes = (oh_probe_t *)(builder->in_heap + builder->layout.probes);
@@ -199,7 +202,8 @@ static onehop_status_t test_qps(const builder_t *builder)
     return ONEHOP_ERR_NETWORK;
 }
 
-/* All PEs return the failure with the earliest symptom, which may have caused the rest. */
+/* Makes all PEs return the same failure: the one with the earliest symptom (oh_symptom_t), which may have caused the
+ * others. */
 static onehop_status_t agree_on_cause(const builder_t *builder, oh_outcome_t tested)
 {
     oh_symptom_t own =

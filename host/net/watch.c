@@ -1,4 +1,4 @@
-/* Watching the network's queues from the host, and saying what went wrong on one. */
+/* Watching the QPs from the host, waiting for their WQEs, and describing their failures. Nothing here calls CUDA. */
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/options/units.h"
@@ -18,7 +18,7 @@ oh_network_text_t oh_network_text(const oh_network_t *network)
     return shown;
 }
 
-/* The PE to blame comes first. */
+/* Names both ends of a QP for a message. The peer comes first, because it is the PE to blame. */
 static oh_network_text_t name_ends(const oh_world_t *world, const oh_qp_state_t *qp)
 {
     oh_network_text_t ends;
@@ -53,7 +53,7 @@ static const char *name_step(uint64_t step)
                                               : "atomics and reads disagree about a word";
 }
 
-/* NULL if there is none. */
+/* The QP that a kernel's incident names, or NULL if there is no such QP. */
 static const oh_qp_state_t *qp_of(const oh_world_t *world, const oh_incident_t *incident)
 {
     const oh_qp_set_t *set = &world->network.qp_set;

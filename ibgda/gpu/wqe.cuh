@@ -1,10 +1,11 @@
-/* Writing one request into a ring, in 16-byte stores. */
+/* Writing one work queue entry (WQE) into a QP's send queue, with one 16-byte store for each segment. The caller has
+ * reserved the WQE's `index`, and publishes the WQE afterwards (qp.cuh). */
 #ifndef ONEHOP_IBGDA_GPU_WQE_CUH
 #define ONEHOP_IBGDA_GPU_WQE_CUH
 #include "../../base/gpu/ptx.cuh"
 #include "qp.h"
 
-/* An address in registered memory. */
+/* An address in local registered memory, with the lkey of its MR. */
 struct oh_local_address {
     uint64_t address;
     uint32_t lkey;
@@ -31,7 +32,7 @@ OH_INLINE oh_vector oh_data_segment(oh_local_address local, uint32_t bytes)
     return oh_big_endian_segment((uint64_t)bytes << 32 | local.lkey, local.address);
 }
 
-/* Writes the control segment, and returns the request's place. `opcode` may have an opmod in its top byte. */
+/* Writes the control segment, and returns the WQE's address. `opcode` may have an opmod in its top byte. */
 OH_INLINE oh_vector *oh_wqe_begin(const oh_qp_state_t *qp, uint64_t index, uint32_t opcode, uint32_t segments,
                                   uint32_t flags)
 {
@@ -41,7 +42,7 @@ OH_INLINE oh_vector *oh_wqe_begin(const oh_qp_state_t *qp, uint64_t index, uint3
     return wqe;
 }
 
-/* The same, followed by the address on the peer. */
+/* Writes the control segment and the remote address segment, and returns the WQE's address. */
 OH_INLINE oh_vector *oh_wqe_begin_remote(const oh_qp_state_t *qp, uint64_t index, uint32_t opcode, uint32_t segments,
                                          uint32_t flags, uint64_t remote)
 {
@@ -50,13 +51,13 @@ OH_INLINE oh_vector *oh_wqe_begin_remote(const oh_qp_state_t *qp, uint64_t index
     return wqe;
 }
 
-/* `bytes` is never 0, which the NIC would take for 2 GiB. */
+/* Writes the data segment of a write or read. `bytes` must not be 0, which the NIC would take for 2 GiB. */
 OH_INLINE void oh_wqe_end_transfer(oh_vector *wqe, oh_local_address local, uint32_t bytes)
 {
     oh_store_global(wqe + 2, oh_data_segment(local, bytes));
 }
 
-/* A write or a read. */
+/* A whole RDMA write or RDMA read. */
 OH_INLINE void oh_wqe_transfer(const oh_qp_state_t *qp, uint64_t index, uint32_t opcode, uint64_t remote,
                                oh_local_address local, uint32_t bytes, uint32_t flags = 0)
 {
@@ -72,7 +73,7 @@ OH_INLINE bool oh_takes_fourth_segment(uint32_t inline_bytes)
     return inline_bytes > OH_SEGMENT_BYTES - 4;
 }
 
-/* What both kinds of write share. `inline_bytes` is 0 for one that ends as a transfer. */
+/* Starts an RDMA write. Finish it with oh_wqe_end_inline, or, if `inline_bytes` is 0, with oh_wqe_end_transfer. */
 OH_INLINE oh_vector *oh_wqe_begin_write(const oh_qp_state_t *qp, uint64_t index, uint32_t flags, uint64_t remote,
                                         uint32_t inline_bytes)
 {
@@ -88,13 +89,15 @@ OH_INLINE void oh_wqe_end_inline(oh_vector *wqe, const oh_inline_payload &payloa
         oh_store_global(wqe + 3, {{word[3], word[4], word[5], word[6]}});
 }
 
+/* A whole RDMA write that carries its data inside the WQE. */
 OH_INLINE void oh_wqe_inline(const oh_qp_state_t *qp, uint64_t index, uint32_t flags, uint64_t remote,
                              const oh_inline_payload &payload, uint32_t bytes)
 {
     oh_wqe_end_inline(oh_wqe_begin_write(qp, index, flags, remote, bytes), payload, bytes);
 }
 
-/* Adds `operand`, or swaps it in where the word equals `compare`. */
+/* An atomic on 8 bytes: a fetch-add of `operand`, or a compare-swap that stores `operand` if the word equals `compare`.
+ * The NIC writes the word's earlier value to `result`. */
 OH_INLINE void oh_wqe_atomic(const oh_qp_state_t *qp, uint64_t index, uint32_t opcode, uint64_t remote,
                              uint64_t operand, uint64_t compare, oh_local_address result)
 {
@@ -103,7 +106,7 @@ OH_INLINE void oh_wqe_atomic(const oh_qp_state_t *qp, uint64_t index, uint32_t o
     oh_store_global(wqe + 3, oh_data_segment(result, sizeof(uint64_t)));
 }
 
-/* An atomic that changes 4 bytes, and no others. */
+/* A masked atomic, which changes 4 bytes and leaves their neighbours alone. */
 OH_INLINE void oh_wqe_masked(const oh_qp_state_t *qp, uint64_t index, uint32_t opcode, uint64_t remote,
                              oh_masked_operands_t operands, oh_local_address result)
 {
@@ -118,17 +121,20 @@ OH_INLINE oh_local_address oh_local_sink(const oh_qp_state_t *qp)
     return {qp->endpoint->sink, qp->endpoint->heap.lkey};
 }
 
-/* An add whose result nobody wants. Like every atomic, it acts only once the queue's earlier writes are placed. */
+/* A fetch-add whose result is discarded. Like every atomic, it acts only once the QP's earlier writes are placed in the
+ * peer's memory. */
 OH_INLINE void oh_wqe_add(const oh_qp_state_t *qp, uint64_t index, uint64_t remote, uint64_t addend)
 {
     oh_wqe_atomic(qp, index, OH_OPCODE_FETCH_ADD, remote, addend, 0, oh_local_sink(qp));
 }
 
-/* When it completes, the data of the queue's earlier reads has reached GPU memory. */
+/* A fenced DUMP of one byte of GPU memory. Once the DUMP has completed, the data of the QP's earlier reads has reached
+ * GPU memory. */
 OH_INLINE void oh_wqe_dump(const oh_qp_state_t *qp, uint64_t index)
 {
     oh_local_address source = oh_local_sink(qp);
-    source.address += sizeof(uint64_t); /* past the word that results overwrite, since a proxy sends this byte */
+    /* Skip the word that results overwrite, because the proxy turns a DUMP into a write from this byte. */
+    source.address += sizeof(uint64_t);
     oh_store_global(oh_wqe_begin(qp, index, OH_OPCODE_DUMP, 2, OH_WQE_FENCED) + 1, oh_data_segment(source, 1));
 }
 

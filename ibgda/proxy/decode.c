@@ -1,3 +1,4 @@
+/* The proxy's reading of mlx5 WQEs and writing of mlx5 CQEs. ibgda/gpu/wqe.cuh writes the WQEs. */
 #include "ibgda/proxy/decode.h"
 
 enum { CONTROL = 0, REMOTE = OH_SEGMENT_BYTES, THIRD = 2 * OH_SEGMENT_BYTES, FOURTH = 3 * OH_SEGMENT_BYTES };
@@ -61,7 +62,7 @@ bool oh_wqe_decode(const oh_qp_state_t *qp, uint64_t index, oh_decoded_wqe_t *de
             (uint32_t)big_endian_at(wqe + THIRD, 4), (uint32_t)big_endian_at(wqe + THIRD + 4, 4),
             (uint32_t)big_endian_at(wqe + THIRD + 8, 4), (uint32_t)big_endian_at(wqe + THIRD + 12, 4)};
         return n_segments == 4 && decode_data(wqe + FOURTH, decoded) && decoded->bytes == sizeof(uint32_t);
-    case OH_OPCODE_DUMP: /* the proxy sends these bytes to one word of the peer's */
+    case OH_OPCODE_DUMP: /* the proxy turns a DUMP into a write to one word of the peer's sink */
         return n_segments == 2 && decode_data(wqe + REMOTE, decoded) && decoded->bytes <= sizeof(uint64_t);
     default:
         return false;
@@ -80,6 +81,7 @@ void oh_write_cqe(const oh_qp_state_t *qp, uint64_t index, uint8_t syndrome, uin
     cqe[OH_CQE_SYNDROME] = syndrome;
     cqe[OH_CQE_WQE_OPCODE] = oh_wqe_at(qp, index)[CONTROL + 3];
     uint32_t tail = OH_MAKE_CQE_TAIL(index, (index & qp->n_cqes) != 0, syndrome ? OH_CQE_ERROR : OH_CQE_DONE);
-    /* Shows the rest, and the result that the NIC wrote, to the kernel that acquires the tail. */
+    /* The release shows the rest of the CQE, and any result that the NIC wrote, to the kernel that acquires the
+     * tail. */
     __atomic_store_n((uint32_t *)(cqe + OH_CQE_TAIL), tail, __ATOMIC_RELEASE);
 }

@@ -1,4 +1,4 @@
-/* Reading back what a kernel wrote into a ring, and answering as a NIC does. */
+/* Decoding the WQEs that kernels write into a send queue, and writing CQEs as an mlx5 NIC does. */
 #ifndef ONEHOP_IBGDA_PROXY_DECODE_H
 #define ONEHOP_IBGDA_PROXY_DECODE_H
 #include "ibgda/gpu/qp.h"
@@ -9,7 +9,7 @@ typedef struct {
     uint8_t opcode;
     bool is_fenced, is_inline;
     uint32_t bytes;
-    uint64_t local, remote; /* inline, `local` points into the ring */
+    uint64_t local, remote; /* for an inline write, `local` points into the send queue */
     uint32_t lkey, rkey;
     uint64_t operand, compare;
     oh_masked_operands_t masked;
@@ -25,16 +25,16 @@ static inline const uint8_t *oh_wqe_at(const oh_qp_state_t *qp, uint64_t index)
     return (const uint8_t *)qp->wqes + (index & (qp->n_wqes - 1)) * OH_WQE_BYTES;
 }
 
-/* Whether the ring's slot for `index` holds that request, and not an older one. */
+/* Whether the send queue holds the WQE with this `index`, and not still an older one in its place. */
 bool oh_wqe_is_written(const oh_qp_state_t *qp, uint64_t index);
 
-/* False unless it is a request that onehop's kernels write. */
+/* Returns false unless the WQE is of a form that onehop's kernels write. */
 bool oh_wqe_decode(const oh_qp_state_t *qp, uint64_t index, oh_decoded_wqe_t *decoded);
 
-/* The index after the last request that a doorbell announces, given one at most 65,535 before it. */
+/* The full `wqe_end` that a doorbell announces in 16 bits. `earlier` is a `wqe_end` at most 65,535 before it. */
 uint64_t oh_doorbell_wqe_end(uint64_t doorbell, uint64_t earlier);
 
-/* `syndrome` is 0 for success. */
+/* Writes the CQE for WQE `index`. `syndrome` is 0 for success. */
 void oh_write_cqe(const oh_qp_state_t *qp, uint64_t index, uint8_t syndrome, uint8_t vendor_syndrome);
 
 #endif

@@ -1,4 +1,5 @@
-/* Each step starts once the one before has completed. Even the unlock does: a NIC may send a write again until then. */
+/* The four steps of a batch of masked atomics: lock, read, write and unlock. Each step starts only once the step before
+ * has completed. Even the unlock waits, because a NIC may retransmit a write until that write has completed. */
 #include "ibgda/proxy/masked.h"
 
 #include "ibgda/proxy/decode.h"
@@ -18,7 +19,8 @@ static enum ibv_wc_status post(oh_masked_t *masked, struct ibv_send_wr wr, void 
     return ibv_post_send(masked->qp, &wr, &refused) ? IBV_WC_LOC_QP_OP_ERR : IBV_WC_SUCCESS;
 }
 
-/* Whether it was 0 shows in either byte order. */
+/* Takes or releases the lock with a compare-swap. The result is only compared with 0, so its byte order is
+ * irrelevant. */
 static enum ibv_wc_status set_lock(oh_masked_t *masked, const oh_qp_state_t *state, bool takes)
 {
     masked->step = takes ? OH_MASKED_LOCKS : OH_MASKED_UNLOCKS;
@@ -28,7 +30,8 @@ static enum ibv_wc_status set_lock(oh_masked_t *masked, const oh_qp_state_t *sta
     return post(masked, wr, &masked->lock_found, sizeof masked->lock_found);
 }
 
-/* The batch's entry for a request's word, which is added if need be; NULL if there is no room. */
+/* Returns the batch's entry for the word that `wqe` changes, and adds the entry if need be. NULL if the batch is
+ * full. */
 static struct oh_masked_word *word_of(oh_masked_t *masked, const oh_decoded_wqe_t *wqe)
 {
     struct oh_masked_word *word = masked->words;
@@ -41,7 +44,7 @@ static struct oh_masked_word *word_of(oh_masked_t *masked, const oh_decoded_wqe_
     return word;
 }
 
-/* Adds to the batch all that has come and fits. */
+/* Extends the batch by the masked atomics that the kernel has announced so far, as long as their words fit. */
 static void gather(oh_masked_t *masked, const oh_qp_state_t *state, uint64_t first, uint64_t end)
 {
     oh_decoded_wqe_t wqe;
@@ -58,7 +61,8 @@ static uint32_t apply(const oh_decoded_wqe_t *wqe, uint32_t old)
     return (old ^ with->compare) & with->compare_mask ? old : old ^ ((old ^ with->value) & with->swap_mask);
 }
 
-/* A kernel reads its result only after the completion. */
+/* Applies the batch's atomics in order to the words that were read, and writes each one's result. Writing results
+ * before the batch ends is safe, because a kernel reads its result only after the CQE. */
 static void apply_batch(oh_masked_t *masked, const oh_qp_state_t *state, uint64_t first)
 {
     for (uint32_t i = 0; i < masked->n_words; i++)
@@ -66,7 +70,7 @@ static void apply_batch(oh_masked_t *masked, const oh_qp_state_t *state, uint64_
     for (uint32_t i = 0; i < masked->n_wqes; i++) {
         oh_decoded_wqe_t wqe;
         struct oh_masked_word *word = oh_wqe_decode(state, first + i, &wqe) ? word_of(masked, &wqe) : NULL;
-        if (!word) /* a stray write has hit the ring */
+        if (!word) /* a stray write has corrupted the send queue */
             continue;
         uint32_t result = htobe32(word->updated);
         uint64_t slot = wqe.local - (uintptr_t)masked->results;
@@ -110,7 +114,7 @@ static enum ibv_wc_status take_next_step(oh_masked_t *masked, const oh_qp_state_
 
 static oh_masked_progress_t moved(oh_masked_t *masked, enum ibv_wc_status status)
 {
-    if (status != IBV_WC_SUCCESS) /* the lock may stay taken, but the world fails */
+    if (status != IBV_WC_SUCCESS) /* the lock may stay taken, which is harmless because the world fails */
         masked->qp = NULL;
     return (oh_masked_progress_t){.failure = (int)status, .has_moved = true};
 }
@@ -140,7 +144,8 @@ oh_masked_progress_t oh_masked_advance(oh_masked_t *masked, const oh_qp_state_t 
         return (oh_masked_progress_t){.n_done = masked->n_wqes, .has_moved = true};
     }
     enum ibv_wc_status status = take_next_step(masked, state, first, end);
-    if (status != IBV_WC_SUCCESS && masked->step != OH_MASKED_LOCKS) /* a pair that refused one post may take this */
+    /* Try to unlock: a QP that refused one work request may still accept this one. */
+    if (status != IBV_WC_SUCCESS && masked->step != OH_MASKED_LOCKS)
         set_lock(masked, state, false);
     return moved(masked, status);
 }

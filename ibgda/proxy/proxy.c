@@ -1,4 +1,7 @@
-/* The proxy mode: the rings are plain pinned memory, and a thread stands between them and libibverbs. */
+/* The mode proxy, for any verbs NIC. The send queue and CQ that kernels use are plain pinned memory. A CPU thread
+ * decodes each WQE, posts it through libibverbs, and writes an mlx5 CQE when it completes. The thread keeps the order
+ * of the WQEs and their fence bits, so kernels can rely on the same rules as in the other modes. See
+ * docs/internals/network.md. */
 #include "ibgda/proxy/decode.h"
 #include "ibgda/qp_set.h"
 #include "ibgda/verbs.h"
@@ -26,10 +29,11 @@ onehop_status_t oh_proxy_open(oh_qp_set_t *set, uint32_t depth)
         OH_TRY(create_buffers(&set->arena, depth, &set->states[i]));
         if (!(host_qp->cq = oh_verbs.create_cq(nic->context, (int)depth, NULL, NULL, 0)))
             return oh_verbs_error(nic, errno, "make a completion queue");
-        /* No sq_sig_all: with it mlx5 leaves short results for the CPU to copy, which cannot write GPU memory. */
+        /* sq_sig_all stays off: with it, mlx5 leaves short results for the CPU to copy, and the CPU cannot write GPU
+         * memory. */
         struct ibv_qp_init_attr attributes = {.send_cq = host_qp->cq,
                                               .recv_cq = host_qp->cq,
-                                              /* Some providers refuse a pair that cannot receive. */
+                                              /* Some providers refuse a QP that cannot receive. */
                                               .cap = {.max_send_wr = depth,
                                                       .max_recv_wr = 1,
                                                       .max_send_sge = 1,
@@ -52,7 +56,7 @@ static void translate(const oh_qp_state_t *state, const oh_decoded_wqe_t *wqe, s
                                .send_flags = IBV_SEND_SIGNALED | (wqe->is_fenced ? IBV_SEND_FENCE : 0) |
                                              (wqe->is_inline ? IBV_SEND_INLINE : 0),
                                .wr.rdma = {wqe->remote, wqe->rkey}};
-    if (wqe->opcode == OH_OPCODE_DUMP) { /* verbs has none, but a write reads its source just the same */
+    if (wqe->opcode == OH_OPCODE_DUMP) { /* verbs has no DUMP, but a write also reads its local source */
         wr->wr.rdma.remote_addr = state->remote_sink + sizeof(uint64_t);
         wr->wr.rdma.rkey = state->rkey;
     } else if (wqe->opcode == OH_OPCODE_FETCH_ADD || wqe->opcode == OH_OPCODE_COMPARE_SWAP) {
@@ -71,7 +75,8 @@ static void refuse(oh_host_qp_t *host_qp, uint64_t index, uint8_t syndrome)
     host_qp->syndrome = syndrome;
 }
 
-/* Posts up to a batch of requests as one chain, as far as the next masked atomic. Says whether it moved on. */
+/* Posts up to BATCH WQEs as one chain of work requests, and stops at a masked atomic. Returns whether it made
+ * progress. */
 static bool post_batch(const oh_qp_state_t *state, oh_host_qp_t *host_qp)
 {
     struct ibv_send_wr wrs[BATCH], *refused = wrs;
@@ -124,7 +129,7 @@ static bool retire_posted(const oh_qp_state_t *state, oh_host_qp_t *host_qp)
     return n_done != 0;
 }
 
-/* They have the queue pair to themselves, so they follow the requests before them, and the later ones follow them. */
+/* Masked atomics have the QP to themselves, so they take effect after all earlier WQEs and before all later ones. */
 static bool serve_masked(const oh_qp_state_t *state, oh_host_qp_t *host_qp)
 {
     oh_masked_progress_t progress =
@@ -138,7 +143,7 @@ static bool serve_masked(const oh_qp_state_t *state, oh_host_qp_t *host_qp)
 
 bool oh_proxy_serve(const oh_qp_state_t *state, oh_host_qp_t *host_qp)
 {
-    /* As on a NIC, a request that cannot be carried out fails in its turn, and those after it are flushed. */
+    /* As on a NIC, a WQE that cannot be carried out fails in its turn, and all later WQEs are flushed. */
     if (host_qp->refused && host_qp->retired + 1 >= host_qp->refused) {
         bool is_first = host_qp->retired + 1 == host_qp->refused;
         oh_write_cqe(state, host_qp->retired++, is_first ? host_qp->syndrome : MLX5_CQE_SYNDROME_WR_FLUSH_ERR, 0);

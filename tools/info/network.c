@@ -1,4 +1,5 @@
-/* Tries each network mode as onehop_init would, in a world of one PE that talks to itself through the NIC. */
+/* The network's part of `onehop info`. It tries each network mode as onehop_init would, in a world of one PE that talks
+ * to itself through the NIC. */
 #include "report.h"
 
 #include "host/init.h"
@@ -14,7 +15,7 @@ static int gather_from_self(void *context, void *all, const void *mine, size_t b
     return 0;
 }
 
-/* On success, this thread's message says what was used. */
+/* On success, this thread's message describes the NIC's port and how the heap was registered. */
 static onehop_status_t try_mode(uint64_t mode)
 {
     char options[128];
