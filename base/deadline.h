@@ -18,8 +18,8 @@ static inline uint64_t oh_now(void)
 
 #define OH_MAX_SLEEP (50 * OH_MILLISECOND)
 
-/* The clock of deadlines, which is never 0. It skips any long gap in which no thread has looked at it. So a thread that
- * awaits a deadline must look again after OH_MAX_SLEEP, unless a control thread does that. */
+/* The clock of deadlines, which is never 0. It skips any long gap in which no thread has read it. So a thread that
+ * waits for a deadline must read the clock at least every OH_MAX_SLEEP, unless a control thread does so. */
 uint64_t oh_awake_time(void);
 
 static inline uint64_t oh_later(uint64_t time, uint64_t delay)
@@ -27,7 +27,7 @@ static inline uint64_t oh_later(uint64_t time, uint64_t delay)
     return delay > OH_NEVER - time ? OH_NEVER : time + delay;
 }
 
-/* A timeout of 0 is none. */
+/* A timeout of 0 means no deadline. */
 static inline uint64_t oh_deadline_in(uint64_t timeout)
 {
     return timeout ? oh_later(oh_awake_time(), timeout) : OH_NEVER;
@@ -50,7 +50,7 @@ static inline uint64_t oh_sleep_time_before(uint64_t deadline)
     return left < OH_MAX_SLEEP ? left : OH_MAX_SLEEP;
 }
 
-/* It may end before the deadline. */
+/* A timeout for poll, in milliseconds. It may end before the deadline, so call poll in a loop. */
 static inline int oh_poll_timeout(uint64_t deadline)
 {
     return (int)(oh_sleep_time_before(deadline) / OH_MILLISECOND) + 1;

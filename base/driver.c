@@ -1,3 +1,4 @@
+/* Loads libcuda, and turns CUDA's errors into statuses and messages. */
 #include "base/driver.h"
 
 #include <dlfcn.h>

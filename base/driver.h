@@ -56,7 +56,8 @@ onehop_status_t oh_driver_load(void);
 onehop_status_t oh_driver_status(CUresult result, const char *action);
 onehop_status_t oh_runtime_status(cudaError_t result, const char *action);
 
-/* For a call whose failure changes no outcome. It leaves no error for the program to find, and keeps the message. */
+/* For a call whose failure does not matter. Clears the runtime's last error, so that the program does not find it, and
+ * keeps this thread's error message. */
 bool oh_runtime_succeeds(cudaError_t result);
 
 #endif

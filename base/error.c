@@ -1,3 +1,4 @@
+/* Each thread's last error, and lists of PEs for messages. */
 #include "base/error.h"
 
 #include <errno.h>
@@ -7,7 +8,7 @@
 
 _Static_assert(sizeof(oh_outcome_t) == 512, "other versions read this many bytes");
 
-/* Its status is unused, since callers pass that up. */
+/* `status` is unused here, since callers return the status. */
 static _Thread_local oh_outcome_t last_error = {.message = "no error", .blamed_pe = OH_NO_PE};
 
 void oh_set_message(const char *format, ...)

@@ -1,3 +1,4 @@
+/* The fork handlers, and the list of sockets that a child closes. */
 #include "base/fork.h"
 
 #include <errno.h>
@@ -54,7 +55,7 @@ int oh_unblock_forks_with(int fd)
 {
     int error = errno;
     int *longer = fd < 0 ? NULL : realloc(sockets.fds, (sockets.count + 1) * sizeof *longer);
-    if (longer) { /* without, the heartbeats still show a death */
+    if (longer) { /* if the list cannot grow, heartbeats still reveal this process's death */
         sockets.fds = longer;
         sockets.fds[sockets.count++] = fd;
     }
@@ -78,7 +79,7 @@ void oh_close(int *fd)
         close(*fd);
     }
     unlock_sockets();
-    if (!is_socket) /* a file may stall, and must not hold up the control thread */
+    if (!is_socket) /* closing a file may stall, so do it outside the lock, which the control thread needs */
         close(*fd);
     *fd = -1;
     errno = error;

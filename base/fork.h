@@ -1,13 +1,14 @@
-/* What a forked child inherits of a PE: its memory, but neither its threads nor its connections. */
+/* Forks. A child inherits a PE's memory, but neither its threads nor its connections. */
 #ifndef ONEHOP_BASE_FORK_H
 #define ONEHOP_BASE_FORK_H
 
-/* One more in a child than in its parent, once either function here has been called. It makes no system call. */
+/* The depth is one more in a child than in its parent, once this function or oh_block_forks has been called. It makes
+ * no system call. */
 unsigned oh_fork_depth(void);
 
-/* A child, such as a data loader's worker, would keep a socket open and so hide this process's death. So each is made
- * between these two calls, and is then closed in every child. `fd` may be -1. The second returns it, and keeps errno.
- */
+/* A child, such as a data loader's worker, would keep a socket open and so hide this process's death. So each socket is
+ * created between these two calls, and every child then closes it. `fd` may be -1. oh_unblock_forks_with returns `fd`,
+ * and keeps errno. */
 void oh_block_forks(void);
 int oh_unblock_forks_with(int fd);
 

@@ -1,3 +1,4 @@
+/* Opens an optional library and looks up its functions. */
 #include "base/library.h"
 
 #include "base/error.h"

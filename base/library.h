@@ -9,8 +9,8 @@ typedef struct {
     void *pointer;
 } oh_symbol_t;
 
-/* Opens `file` with dlopen's `flags`, for good, and finds `symbols`, which end with one that has no name. Failure is
- * ONEHOP_ERR_UNSUPPORTED. */
+/* Opens `file` with dlopen's `flags`, never to close it, and looks up `symbols`, whose last entry has no name. Failure
+ * is ONEHOP_ERR_UNSUPPORTED. */
 onehop_status_t oh_library_open(const char *file, int flags, const oh_symbol_t *symbols);
 
 #endif

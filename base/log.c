@@ -1,3 +1,4 @@
+/* Writes the log's lines, and the warnings of long waits. */
 #include "base/log.h"
 
 #include "base/deadline.h"
@@ -26,7 +27,7 @@ static int open_log(const char *path)
     return open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC, 0666);
 }
 
-/* A thread of the parent may have held it. */
+/* A thread of the parent may have held the lock during the fork. */
 static void free_lock_in_child(void)
 {
     settings.lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;

@@ -1,3 +1,4 @@
+/* A hash, random bytes, threads, and argument structs that carry their size. */
 #include "base/system.h"
 
 #include "base/error.h"

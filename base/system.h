@@ -23,7 +23,8 @@ onehop_status_t oh_random(void *data, size_t bytes);
 /* Starts a thread that takes none of the program's signals. */
 onehop_status_t oh_start_thread(pthread_t *thread, const char *name, void *(*body)(void *), void *argument);
 
-/* Reads a growable argument struct into `known`, whose tail is zeroed if the caller's is older. */
+/* Copies an argument struct that begins with its own size into `known`. If the caller was built with an older, shorter
+ * struct, the rest of `known` is zeroed. */
 onehop_status_t oh_read_sized(const char *name, const void *given, void *known, size_t known_size);
 
 #endif

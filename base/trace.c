@@ -1,3 +1,4 @@
+/* NVTX ranges, or stubs where the toolkit lacks NVTX. */
 #include "base/trace.h"
 
 #include <pthread.h>
@@ -10,7 +11,8 @@
 #define nvtxRangePop() ((void)0)
 #endif
 
-/* Left to its first range, NVTX would fill its table of functions while other threads read it. */
+/* NVTX would otherwise initialize itself in its first range, and fill its table of functions while other threads read
+ * it. */
 static void start_nvtx(void)
 {
     nvtxInitialize(NULL);

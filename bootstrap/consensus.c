@@ -1,8 +1,10 @@
-/* Heartbeats, and how the PEs of a failed world come to one first cause and one list of survivors.
+/* Heartbeats, and the consensus by which the PEs of a failed world agree on one first cause and one list of survivors.
+ * See docs/internals/control.md.
  *
- * Both are settled in rounds. A PE sends its neighbours the best answer that it knows, and goes on once it has that
- * round's message from each that is alive. After more rounds than the mesh is wide, all have the same. The first round
- * also releases the kernels, and shows up a neighbour that no longer answers. */
+ * Both topics are decided by flooding, in rounds. In each round a PE sends its neighbours the best answer that it
+ * knows, and moves on once it has that round's message from every live neighbour. There are more rounds than the mesh
+ * has hops from end to end, so all PEs that can reach each other end with the same answer. The first round on the cause
+ * also releases the kernels, and exposes a neighbour that has stopped answering. */
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/options/units.h"
@@ -13,11 +15,11 @@
 #include <string.h>
 
 #define HEARTBEAT_INTERVAL (200 * OH_MILLISECOND)
-/* Once the world has failed anyway, this much silence is enough to be blamed. */
+/* Once the world has failed anyway, a neighbour that is silent for this long is blamed. */
 #define SUSPECT_SILENCE (1500 * OH_MILLISECOND)
 #define SHOWN_SILENCE_STEP (100 * OH_MILLISECOND)
 
-/* A timeout is often only the effect of something else, and says least if it names nobody. */
+/* The lowest priority wins. Timeouts come last, since a timeout is often only the effect of another failure. */
 enum { PRIORITY_PE_GONE, PRIORITY_PE_SILENT, PRIORITY_ERROR, PRIORITY_TIMEOUT_ON_PE, PRIORITY_TIMEOUT_UNATTRIBUTED };
 
 static _Thread_local bool is_control_thread;
@@ -66,7 +68,7 @@ static void merge_candidate(oh_control_t *control, const oh_candidate_t *candida
     pthread_cond_broadcast(&control->changed);
 }
 
-/* The hosts' clocks only break ties, so their error can change which cause wins, but not that all PEs agree. */
+/* The hosts' clocks only break ties. Clock skew can change which cause wins, but all PEs still agree. */
 static void propose(oh_control_t *control, uint64_t priority, onehop_status_t status)
 {
     struct timespec now;
@@ -100,12 +102,13 @@ static int count_rounds(const oh_control_t *control)
 {
     int n_rounds = 1;
     for (int reach = 1; reach < control->mesh->n_pes; reach *= 2)
-        n_rounds += 2; /* twice the mesh's width, for the way round PEs that are lost */
+        n_rounds += 2; /* twice the longest path, to allow for detours round lost PEs */
     return n_rounds;
 }
 
-/* Of a neighbour that has missed the roll: it has ended, or will read that it came too late. Only one that is silent on
- * another node may be cut off, and going on there. */
+/* Whether some neighbour is missing from the search for survivors and cannot be continuing in another group: it has
+ * ended, or it will read that it came too late. Only a silent neighbour on another node may be cut off and continuing
+ * there. */
 static bool rules_out_other_group(const oh_control_t *control)
 {
     const oh_location_t *locations = control->mesh->locations;
@@ -174,7 +177,7 @@ bool oh_consensus_receive(oh_control_t *control, oh_neighbour_t *neighbour, cons
     return frame.kind == OH_KIND_GOODBYE || frame.kind == OH_KIND_HEARTBEAT;
 }
 
-/* A PE that knew of a failure before it went is not its cause. */
+/* A PE that knew of the failure before it left did not cause the failure. */
 static bool may_be_blamed(const oh_neighbour_t *neighbour)
 {
     return !neighbour->rounds_received[OH_TOPIC_CAUSE] && !neighbour->is_excluded[OH_TOPIC_CAUSE];
@@ -213,7 +216,7 @@ static void check_silence(oh_control_t *control, oh_neighbour_t *neighbour)
         is_suspect(control, neighbour) && control->rounds_sent[OH_TOPIC_SURVIVORS];
 }
 
-/* While all is well, it is enough that each PE is watched by the two beside it. */
+/* Until the world fails, it is enough that PEs pe - 1 and pe + 1 watch each PE. */
 static bool exchanges_heartbeats(const oh_control_t *control, const oh_neighbour_t *neighbour)
 {
     int distance = abs(neighbour->pe - control->mesh->pe);
@@ -234,7 +237,7 @@ void oh_consensus_tick(oh_control_t *control)
             oh_send_to_neighbour(control, other, OH_KIND_HEARTBEAT, NULL, 0);
         other->silence += gap;
         check_silence(control, other);
-        /* Only the first round has a deadline: a neighbour that has begun may itself be waiting out its own. */
+        /* Only the first round has a deadline: a neighbour that has begun may be waiting out its own deadline. */
         other->is_excluded[OH_TOPIC_SURVIVORS] |= control->rounds_sent[OH_TOPIC_SURVIVORS] &&
                                                   !other->rounds_received[OH_TOPIC_SURVIVORS] &&
                                                   now >= control->survivors_deadline;

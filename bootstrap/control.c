@@ -1,3 +1,4 @@
+/* The control plane's thread, message routing and inboxes. consensus.c handles heartbeats and failures. */
 #include "bootstrap/control.h"
 
 #include "base/deadline.h"
@@ -10,7 +11,7 @@
 #include <sys/eventfd.h>
 #include <sys/socket.h>
 
-#define TICK (20 * OH_MILLISECOND) /* base/gpu/wait.cuh counts on this */
+#define TICK (20 * OH_MILLISECOND) /* base/gpu/wait.cuh relies on this period */
 #define CLOSE_TIMEOUT (500 * OH_MILLISECOND)
 
 static int compare_pe(const void *pe, const void *neighbour)
@@ -58,7 +59,7 @@ static void route(oh_control_t *control, oh_message_t *message)
          message);
 }
 
-/* Takes the message. False if it makes no sense. */
+/* Takes ownership of the message. Returns false if the message is malformed. */
 static bool handle(oh_control_t *control, oh_neighbour_t *neighbour, oh_message_t *message)
 {
     oh_frame_t frame = message->frame;
@@ -87,8 +88,9 @@ static void serve(oh_control_t *control, oh_neighbour_t *neighbour)
     oh_consensus_connection_lost(control, neighbour, event != OH_CONNECTION_ENDED);
 }
 
-/* Fills the poll set, and says whether the thread goes on. While closing it ends our side of each connection and waits
- * for the other to do the same: closing at once could reset the connection under our last message. */
+/* Fills the poll set, and returns whether the thread continues. While closing, it shuts down our side of each
+ * connection and waits for the neighbour to shut down the other side. Closing at once could reset the connection before
+ * our last message is read. */
 static bool prepare_to_wait(oh_control_t *control)
 {
     bool any_open = false;
@@ -115,7 +117,8 @@ static void *run(void *argument)
         eventfd_t wakes;
         if (control->poll_fds[control->n_neighbours].revents)
             eventfd_read(control->wake_fd, &wakes);
-        control->hooks.on_tick(control->hooks.context); /* first: our own failure may be why a peer left */
+        /* Before the connections, since our own failure may be why a peer left. */
+        control->hooks.on_tick(control->hooks.context);
         pthread_mutex_lock(&control->lock);
         for (int i = 0; i < control->n_neighbours; i++)
             if (control->poll_fds[i].revents)

@@ -1,3 +1,5 @@
+/* Host collectives. In each, a member sends one message to every member, itself included, and then reads one from
+ * each. */
 #include "bootstrap/host_group.h"
 
 #include "base/deadline.h"
@@ -8,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Followed by the data, or after a failure by its message. */
+/* Starts each message. The data follows, or after a failure the error message. */
 typedef struct {
     uint32_t call;
     int32_t status;
@@ -46,7 +48,8 @@ onehop_status_t oh_describe_early_finalize(int pe, int waiter, const char *call)
                        pe, waiter, call);
 }
 
-/* The members whose letters have not come by `deadline`. One that will never send its letter fails the world. */
+/* Lists the members whose messages have not arrived by `deadline`. A member that is finalizing will never send its
+ * message, and fails the world. */
 static oh_pe_list_t list_absent(const oh_host_group_t *group, oh_call_t call, uint64_t deadline)
 {
     oh_control_t *control = group->control;
@@ -54,7 +57,7 @@ static oh_pe_list_t list_absent(const oh_host_group_t *group, oh_call_t call, ui
     for (const int *pe = group->world_pes; pe < group->world_pes + group->n_pes; pe++) {
         if (oh_control_await(control, *pe, group->tag, deadline, is_ending(call)))
             continue;
-        /* It looks again, since the letter and the announcement may both have come just now. */
+        /* Looks for the message again, since it may have arrived just now, together with the announcement. */
         if (!is_ending(call) && oh_control_has_reached(control, *pe, OH_STAGE_NO_MORE_CALLS) &&
             !oh_control_await(control, *pe, group->tag, 0, true))
             oh_control_fail(control, oh_describe_early_finalize(*pe, group->world_pes[group->pe], call_name(call)));
@@ -105,7 +108,7 @@ static onehop_status_t read_message(const oh_host_group_t *group, oh_call_t call
         memcpy(&header, message->data, sizeof header);
     const char *body = message->data + sizeof header;
     size_t length = message->frame.bytes - sizeof header;
-    if (is_ending(call) && !is_ending(header.call)) /* as the other PE will put it */
+    if (is_ending(call) && !is_ending(header.call)) /* the same text as the other PE reports */
         return oh_describe_early_finalize(group->world_pes[group->pe], message->frame.from, call_name(header.call));
     if (header.call != call || (header.status == ONEHOP_OK && length != bytes))
         return OH_ERROR_OF(
@@ -126,7 +129,8 @@ static onehop_status_t run_collective(const oh_host_group_t *group, oh_call_t ca
     OH_TRY(send_to_all(group, call, status, mine, bytes, stride));
     OH_TRY(await_messages(group, call));
     status = ONEHOP_OK;
-    for (int i = 0; i < group->n_pes; i++) { /* takes every letter even after an error, so the next call starts clean */
+    /* Takes every message even after an error, so that the next call finds none left over. */
+    for (int i = 0; i < group->n_pes; i++) {
         oh_message_t *message = oh_control_receive(group->control, group->world_pes[i], group->tag, 0);
         if (message && status == ONEHOP_OK)
             status = read_message(group, call, message, all ? (char *)all + (size_t)i * bytes : NULL, bytes);

@@ -1,3 +1,5 @@
+/* Building the mesh. The PEs gather their identities and then their listeners' addresses. Each PE then connects to its
+ * lower neighbours and accepts its higher ones. */
 #include "bootstrap/mesh.h"
 
 #include "base/deadline.h"
@@ -13,12 +15,13 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-/* The first thing gathered. Its size and first fields never change, so that unlike versions can say so. */
+/* The first data that the PEs gather. Its size and first fields never change, so that PEs of different versions can
+ * report the mismatch. */
 typedef struct {
     int32_t protocol, pe, n_pes, launcher_node;
     uint64_t host, process;
-    uint64_t id;      /* PE 0's counts, */
-    oh_token_t token; /* and so here */
+    uint64_t id;      /* random; all PEs use PE 0's */
+    oh_token_t token; /* random; all PEs use PE 0's */
 } identity_t;
 
 typedef struct {
@@ -33,7 +36,7 @@ static void draw_process_nonce(void)
     oh_random(&process_nonce, sizeof process_nonce);
 }
 
-/* Containers can repeat a process id, and a fork repeats the nonce. */
+/* Containers can repeat a process id, and a fork repeats the nonce, so the key takes both. */
 static uint64_t process_key(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -107,7 +110,7 @@ static onehop_status_t open_listener(const oh_mesh_t *mesh, const identity_t *id
     mine->local.family = AF_UNIX;
     OH_TRY(oh_random(mine->local.bytes, sizeof mine->local.bytes));
     OH_TRY(oh_listener_add_address(listener, &mine->local));
-    oh_address_t unused; /* a wrong name should show in a trial on one node, not first on many */
+    oh_address_t unused; /* a wrong interface name should already fail a trial run on one node */
     if (!other_nodes)
         return *interface && strcmp(interface, "auto") != 0 ? oh_interface_address(interface, &unused) : ONEHOP_OK;
     OH_TRY(other_hosts || *interface ? oh_interface_address(interface, &mine->remote)
@@ -179,8 +182,9 @@ static onehop_status_t gather_addresses(oh_rendezvous_t *rendezvous, const addre
     return ONEHOP_OK;
 }
 
-/* A call completes in the listener's backlog. So all PEs call, and if they may, meet again before any admits: one that
- * has died is missed at that meeting, where a door would have waited for it in vain. */
+/* A connect completes in the listener's backlog, before any accept. So all PEs connect first and, if the rendezvous
+ * allows a third gather, meet again before they accept. That gather notices a PE that has died, where a listener would
+ * have waited for it until the timeout. */
 static onehop_status_t build_mesh(oh_rendezvous_t *rendezvous, const char *interface, oh_mesh_t *mesh,
                                   identity_t *identities, addresses_t *addresses, oh_listener_t *listener)
 {
@@ -189,7 +193,7 @@ static onehop_status_t build_mesh(oh_rendezvous_t *rendezvous, const char *inter
     mine.outcome = oh_outcome_of(open_listener(mesh, identities, interface, listener, &mine));
     OH_TRY(gather_addresses(rendezvous, &mine, addresses));
     const oh_token_t *token = &identities[0].token;
-    /* Half the time, so that the others still wait to hear why. */
+    /* Half the timeout, so that the other PEs are still waiting when this PE reports why it could not connect. */
     uint64_t connect_timeout = rendezvous->timeout - rendezvous->timeout / 2;
     mine.outcome = oh_outcome_of(connect_to_lower_pes(mesh, addresses, token, oh_deadline_in(connect_timeout)));
     OH_TRY(rendezvous->allows_only_two_gathers ? oh_raise(&mine.outcome)

@@ -1,4 +1,4 @@
-/* Making and releasing a world. */
+/* onehop_init, onehop_drain and onehop_finalize. docs/internals/control.md lists their steps. */
 #include "host/init.h"
 
 #include "base/deadline.h"
@@ -20,7 +20,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A PE that already has an error stays only this long to tell the others. */
+/* A PE that enters onehop_init with an error waits only this long to tell the other PEs. */
 #define TIMEOUT_WITH_AN_ERROR (3 * OH_SECOND)
 
 /* So that a silent PE is named within a minute. */
@@ -50,7 +50,7 @@ static onehop_status_t connect_pes(oh_world_t *world, const onehop_config_t *con
     for (int pe = 0; pe < n_pes; pe++)
         pes[pe] = pe;
     world->heartbeat_timeout = heartbeat_timeout(&world->options);
-    if (world->options.patient && !world->options.timeout_is_set) /* from here on there are heartbeats */
+    if (world->options.patient && !world->options.timeout_is_set) /* from here on, heartbeats reveal a lost PE */
         world->options.timeout = 0;
     world->team.host_group =
         (oh_host_group_t){NULL, world->mesh.id, world->options.timeout, world->mesh.pe, n_pes, pes};
@@ -89,7 +89,7 @@ static onehop_status_t open_gpu(oh_world_t *world)
         return ONEHOP_OK;
     oh_placement_t *placement = &world->placement;
     OH_TRY(oh_place(oh_gpu_pci_id(world->gpu.ordinal), &world->options, placement));
-    if (placement->pins) /* a refusal costs only speed */
+    if (placement->pins) /* a failure here costs only speed */
         pthread_setaffinity_np(oh_control_thread(world->control), sizeof placement->cores, &placement->cores);
     if (oh_options_are_verbose(&world->options))
         report_placement(world);
@@ -104,15 +104,16 @@ static int count_pes_on_gpu(const oh_world_t *world, int pe)
     return count;
 }
 
-/* Every PE derives these from the same gathered facts, never from its own GPU alone. */
+/* All PEs must get the same sizes, so each derives them from the gathered facts of all GPUs. */
 static void size_collectives(oh_world_t *world)
 {
-    const int kernels_resident = 2; /* the running one, and the next if launched early */
+    const int kernels_resident = 2; /* the running kernel, and the next one under PDL */
     int max_sms = MIN_AUTO_CHANNELS;
     world->max_lamport_warps = OH_MAX_LAMPORT_WARPS;
     world->max_stream_ll_buffers = OH_MAX_STREAM_LL_BUFFERS;
     for (int pe = 0; pe < world->mesh.n_pes; pe++) {
-        /* One more lane compares the calls, and may take a block of its own. An SM holds two of the other kernel. */
+        /* The Lamport kernel has one more warp, which checks the signatures and may need a block of its own. An SM
+         * holds two blocks of the LL kernel. */
         int pes_on_gpu = count_pes_on_gpu(world, pe),
             threads = world->gpus[pe].lamport_threads / pes_on_gpu / kernels_resident;
         int warps = (threads / OH_MAX_LAMPORT_THREADS - 1) * OH_MAX_LAMPORT_THREADS / OH_WARP_THREADS;
@@ -122,12 +123,13 @@ static void size_collectives(oh_world_t *world)
         max_sms = OH_MAX(max_sms, world->gpus[pe].sm_count);
     }
     world->n_channels = world->options.channels ? (int)world->options.channels : max_sms;
-    if (!world->options.queues) /* more of them post faster, and each pins memory for every PE */
+    if (!world->options.queues) /* more QPs post faster, but each pins memory for every PE */
         world->options.queues = world->mesh.n_pes <= 32 ? 8 : world->mesh.n_pes <= 64 ? 4 : 2;
     world->n_pes_on_gpu = count_pes_on_gpu(world, world->mesh.pe);
 }
 
-/* Any CUDA call before onehop_init makes GPU 0 current, so this is usually an accident. One PE of the node says so. */
+/* Warns if all PEs of a node share one of several GPUs. Any CUDA call before onehop_init makes GPU 0 current, so that
+ * is usually an accident. Only the node's lowest PE warns. */
 static void warn_of_idle_gpus(const oh_world_t *world)
 {
     const oh_mesh_t *mesh = &world->mesh;
@@ -148,13 +150,13 @@ static onehop_status_t set_up_own_range(oh_world_t *world, oh_health_t *health, 
 {
     OH_TRY(oh_admission_add(&world->admission, &world->gpu, &world->team.admission_client));
     OH_TRY(oh_runtime_status(oh_scratch_fill(&world->team, scratch), "clear the world's scratch"));
-    OH_TRY(oh_monitor_open(world, health)); /* it waits for the stream */
+    OH_TRY(oh_monitor_open(world, health)); /* also waits for the scratch to be filled */
     oh_team_make_handle(&world->team, scratch);
     return ONEHOP_OK;
 }
 
-/* The world's own part of the heap holds the health word, the self-test's words, the world team's scratch and the
- * network's tables. */
+/* The heap's internal range holds the health struct, the self-test's words, the world team's scratch and the network's
+ * tables. */
 static onehop_status_t set_up_heap(oh_world_t *world)
 {
     OH_RELAX_CAPTURE_MODE();
@@ -346,10 +348,11 @@ onehop_status_t onehop_init(const onehop_config_t *config, onehop_team_t **world
     return oh_world_open(config, world);
 }
 
-/* Every wait in our kernels watches the abort word, so a failure ends this. */
+/* Waits for all kernels, and for their network requests. Every wait in onehop's kernels watches the abort word, so a
+ * failure ends the drain. */
 static onehop_status_t drain_gpu(oh_world_t *world)
 {
-    if (!world->gpu.stream) /* onehop_init_end has not got that far */
+    if (!world->gpu.stream) /* onehop_init_end has not opened the GPU */
         return ONEHOP_OK;
     OH_ON_GPU(&world->gpu);
     world->monitor.draining_since = oh_awake_time();
@@ -367,7 +370,8 @@ static bool shares_its_process(const oh_mesh_t *mesh)
     return false;
 }
 
-/* A PE that still sends heartbeats may be writing the job's results, so only the user's own timeout holds here. */
+/* A PE that still sends heartbeats may be writing the job's results, so only a timeout that the user set applies
+ * here. */
 static oh_host_group_t group_for_finalize(const oh_world_t *world)
 {
     oh_host_group_t host_group = world->team.host_group;
@@ -375,9 +379,9 @@ static oh_host_group_t group_for_finalize(const oh_world_t *world)
     return host_group;
 }
 
-/* Threads of one process may share a GPU, where the drain waits for each other's kernels, so all must have launched
- * their last. Otherwise the drain comes first, and tells PEs whose kernels wait for this one that they do so in vain.
- */
+/* PEs that are threads of one process may share a GPU, where each one's drain also waits for the others' kernels. So
+ * they meet first, once all have launched their last kernel. Any other PE drains first and announces that it is idle,
+ * which tells PEs whose kernels wait for it that the wait cannot end. */
 static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool uses_gpu)
 {
     oh_host_group_t host_group = group_for_finalize(world);
@@ -393,7 +397,7 @@ static onehop_status_t drain_together(oh_world_t *world, oh_call_t call, bool us
     if (status != ONEHOP_OK)
         return OH_ERROR_ON(world->mesh.pe, status);
     OH_TRY(oh_control_announce(world->control, OH_STAGE_IDLE));
-    if (!meets_first) /* every PE makes two rounds, whatever its process */
+    if (!meets_first) /* every PE makes two host barriers, whether or not it shares its process */
         OH_TRY(oh_host_agree(&host_group, OH_CALL_FINALIZE, ONEHOP_OK));
     OH_TRY(oh_host_agree(&host_group, call, ONEHOP_OK));
     oh_control_reset_stages(world->control);
@@ -419,9 +423,10 @@ onehop_status_t onehop_finalize(onehop_team_t *team)
         return ONEHOP_OK;
     OH_TRACE_CALL();
     OH_TRY(oh_require_world(team, __func__, "release it with onehop_team_destroy"));
-    /* Late in an exit CUDA may be gone, and the end of the process releases all anyway. */
+    /* Late in an exit CUDA may be gone, and the end of the process releases everything anyway. */
     bool uses_gpu = !(world->was_drained && oh_is_exiting()) && !oh_cuda_is_gone();
-    /* All have met by then. A PE whose neighbours have left has nobody to miss its heartbeats. */
+    /* The final barrier always has a deadline. All PEs have met by then, and once a PE's neighbours have left, nobody
+     * would miss its heartbeats. */
     oh_host_group_t host_group = group_for_finalize(world);
     host_group.timeout = host_group.timeout ? host_group.timeout : world->heartbeat_timeout;
     onehop_status_t status = drain_together(world, OH_CALL_FINALIZE, uses_gpu);

@@ -1,3 +1,4 @@
+/* Each PE stores a stamp to every mapped PE. After a host barrier, each checks the stamps that it received. */
 #include "host/selftest.h"
 
 #include <stdlib.h>

@@ -1,4 +1,5 @@
-/* Making a world of a failed one's survivors. They find each other over the old control connections. */
+/* onehop_shrink: a new world of the survivors of a failed one. The survivors find each other over the old control
+ * connections. */
 #include "base/deadline.h"
 #include "base/trace.h"
 #include "bootstrap/launch/job.h"
@@ -17,7 +18,8 @@ static const char *interface_for(const oh_world_t *world)
     return "";
 }
 
-/* Fills in the new world's `pe` and `n_pes`. Each caller offers an id, since none knows yet who will be PE 0. */
+/* Fills in the new world's `pe` and `n_pes`. Every survivor offers a unique id, since none knows yet which will be PE
+ * 0. */
 static onehop_status_t find_survivors(oh_world_t *world, oh_survivors_t *survivors, onehop_config_t *config)
 {
     const oh_mesh_t *mesh = &world->mesh;
@@ -77,7 +79,8 @@ onehop_status_t onehop_shrink(onehop_team_t *team, onehop_team_t **smaller, int 
     int node = world->mesh.locations[world->mesh.pe].node, n_former = world->mesh.n_pes;
     oh_outcome_t search = oh_outcome_of(find_survivors(world, &survivors, &config));
     uint64_t record_signal = world->options.record_signal;
-    oh_record_signal_hold(record_signal); /* or between the two worlds it would end the process */
+    /* Without a handler between the two worlds, the signal would end the process. */
+    oh_record_signal_hold(record_signal);
     onehop_finalize(team);
     onehop_status_t status = search.status ? oh_raise(&search) : oh_world_open_on(node, &config, smaller);
     oh_record_signal_release(record_signal);

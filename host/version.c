@@ -1,4 +1,4 @@
-/* The calls that need no world. */
+/* The calls that need no world: unique ids, launch info, error texts and the version. */
 #include "base/system.h"
 #include "bootstrap/launch/job.h"
 #include "bootstrap/launch/launcher.h"

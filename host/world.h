@@ -1,4 +1,4 @@
-/* The host's objects: a world, and its teams. */
+/* The host's two main objects: a world, which holds all of one PE's state, and its teams. */
 #ifndef ONEHOP_HOST_WORLD_H
 #define ONEHOP_HOST_WORLD_H
 #include "base/fork.h"
@@ -26,7 +26,7 @@ struct onehop_team {
     onehop_dev_t dev;
     char *scratch;
     oh_lamport_scratch_t lamport;
-    oh_multicast_t *multicast; /* NULL without */
+    oh_multicast_t *multicast; /* NULL if the team has no multicast */
     oh_ll_scratch_t ll;
     char *stream_ll_buffers;
     uint32_t stream_slot_bytes;
@@ -36,17 +36,18 @@ struct onehop_team {
     int unmapped_pe; /* the first member outside this PE's NVLink domain, or -1 */
 
     _Atomic uint64_t n_host_calls, n_enqueued, n_captured; /* collectives, for the flight recorder */
-    uint64_t *waits_counted, waits_counted_at;             /* by onehop_find_straggler, for each member */
+    /* The waits for each member that onehop_find_straggler has counted, and when it last did. */
+    uint64_t *waits_counted, waits_counted_at;
 };
 
 struct oh_world {
-    onehop_team_t team; /* the world's own, and the head of the list of teams */
+    onehop_team_t team; /* the world's team, and the head of the list of teams */
     oh_options_t options;
     char *config_options; /* as given, or NULL */
     oh_mesh_t mesh;
     oh_control_t *control;
-    uint64_t heartbeat_timeout; /* of a PE that counts as alive; 0 for any */
-    unsigned fork_depth;        /* of the process that made it */
+    uint64_t heartbeat_timeout; /* the silence after which a PE is given up; 0 for none */
+    unsigned fork_depth;        /* of the process that made the world */
     bool was_drained;           /* by onehop_drain */
     bool awaits_gpu;            /* from onehop_init_begin until onehop_init_end has succeeded */
     oh_gpu_t gpu;
@@ -60,9 +61,10 @@ struct oh_world {
     oh_monitor_t monitor;
     oh_recorder_t recorder;
     oh_admission_t admission;
-    atomic_bool lacks_multicast; /* some team of this PE has warned of that */
+    atomic_bool lacks_multicast; /* some team of this PE has warned that it has no multicast */
 
-    pthread_mutex_t lock; /* guards the list of teams, the ledger and the registrations; never held while waiting */
+    /* Guards the list of teams, the heap's allocator and the registrations; never held while waiting. */
+    pthread_mutex_t lock;
     uint32_t n_teams_ever;
     oh_registration_t *registrations;
     oh_multicast_t *retired_multicast;
@@ -74,7 +76,8 @@ struct oh_world {
             return OH_ERROR(ONEHOP_ERR_INVALID, "%s: `" #pointer "` is NULL", __func__);                               \
     } while (0)
 
-/* In a forked child, where the world has no threads, no connections and no GPU, and a lock may be held for good. */
+/* Whether this process is a forked child of the PE. There the world has no threads, no connections and no GPU, and a
+ * lock may be held for good. */
 static inline bool oh_is_inherited(const oh_world_t *world)
 {
     return world->fork_depth != oh_fork_depth();
@@ -110,7 +113,7 @@ static inline onehop_status_t oh_require_world(const onehop_team_t *team, const 
                                       : OH_ERROR(ONEHOP_ERR_INVALID, "%s: this team is not a world; %s", call, remedy);
 }
 
-/* With the world's lock held. NULL once the team has been destroyed. */
+/* Needs the world's lock. Returns NULL once the team has been destroyed. */
 static inline const onehop_team_t *oh_team_by_id(const oh_world_t *world, uint32_t team_id)
 {
     const onehop_team_t *team = &world->team;
@@ -119,7 +122,7 @@ static inline const onehop_team_t *oh_team_by_id(const oh_world_t *world, uint32
     return team;
 }
 
-/* Before the heap is mapped, which settles it. */
+/* Whether the world could have several NVLink domains. Only the mapping of the heaps decides whether it does. */
 static inline bool oh_world_may_span_domains(const oh_world_t *world)
 {
     for (int pe = 0; pe < world->mesh.n_pes; pe++)

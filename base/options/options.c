@@ -1,3 +1,4 @@
+/* Parses, checks, compares and prints options, as the table in table.c describes them. */
 #include "base/options/options.h"
 
 #include "base/error.h"

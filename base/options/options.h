@@ -10,7 +10,7 @@ typedef struct {
     char text[OH_OPTION_TEXT_BYTES];
 } oh_option_text_t;
 
-/* The values of a choice are its places in the table's list. */
+/* The value of a choice is its index in the option's `choices`. */
 enum { OH_NET_AUTO, OH_NET_IBGDA, OH_NET_IBGDA_CPU, OH_NET_PROXY, OH_NET_NONE };
 
 enum { OH_MULTICAST_OFF, OH_MULTICAST_STORES, OH_MULTICAST_REDUCE };
@@ -19,7 +19,7 @@ typedef enum { OH_LOG_NONE, OH_LOG_ERROR, OH_LOG_WARNING, OH_LOG_INFO } oh_log_l
 
 const char *oh_net_name(uint64_t mode);
 
-/* "auto" is 0, or this where 0 is a value. */
+/* "auto" is stored as 0, or as this value for an option that can be 0. */
 #define OH_AUTO_INDEX UINT64_MAX
 
 typedef struct {
@@ -30,7 +30,7 @@ typedef struct {
     uint64_t allreduce; /* oh_algorithm_t */
     uint64_t multicast;
     uint64_t timeout;
-    uint64_t timeout_is_set; /* no option: whether the user gave one */
+    uint64_t timeout_is_set; /* not an option: whether the user set `timeout` */
     uint64_t patient;
     uint64_t warn_after;
     uint64_t channels;
@@ -70,7 +70,8 @@ typedef enum {
 } oh_option_kind_t;
 
 typedef struct {
-    const char *name; /* in the config; the variable is ONEHOP_ and this in capitals */
+    const char *name; /* as written in the config; the variable is ONEHOP_ and the name in capitals */
+    /* The default, as text. */
     const char *fallback;
     const char *help;
     const char *choices; /* separated by ", " */
@@ -84,20 +85,20 @@ typedef struct {
 extern const oh_option_t oh_option_table[];
 extern const size_t oh_n_options;
 
-/* The defaults, then the environment, then `config` ("name=value,..."; may be NULL). It returns the first error, and
- * `options` still has every value that was good. */
+/* Reads the defaults, then the environment, then `config` ("name=value,..."; may be NULL). Returns the first error, and
+ * `options` still gets every valid value. */
 onehop_status_t oh_options_read(const char *config, oh_options_t *options);
 
-/* One option's default, then its variable. */
+/* Reads one option's default, then its environment variable. */
 onehop_status_t oh_option_read(const oh_option_t *option, oh_options_t *options);
 
-/* Calls `found` for each ONEHOP_* variable that is no option. */
+/* Calls `found` for each ONEHOP_* variable that is not an option. */
 void oh_options_find_unknown(void (*found)(void *context, const char *message), void *context);
 
-/* Warns of those, once a process. */
+/* Warns of unknown ONEHOP_* variables, once in each process. */
 void oh_options_warn_of_unknown(void);
 
-/* Fails if an option that must agree does not. */
+/* Fails if two PEs differ in an option that has `must_agree`. */
 onehop_status_t oh_options_compare(const oh_options_t *first, int first_pe, const oh_options_t *other, int other_pe);
 
 static inline bool oh_options_are_verbose(const oh_options_t *options)
@@ -105,9 +106,9 @@ static inline bool oh_options_are_verbose(const oh_options_t *options)
     return options->verbose || options->log == OH_LOG_INFO;
 }
 
-/* A comma would end the setting in a config's options. */
+/* A + also separates NICs, since a comma would end the setting in a config's options. */
 #define OH_NIC_SEPARATORS ", +"
-bool oh_options_name_nics(const oh_options_t *options); /* as those to use, and not behind a ^ */
+bool oh_options_name_nics(const oh_options_t *options); /* whether option nic lists NICs to use, without a ^ */
 bool oh_options_allow_nic(const oh_options_t *options, const char *name);
 
 /* The values that an option takes, in words. */

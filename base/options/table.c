@@ -1,3 +1,4 @@
+/* The table of options, with their defaults, limits and help. */
 #include "base/options/options.h"
 #include "base/system.h"
 

@@ -1,3 +1,4 @@
+/* Parses and prints sizes, times and counts. */
 #include "base/options/units.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Making and parsing unique ids, and reserving their TCP ports. */
 #include "bootstrap/launch/job.h"
 
 #include "base/error.h"
@@ -12,8 +13,8 @@
 
 _Static_assert(sizeof(oh_job_t) <= sizeof(onehop_unique_id_t), "a job must fit its id");
 
-/* A bound socket keeps an id's port from others until PE 0 listens on it. Programs often make ids that they never
- * use, so only the newest are held. */
+/* A bound socket reserves an id's port until PE 0 listens on it. Programs often make ids that they never use, so only
+ * the newest ports stay reserved. */
 static struct {
     uint16_t port;
     int fd;

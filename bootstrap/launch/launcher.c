@@ -1,3 +1,4 @@
+/* Recognises the launcher from the environment, and refuses a launcher of several tasks that offers no PMIx. */
 #include "bootstrap/launch/launcher.h"
 
 #include "base/error.h"
@@ -13,7 +14,7 @@
 #include <string.h>
 #include <unistd.h>
 
-/* The variable's value, or -1 if it is unset or no number. */
+/* The variable's value, or -1 if it is unset or not a number. */
 static int number_in(const char *variable)
 {
     const char *text = getenv(variable);
@@ -42,7 +43,8 @@ static onehop_status_t ask_onehop_run(onehop_launch_info_t *info, oh_job_t *job)
     return ONEHOP_OK;
 }
 
-/* Once a PE has failed, `onehop run` writes the job's token and that PE's number to a file in its memory. */
+/* Once a PE has failed, `onehop run` writes the job's hex string and that PE's number to the in-memory file that
+ * ONEHOP_RUN_NOTICE names. */
 static int find_dead_pe(void)
 {
     char text[96] = "";
@@ -67,7 +69,7 @@ int oh_launcher_emulated_node(void)
 typedef struct {
     const char *name; /* NULL for none */
     int n_tasks;
-    const char *remedy; /* for its lack of PMIx */
+    const char *remedy; /* what to advise if the launcher offers no PMIx */
 } launcher_t;
 
 /* A batch script or salloc's shell sees the job's task count, but is one process. Slurm gives such pseudo-steps no
@@ -81,7 +83,7 @@ static int slurm_tasks(void)
     return in_this_step >= 0 ? in_this_step : number_in("SLURM_NTASKS");
 }
 
-/* Launchers nest, so one that started several tasks counts before one that started a single task. */
+/* Launchers nest, so a launcher that started several tasks takes precedence over one that started a single task. */
 static launcher_t launcher_in_environment(void)
 {
     const char *use_another = "start it with Open MPI's mpirun or `srun --mpi=pmix`" OR_BY_HAND;
@@ -105,7 +107,7 @@ static bool under_pmix(void)
     return getenv("PMIX_NAMESPACE") && getenv("PMIX_RANK");
 }
 
-/* Where PMIx is missing, each of N tasks would otherwise take itself for a world of one. */
+/* Fails for several tasks without PMIx, since each task would otherwise take itself for a world of one. */
 static onehop_status_t choose_pmix(bool *chosen)
 {
     launcher_t launcher = launcher_in_environment();
@@ -151,10 +153,11 @@ static onehop_status_t meet_through_onehop_run(oh_rendezvous_t *rendezvous)
     return oh_star_open(&job, rendezvous);
 }
 
-/* A child would pass for its parent at the other PEs' next onehop_init, and use its parent's PMIx connection. */
+/* Refuses a forked child, which would pass for its parent at the other PEs' next onehop_init, and would use its
+ * parent's PMIx connection. */
 static onehop_status_t claim_launcher_pe(void)
 {
-    static _Atomic unsigned owner; /* its fork depth, plus 1 */
+    static _Atomic unsigned owner; /* the fork depth of the process that has used the launcher, plus 1 */
     unsigned own = oh_fork_depth() + 1;
     if (owner && owner != own)
         return OH_ERROR(ONEHOP_ERR_INVALID, "this process was forked from one of the launcher's PEs, and cannot take "

@@ -1,3 +1,4 @@
+/* The PMIx client, opened at run time. An all-gather is a put, a fence, and a get for each PE. */
 #include "bootstrap/launch/pmix.h"
 
 #include "base/error.h"
@@ -32,7 +33,8 @@ static struct {
 } pmix;
 static oh_outcome_t loaded;
 
-/* The end of something that runs on another thread. It may come after the deadline, so a reply is never freed. */
+/* The result of an operation that runs on another thread. It may arrive after the deadline, so a reply is never
+ * freed. */
 typedef struct {
     bool done;
     pmix_status_t status;
@@ -51,13 +53,13 @@ static struct {
     int node;
 } client;
 
-/* Held from the opening of a rendezvous to its closing. */
+/* `lock` is held from the opening of a rendezvous to its closing. */
 static struct {
     pthread_mutex_t lock;
     unsigned round;
     char key[32];
     reply_t fence, *probes;
-    oh_outcome_t failure; /* a fence cannot be taken back, so after one has failed the PEs are out of step for good */
+    oh_outcome_t failure; /* a fence cannot be cancelled, so after a failed fence the PEs are out of step for good */
 } exchange = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
 static void load_once(void)
@@ -134,7 +136,8 @@ static pmix_status_t get(pmix_rank_t rank, const char *key, const pmix_info_t *h
 
 /* ---- Connecting ---- */
 
-/* The host name would not do: a launcher may make several nodes of one host, or give containers names of their own. */
+/* Finds this PE's node from PMIx's list of local peers. The host name would not do: a launcher may make several nodes
+ * of one host, or give containers names of their own. */
 static void count_local_peers(char *ranks)
 {
     client.node = client.launch_info.pe;
@@ -163,7 +166,7 @@ static onehop_status_t read_launch_info(void)
     return status_of(result, "read the PEs of this node");
 }
 
-/* A launcher takes a process that leaves without this for one that crashed. */
+/* A launcher treats a process that exits without PMIx_Finalize as crashed. */
 static void disconnect(void)
 {
     if (client.process == getpid())
@@ -190,7 +193,7 @@ static void *run_connection(void *unused)
     return unused;
 }
 
-/* PMIx_Init has no deadline, so it gets a thread that can be left behind. */
+/* PMIx_Init has no deadline, so it runs on a thread that can be abandoned. */
 static void start_connection(void)
 {
     pthread_t thread;
@@ -226,12 +229,13 @@ static void complete_value_reply(pmix_status_t status, pmix_value_t *value, void
     complete_reply(status, reply);
 }
 
-/* A fence does not say whom it waits for, so this asks for each PE's part. What a server has once fetched from another
- * node it may never fetch again, so there "not found" proves nothing; only silence does. */
+/* A fence does not say which PEs it waits for, so this asks for each PE's part. A server may never fetch again from a
+ * node that it has fetched from once, so "not found" proves nothing. Only a request that gets no answer shows an absent
+ * PE. */
 static oh_pe_list_t find_absent_pes(const oh_rendezvous_t *self)
 {
     oh_pe_list_t absent = {0};
-    pmix_proc_t *processes; /* PMIx may read them after the call */
+    pmix_proc_t *processes; /* PMIx may read these after Get_nb has returned */
     exchange.probes = calloc((size_t)self->n_pes, sizeof(reply_t) + sizeof *processes);
     if (!exchange.probes)
         return absent;
@@ -256,7 +260,8 @@ static onehop_status_t fence(const oh_rendezvous_t *self)
     pmix_status_t result = pmix.Fence_nb(NULL, 0, &collect, 1, complete_reply, &exchange.fence);
     if (result == PMIX_SUCCESS) {
         uint64_t deadline = oh_deadline_in(self->timeout), warning_time = oh_warning_time();
-        /* No roll call yet: what a server fetches now, it might not fetch again after the fence. */
+        /* The warning names no PE: if find_absent_pes made the server fetch now, it might not fetch again after the
+         * fence. */
         if (warning_time < deadline && await_reply(&exchange.fence, warning_time) == PMIX_ERR_TIMEOUT)
             oh_warn_of_wait(self->pe, "the launcher's other tasks", "onehop_init");
         result = await_reply(&exchange.fence, deadline);

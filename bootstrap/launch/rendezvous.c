@@ -1,3 +1,4 @@
+/* Chooses the rendezvous: the launcher, a unique id, the program's callback, or a world of one. */
 #include "bootstrap/launch/rendezvous.h"
 
 #include "base/error.h"

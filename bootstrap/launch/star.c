@@ -1,3 +1,4 @@
+/* An all-gather over sockets, with PE 0 as the root and the other PEs as its clients. */
 #include "bootstrap/launch/star.h"
 
 #include "base/deadline.h"
@@ -10,12 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* How much longer than PE 0 the others wait, so that they hear who was missing rather than blame PE 0. */
+/* The clients wait this much longer than PE 0, so that they hear which PE was missing and do not blame PE 0. */
 #define CLIENT_GRACE OH_SECOND
 
 typedef struct {
     int n_fds;
-    int fds[]; /* by PE on PE 0; elsewhere the one connection to PE 0 */
+    int fds[]; /* on PE 0, by PE; on a client, only the connection to PE 0 */
 } star_t;
 
 static void close_star(oh_rendezvous_t *self)
@@ -26,7 +27,7 @@ static void close_star(oh_rendezvous_t *self)
     free(star);
 }
 
-/* A PE that has not yet connected can be missed only by its launcher, which is asked this often. */
+/* Only the launcher can notice the death of a PE that has not yet connected, so the launcher is asked this often. */
 #define LAUNCHER_POLL_INTERVAL (20 * OH_MILLISECOND)
 
 static onehop_status_t ask_launcher(const oh_rendezvous_t *self)
@@ -45,11 +46,11 @@ static onehop_status_t lost_contact(const oh_rendezvous_t *self, int pe)
             ONEHOP_ERR_TIMEOUT,
             "PE %d did not answer in onehop_init within %s; see whether it is stopped, or raise ONEHOP_TIMEOUT", pe,
             oh_format_time(self->timeout).text);
-    OH_TRY(ask_launcher(self)); /* PE 0 may have shut its door on us for that */
+    OH_TRY(ask_launcher(self)); /* PE 0 may have closed the connection because another PE died */
     return OH_ERROR(ONEHOP_ERR_PEER_LOST, "PE %d went away during onehop_init; its own output should say why", pe);
 }
 
-/* Returns when `pe` has sent something, or when that is worth a warning. */
+/* Waits until `pe` has sent something, or until the warning time, when it logs the warning. */
 static void await_input_or_warn(const oh_rendezvous_t *self, int pe, int fd, uint64_t *warning_time, uint64_t deadline)
 {
     if (*warning_time < deadline && !oh_await_input(fd, *warning_time) && oh_warning_is_due(warning_time))
@@ -60,7 +61,7 @@ static void await_input_or_warn(const oh_rendezvous_t *self, int pe, int fd, uin
 
 static void answer(int fd, const oh_outcome_t *outcome, const void *data, size_t bytes, uint64_t deadline)
 {
-    /* A guest that has gone is found by whoever next waits for it. */
+    /* A send to a client that has gone is ignored; the next wait for that client notices. */
     if (oh_send_all(fd, outcome, sizeof *outcome, deadline) && outcome->status == ONEHOP_OK)
         oh_send_all(fd, data, bytes, deadline);
 }
@@ -120,7 +121,8 @@ static onehop_status_t report_absent(const oh_rendezvous_t *self, uint64_t waite
                     list_absent(self).text, oh_format_time(waited).text);
 }
 
-/* Stops as soon as any guest's patience ends. After a mismatch it stays a moment, to tell those still on their way. */
+/* Gives up at the earliest deadline of any client. After a mismatch it keeps listening for a moment, to tell the
+ * clients that are still on their way. */
 static onehop_status_t accept_clients(const oh_job_t *job, oh_rendezvous_t *self, oh_listener_t *listener)
 {
     star_t *star = self->state;
@@ -180,11 +182,11 @@ static onehop_status_t open_as_root(const oh_job_t *job, oh_rendezvous_t *self)
     onehop_status_t status = open_listener(*job, &listener);
     if (status == ONEHOP_OK)
         status = accept_clients(job, self, &listener);
-    oh_listener_close(&listener); /* before any answer, so that a guest's next world cannot reach this door */
+    oh_listener_close(&listener); /* before any answer, so that a client's next world cannot reach this listener */
     return answer_all(self, status, NULL, 0);
 }
 
-/* ---- The other PEs ---- */
+/* ---- The clients ---- */
 
 static onehop_status_t receive_answer(const oh_rendezvous_t *self, uint64_t warning_time, uint64_t deadline, void *data,
                                       size_t bytes)

@@ -1,10 +1,12 @@
-/* The rendezvous of a unique id and of `onehop run`: every PE connects to PE 0, which gathers and answers. */
+/* The rendezvous for a unique id and for `onehop run`: every PE connects to PE 0, the root, which gathers their parts
+ * and sends each PE the result. */
 #ifndef ONEHOP_BOOTSTRAP_LAUNCH_STAR_H
 #define ONEHOP_BOOTSTRAP_LAUNCH_STAR_H
 #include "bootstrap/launch/job.h"
 #include "bootstrap/launch/rendezvous.h"
 
-/* Returns when all have come. `rendezvous` has its pe, n_pes and timeout set, and gets the rest. */
+/* Returns once all PEs have connected. The caller sets pe, n_pes and timeout of `rendezvous`, and this call fills in
+ * the rest. */
 onehop_status_t oh_star_open(const oh_job_t *job, oh_rendezvous_t *rendezvous);
 
 #endif

@@ -1,3 +1,4 @@
+/* Message queues, and non-blocking reads and writes of frames. File descriptors travel as SCM_RIGHTS. */
 #include "bootstrap/socket/connection.h"
 
 #include "base/system.h"
@@ -111,7 +112,7 @@ void oh_connection_flush(oh_connection_t *connection)
         /* ETOOMANYREFS: too many descriptors are in flight, until the receivers take some. */
         if (sent < 0 && (errno == EAGAIN || errno == EINTR || errno == ETOOMANYREFS || errno == ENOBUFS))
             return;
-        oh_close(&message->fd); /* it went with the first byte */
+        oh_close(&message->fd); /* the descriptor went with the first byte */
         if (sent < 0 || (connection->sent += (size_t)sent) == total) {
             oh_message_free(remove_after(&connection->outgoing, NULL));
             connection->sent = 0;
@@ -119,7 +120,7 @@ void oh_connection_flush(oh_connection_t *connection)
     }
 }
 
-/* Fills `data` as far as the socket allows; OH_CONNECTION_MESSAGE once it is full. */
+/* Fills `data` as far as the socket allows. Returns OH_CONNECTION_MESSAGE once `data` is full. */
 static oh_connection_event_t receive_part(oh_connection_t *connection, void *data, size_t bytes)
 {
     while (connection->received < bytes) {

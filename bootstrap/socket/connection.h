@@ -16,12 +16,12 @@ typedef struct {
 
 typedef struct oh_message {
     struct oh_message *next;
-    int fd; /* a descriptor that travels with it, or -1; the message owns it */
+    int fd; /* a file descriptor that travels with the message, or -1; the message owns it */
     oh_frame_t frame;
     char data[]; /* follows the frame in memory as on the wire */
 } oh_message_t;
 
-/* NULL if out of memory. Copies `data` unless it is NULL. */
+/* Returns NULL if out of memory. Copies `data` unless it is NULL. */
 oh_message_t *oh_message_new(oh_frame_t frame, const void *data);
 void oh_message_free(oh_message_t *message);
 
@@ -38,9 +38,9 @@ void oh_message_queue_clear(oh_message_queue_t *queue);
 typedef struct {
     int socket; /* -1 once closed */
     oh_message_queue_t outgoing;
-    size_t sent; /* of the first outgoing message */
+    size_t sent; /* bytes of the first outgoing message that have been sent */
     oh_frame_t frame;
-    oh_message_t *incoming; /* once its frame is whole */
+    oh_message_t *incoming; /* NULL until the message's frame has been read */
     int incoming_fd;
     size_t received;
 } oh_connection_t;
@@ -55,10 +55,11 @@ typedef enum {
 oh_connection_t oh_connection_new(int socket);
 void oh_connection_close(oh_connection_t *connection);
 
-/* Sends what the socket will take. If the other end has gone, the rest is dropped; reading then finds out why. */
+/* Sends as much as the socket takes. If the other end has gone, the queue is dropped, and the next read reports the
+ * end. */
 void oh_connection_flush(oh_connection_t *connection);
 
-/* Reads up to the end of one message, which becomes the caller's. */
+/* Reads until one message is complete or the socket has no more. The caller owns a complete message. */
 oh_connection_event_t oh_connection_read(oh_connection_t *connection, oh_message_t **message);
 
 #endif

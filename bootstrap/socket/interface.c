@@ -21,7 +21,7 @@ static bool usable_address(const struct ifaddrs *entry, oh_address_t *address)
         return false;
     const struct in6_addr *v6 = &((const struct sockaddr_in6 *)entry->ifa_addr)->sin6_addr;
     memcpy(address->bytes, v6, sizeof *v6);
-    return !IN6_IS_ADDR_LINKLOCAL(v6); /* it needs a scope, which means nothing on another host */
+    return !IN6_IS_ADDR_LINKLOCAL(v6); /* a link-local address needs a scope, which means nothing on another host */
 }
 
 static bool is_host_bridge(const char *name)
@@ -29,7 +29,7 @@ static bool is_host_bridge(const char *name)
     return strncmp(name, "docker", 6) == 0 || strncmp(name, "virbr", 5) == 0 || strncmp(name, "br-", 3) == 0;
 }
 
-/* Higher is better; 0 will not do. A NULL name asks for loopback. */
+/* A higher score is better, and 0 is unusable. A NULL name asks for loopback. */
 static int score(const struct ifaddrs *entry, const char *name)
 {
     bool loopback = entry->ifa_flags & IFF_LOOPBACK;

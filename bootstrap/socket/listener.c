@@ -1,3 +1,4 @@
+/* Both ends of a connection's handshake, and the listener's table of pending connections. */
 #include "bootstrap/socket/listener.h"
 
 #include "base/deadline.h"
@@ -29,7 +30,7 @@ void oh_listener_close(oh_listener_t *listener)
         drop_pending(listener, listener->pending);
 }
 
-/* Takes the same time wherever the tokens differ. */
+/* Compares in constant time, so that timing does not reveal where the tokens differ. */
 static bool same_token(const oh_token_t *a, const oh_token_t *b)
 {
     volatile uint8_t difference = 0;
@@ -51,13 +52,13 @@ static bool is_full(const oh_listener_t *listener)
     return listener->n_pending && listener->n_pending + listener->n_unusable >= OH_MAX_PENDING;
 }
 
-/* When the door can next take a caller. Until then new ones wait in the listener's backlog. */
+/* The time at which the listener can next accept. Until then new connections wait in the socket's backlog. */
 static uint64_t next_accept_time(oh_listener_t *listener)
 {
     return is_full(listener) ? oldest_pending(listener)->since + OH_HANDSHAKE_GRACE : 0;
 }
 
-/* In a full hall, the caller that has been silent longest makes room. */
+/* If the table of pending connections is full, the oldest is closed to make room. */
 static onehop_status_t accept_pending(oh_listener_t *listener, int listen_fd)
 {
     if (!oh_expired(next_accept_time(listener)))
@@ -66,7 +67,8 @@ static onehop_status_t accept_pending(oh_listener_t *listener, int listen_fd)
         drop_pending(listener, oldest_pending(listener));
     int fd;
     onehop_status_t status = oh_accept(listen_fd, &fd);
-    if (status != ONEHOP_OK && listener->n_pending) { /* they hold the last descriptors, so the hall is no larger */
+    /* Pending connections hold the last descriptors, so treat the table as full. */
+    if (status != ONEHOP_OK && listener->n_pending) {
         listener->n_unusable = OH_MAX_PENDING - listener->n_pending;
         return ONEHOP_OK;
     }
@@ -75,7 +77,7 @@ static onehop_status_t accept_pending(oh_listener_t *listener, int listen_fd)
     return status;
 }
 
-/* Reads what has come. True if that completed a good greeting. */
+/* Reads the bytes that have arrived. Returns true if they complete a handshake with the right token. */
 static bool read_handshake(oh_listener_t *listener, oh_pending_t *entry, const oh_token_t *token)
 {
     ssize_t got =
@@ -104,7 +106,7 @@ onehop_status_t oh_listener_accept(oh_listener_t *listener, const oh_token_t *to
             pending_fds[i] = (struct pollfd){.fd = listener->pending[i].fd, .events = POLLIN};
         if (poll(poll_fds, (nfds_t)listener->n_listen_fds + (nfds_t)listener->n_pending, timeout) <= 0)
             continue;
-        for (int i = listener->n_pending - 1; i >= 0; i--) { /* downwards, since a drop moves the last one */
+        for (int i = listener->n_pending - 1; i >= 0; i--) { /* downwards, since drop_pending moves the last entry */
             oh_pending_t *entry = &listener->pending[i];
             if (pending_fds[i].revents && read_handshake(listener, entry, token)) {
                 *handshake = entry->handshake;

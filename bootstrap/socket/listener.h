@@ -1,10 +1,11 @@
-/* Letting PEs in. Every control connection begins with a greeting that carries the job's token; a caller that sends
- * anything else is dropped, and one that sends nothing gives way to the next when the hall is full. */
+/* Accepting control connections. Each connection begins with a handshake that carries the job's token, and a connection
+ * with a wrong token is closed. A connection is pending until its handshake is complete. When the table of pending
+ * connections is full, the oldest is closed to make room. */
 #ifndef ONEHOP_BOOTSTRAP_SOCKET_LISTENER_H
 #define ONEHOP_BOOTSTRAP_SOCKET_LISTENER_H
 #include "bootstrap/socket/socket.h"
 
-/* Changes with any message that PEs exchange. */
+/* Raise this when any message that PEs exchange changes. */
 enum { OH_PROTOCOL_VERSION = 3 };
 
 typedef struct {
@@ -14,10 +15,10 @@ typedef struct {
 typedef struct {
     oh_token_t token;
     int32_t pe, n_pes;
-    uint64_t time_left; /* how much longer the caller will wait */
+    uint64_t time_left; /* how much longer the connecting PE will wait */
 } oh_handshake_t;
 
-/* For so long after it has connected, a silent caller keeps its place however many others come. */
+/* A pending connection is kept at least this long, however many other connections arrive. */
 #define OH_HANDSHAKE_GRACE (OH_SECOND / 4)
 
 enum { OH_MAX_LISTEN_FDS = 2, OH_MAX_PENDING = 128 };
@@ -31,20 +32,21 @@ typedef struct {
 
 typedef struct {
     int listen_fds[OH_MAX_LISTEN_FDS], n_listen_fds;
-    oh_pending_t pending[OH_MAX_PENDING]; /* connected, and not yet through their greeting */
+    oh_pending_t pending[OH_MAX_PENDING]; /* accepted, with a handshake that is not yet complete */
     int n_pending;
-    int n_unusable; /* for which the process has no descriptors */
+    int n_unusable; /* entries of `pending` for which the process has no file descriptors */
 } oh_listener_t;
 
-/* A door starts zeroed. */
+/* A listener starts zeroed. It can listen on a Unix and a TCP address at once. */
 onehop_status_t oh_listener_add_address(oh_listener_t *listener, oh_address_t *address);
 void oh_listener_close(oh_listener_t *listener);
 
-/* The next caller that knows `token`. At the deadline it gives ONEHOP_ERR_TIMEOUT, and leaves the message to you. */
+/* Returns the next connection whose handshake has `token`. At the deadline it returns ONEHOP_ERR_TIMEOUT without
+ * setting an error message. */
 onehop_status_t oh_listener_accept(oh_listener_t *listener, const oh_token_t *token, uint64_t deadline,
                                    oh_handshake_t *handshake, int *fd);
 
-/* Connects and greets, trying again while the backlog is full. Fails as oh_connect does. */
+/* Connects and sends the handshake, retrying while the listener's backlog is full. Fails as oh_connect does. */
 bool oh_connect_with_handshake(const oh_address_t *address, const oh_token_t *token, int pe, int n_pes,
                                uint64_t deadline, int *fd);
 

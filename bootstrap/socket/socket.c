@@ -1,3 +1,4 @@
+/* Binding, accepting, connecting and transferring on Unix and TCP sockets. */
 #include "bootstrap/socket/socket.h"
 
 #include "base/deadline.h"
@@ -64,7 +65,8 @@ static void enable(int fd, int level, int option)
     setsockopt(fd, level, option, &on, sizeof on);
 }
 
-/* One that only holds a port stays in a child, which may be the PE that listens there. */
+/* A forked child closes the socket, unless the socket only reserves a port: the child may be the PE that listens
+ * there. */
 static int new_socket(int family, bool stays_in_child)
 {
     oh_block_forks();
@@ -75,7 +77,8 @@ static int new_socket(int family, bool stays_in_child)
     return fd;
 }
 
-/* Anyone on the host can reach or take an abstract name, so both ends check. TCP has only the job token. */
+/* Any user of the host can connect to or bind an abstract name, so both ends check the peer's user id. TCP has only the
+ * job's token. */
 static bool peer_may_be_ours(int fd)
 {
     int family = AF_UNIX;

@@ -17,19 +17,22 @@ typedef struct {
 
 oh_address_text_t oh_address_text(const oh_address_t *address);
 
-/* An address of the interface `name`, with no port. "" or "auto" takes the first that is up and not virtual. */
+/* An address of the interface `name`, with no port. "" or "auto" takes the first interface that is up, and prefers one
+ * that is neither loopback nor a container bridge. */
 onehop_status_t oh_interface_address(const char *name, oh_address_t *address);
 onehop_status_t oh_loopback_address(oh_address_t *address);
 
-/* Binds; a TCP port of 0 is replaced by the one chosen. Others of this user may bind that port too. */
+/* Binds a new socket. A TCP port of 0 is replaced by the port that the kernel chose. Other sockets of this user may
+ * bind that port too. */
 onehop_status_t oh_bind(oh_address_t *address, int *fd);
 onehop_status_t oh_listen(oh_address_t *address, int *fd);
 
-/* The next connection of this user, or -1 if there is none now. Fails only if the process is out of descriptors. */
+/* Accepts a connection, or sets `*fd` to -1 if none is waiting or a Unix socket's peer is another user. Fails only if
+ * the process is out of file descriptors. */
 onehop_status_t oh_accept(int listen_fd, int *fd);
 
-/* These set errno and no message, since only the caller knows whom it was talking to. ETIMEDOUT is the deadline,
- * ECONNRESET the end of the stream, and EACCES a listener of another user. */
+/* These four set errno but no error message, since only the caller knows which PE is at the other end. ETIMEDOUT means
+ * the deadline, ECONNRESET the end of the stream, and EACCES a listener of another user. */
 bool oh_connect(const oh_address_t *address, uint64_t deadline, int *fd);
 bool oh_await_input(int fd, uint64_t deadline);
 bool oh_send_all(int fd, const void *data, size_t bytes, uint64_t deadline);

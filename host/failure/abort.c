@@ -1,4 +1,4 @@
-/* An abort that carries a number. It reaches every PE with the first failure. */
+/* An abort with a code. The code reaches every PE as part of the first cause. */
 #include "base/trace.h"
 #include "host/failure/monitor.h"
 #include "host/world.h"

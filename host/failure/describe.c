@@ -1,4 +1,5 @@
-/* A kernel's failure record, in words. The PE to blame comes first, in the world's numbering. */
+/* Turns a kernel's failure record into an error message. A message names the blamed PE first, in the world's
+ * numbering. */
 #include "base/options/units.h"
 #include "base/system.h"
 #include "host/failure/monitor.h"
@@ -154,7 +155,7 @@ oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team
     }
 }
 
-/* The result that fewer PEs have is taken for the wrong one. */
+/* The result that fewer PEs have counts as the wrong one. */
 static onehop_status_t describe_results(oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;
@@ -181,7 +182,7 @@ static uint64_t refusals_in(uint64_t header)
     return OH_SIG_KIND(header) == OH_AFTER_REFUSALS ? OH_SIG_DETAIL(header) : 0;
 }
 
-/* How many calls each of two PEs that disagree has had refused. */
+/* How many calls were refused on each of two PEs that disagree. */
 static refusals_t refusals_of(const oh_incident_t *incident)
 {
     if (incident->cause == OH_MOE_REFUSALS_DIFFER)
@@ -214,7 +215,7 @@ static onehop_status_t describe_refusals(const oh_failure_record_t *record, int 
                     is_own ? peer : own.text, OH_MIN(refusals.own, refusals.peers));
 }
 
-/* Whether calls that fill the GPU may be what keeps a kernel's peer. */
+/* Whether the peer may be late because the kernels of other teams fill its GPU. */
 static bool may_await_room(oh_world_t *world, uint32_t cause, uint32_t team_id)
 {
     if (cause != OH_WAITED_IN_COLLECTIVE && cause != OH_WAITED_IN_BARRIER && cause != OH_WAITED_IN_RMSNORM &&
@@ -381,7 +382,7 @@ int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record)
     return peer;
 }
 
-/* A timeout or corrupt data is put down to the peer, if that is known, and a kernel's own mistake to its PE. */
+/* A timeout or corrupt data is blamed on the peer, if the peer is known. A kernel's own mistake is blamed on its PE. */
 static int find_blamed(oh_world_t *world, const oh_failure_record_t *record)
 {
     const oh_incident_t *incident = &record->incident;

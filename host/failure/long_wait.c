@@ -1,3 +1,4 @@
+/* Reads the reports that kernels write about their long waits. See docs/internals/control.md. */
 #include "host/failure/long_wait.h"
 
 #include "base/deadline.h"
@@ -9,9 +10,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-/* Kernels report four times a second. Longer than that, so that a warning names all the PEs that are awaited. */
+/* Kernels report four times a second. Reports are gathered for longer than that period, so that a warning names all the
+ * awaited PEs. */
 #define GATHER_TIME (300 * OH_MILLISECOND)
-/* A report can be about a wait that is just ending, so one proves nothing. */
+/* One report may be about a wait that is just ending, so a wait must keep reporting for this long to count as
+ * hopeless. */
 #define CONFIRMATION_TIME (750 * OH_MILLISECOND)
 
 static uint32_t steps_in(uint64_t time)
@@ -40,7 +43,7 @@ void oh_long_waits_update_clock(oh_world_t *world)
     __atomic_store_n(&wait_table->clock, oh_is_exiting() ? 0 : read_clock(), __ATOMIC_RELAXED);
 }
 
-/* False if no kernel has filled the slot since the last look. */
+/* Returns false if no kernel has filled the slot since the last look. */
 static bool take_report(oh_long_wait_t *slot, oh_failure_record_t *report, uint32_t *since)
 {
     uint64_t what = __atomic_load_n(&slot->what, __ATOMIC_ACQUIRE);
@@ -81,13 +84,14 @@ static oh_phrase_t name_call(const oh_world_t *world, const oh_incident_t *incid
     }
 }
 
-/* In these two a PE waits for the very peer that must act. An MoE row may also be late because of its relay. */
+/* In a barrier or a collective, the awaited PE is the PE that must act. An MoE row may instead be late because of its
+ * relay. */
 static bool awaits_peer_itself(const oh_incident_t *incident)
 {
     return incident->cause == OH_WAITED_IN_BARRIER || incident->cause == OH_WAITED_IN_COLLECTIVE;
 }
 
-/* The call is that of the first report that names a PE. */
+/* Adds a report to the next warning. The warning names the call of the first report that names a PE. */
 static void gather(oh_world_t *world, int slot, int peer, const oh_incident_t *incident)
 {
     oh_long_waits_t *waits = &world->monitor.long_waits;
@@ -102,7 +106,8 @@ static void gather(oh_world_t *world, int slot, int peer, const oh_incident_t *i
     waits->slots_gathered |= (uint32_t)(peer >= 0) << slot;
 }
 
-/* A warning covers the waits that were due by then, or nearly: a call's threads do not all begin to wait at once. */
+/* A warning covers the waits that were due, or nearly due, at its time: a call's threads do not all begin to wait at
+ * once. */
 static bool was_warned_of(const oh_world_t *world, uint32_t since)
 {
     uint32_t warned_at = world->monitor.long_waits.warned_at, due = steps_to_warning(world);
@@ -123,8 +128,8 @@ static void check_slot(oh_world_t *world, int slot)
     if (peer < 0 || !awaits_peer_itself(&report.incident) ||
         !oh_control_has_reached(world->control, peer, OH_STAGE_IDLE))
         return;
-    /* Several waits may take turns in the slot. One that began before its first report counted, and that still reports,
-     * has outlasted all that the peer may have had on its way. */
+    /* Several waits may take turns in the slot, so a wait that began after `first_seen` restarts the count. An older
+     * wait that still reports after CONFIRMATION_TIME has outlasted any data that the peer had in flight. */
     uint32_t *first_seen = &waits->hopeless_since[slot];
     if (!*first_seen || (int32_t)(since - *first_seen) > 0)
         *first_seen = read_clock();
@@ -133,7 +138,7 @@ static void check_slot(oh_world_t *world, int slot)
                         oh_describe_early_finalize(peer, world->mesh.pe, name_call(world, &report.incident).text));
 }
 
-/* The program's own kernels may keep finalize waiting, and report nothing. */
+/* Warns of a long wait in finalize. The program's own kernels may cause that wait, and they report nothing. */
 static void check_drain(oh_world_t *world)
 {
     oh_long_waits_t *waits = &world->monitor.long_waits;

@@ -1,3 +1,4 @@
+/* The control plane's hooks, the memory that kernels report to, and onehop_check. */
 #include "host/failure/monitor.h"
 
 #include "base/deadline.h"
@@ -14,12 +15,12 @@
 
 #define DELIVERY_TIMEOUT OH_SECOND
 
-/* CUDA frees the failure record when a program exits without finalizing, so by then the ticks must have ended. Our
- * handler is registered after CUDA's, and so runs before it. */
+/* CUDA frees the failure record when a program exits without finalizing, so the ticks must stop reading it before then.
+ * Our exit handler is registered after CUDA's, and so runs first. */
 static atomic_bool is_exiting;
 static atomic_int n_ticking;
 
-static _Atomic unsigned exit_depth; /* the fork depth of the process that all this is about */
+static _Atomic unsigned exit_depth; /* the fork depth of the process that registered the exit handler */
 static oh_monitor_t *open_monitors;
 static pthread_mutex_t open_monitors_lock = PTHREAD_MUTEX_INITIALIZER;
 
@@ -76,7 +77,8 @@ static void end_ticks_at_exit(void)
 void oh_monitor_collect(oh_world_t *world)
 {
     const oh_failure_record_t *record = world->monitor.record;
-    /* Pairs with the failing thread's release, which shows us the rest of the record. */
+    /* The acquire pairs with the failing GPU thread's release of `status`, and shows this thread the rest of the
+     * record. */
     if (record && !oh_cuda_is_gone() && __atomic_load_n(&record->status, __ATOMIC_ACQUIRE) &&
         !oh_control_is_failing(world->control))
         oh_control_fail(world->control, oh_describe_failure(world, record));
@@ -103,8 +105,8 @@ oh_wait_stats_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe)
                              __atomic_load_n(&monitor->waits[world_pe].longest_ns, __ATOMIC_RELAXED)};
 }
 
-/* The abort word in host memory ends every long wait. But a kernel that never has to wait looks only at device memory,
- * so the status must get there too. That takes a CUDA call, which can block, and so a thread of its own. */
+/* The abort word in host memory ends every long wait. But a kernel that never has to wait reads only device memory, so
+ * the status must be copied there too. The copy is a CUDA call, which can block, so it runs on a thread of its own. */
 static void *deliver_to_gpu(void *context)
 {
     oh_world_t *world = context;
@@ -162,7 +164,7 @@ oh_control_hooks_t oh_monitor_hooks(oh_world_t *world)
     return (oh_control_hooks_t){world, on_tick, release_kernels};
 }
 
-/* Both in the heap and in host memory, the first struct has this much room. */
+/* The room for the first struct: oh_health_t in the heap, and the failure records in host memory. */
 enum { HEAD_BYTES = OH_BLOCK_ALIGNMENT };
 _Static_assert(sizeof(oh_health_t) <= HEAD_BYTES && OH_N_RECORDS * sizeof(oh_failure_record_t) <= HEAD_BYTES,
                "they must fit");

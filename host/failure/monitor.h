@@ -1,4 +1,6 @@
-/* Carries a failure both ways: from a kernel's record to the control channel, and from there to this PE's kernels. */
+/* The monitor carries a failure both ways: from a kernel's failure record to the control plane, and from the control
+ * plane to this PE's kernels. This header also declares the functions that describe a failure. See
+ * docs/internals/control.md. */
 #ifndef ONEHOP_HOST_FAILURE_MONITOR_H
 #define ONEHOP_HOST_FAILURE_MONITOR_H
 #include "base/gpu/health.h"
@@ -14,15 +16,15 @@ typedef struct oh_world oh_world_t;
 /* The host's side of base/gpu/health.h. */
 typedef struct oh_monitor {
     struct oh_monitor *next_open;
-    pthread_mutex_t lock; /* guards `health` and starting the courier */
+    pthread_mutex_t lock; /* guards `health` and the start of abort_thread */
     _Atomic(oh_failure_record_t *) record;
     oh_long_wait_table_t *wait_table, *wait_table_for_gpu;
-    oh_journal_t *journal;  /* the board and these two follow the record */
+    oh_journal_t *journal;  /* the wait table, the journal and `waits` follow the records in host memory */
     oh_wait_stats_t *waits; /* by world PE */
     struct oh_health *health;
     pthread_t abort_thread;
     bool has_abort_thread;
-    _Atomic uint64_t delivery_deadline; /* not 0 while the courier is on its way */
+    _Atomic uint64_t delivery_deadline; /* not 0 while abort_thread is copying the status to the GPU */
     atomic_bool reported;               /* some call has returned the failure */
     oh_long_waits_t long_waits;
     _Atomic uint64_t draining_since; /* not 0 while finalize waits for the GPU */
@@ -30,11 +32,12 @@ typedef struct oh_monitor {
 
 oh_control_hooks_t oh_monitor_hooks(oh_world_t *world);
 
-/* Sets up `health`, a place of that many bytes in the heap, and the host memory that it points to. */
+/* oh_monitor_open sets up `health`, a range of oh_monitor_heap_bytes in the heap, and the mapped host memory that it
+ * points to. */
 uint64_t oh_monitor_heap_bytes(const oh_world_t *world);
 onehop_status_t oh_monitor_open(oh_world_t *world, oh_health_t *health);
 
-/* After the control channel has closed. */
+/* Call it after the control plane has closed. */
 void oh_monitor_close(oh_monitor_t *monitor);
 
 /* Whether the process has begun to exit, so that CUDA may be gone. */
@@ -43,23 +46,25 @@ bool oh_is_exiting(void);
 /* Whether CUDA has been torn down, and with it the host memory that kernels write to. */
 bool oh_cuda_is_gone(void);
 
-/* For our own threads: does work that reads the kernels' records, unless the process is exiting. */
+/* For onehop's own threads: runs `work`, which reads the kernels' records, unless the process is exiting. */
 void oh_monitor_unless_exiting(oh_world_t *world, void (*work)(oh_world_t *world));
 
-/* Makes a failure that a kernel has recorded the world's. The control thread does this at every tick. */
+/* Fails the world if a kernel has recorded a failure. The control thread calls this at every tick. */
 void oh_monitor_collect(oh_world_t *world);
 
-/* The world's failure. Once it has returned one, kernels that start later know of it too. No CUDA call. */
+/* Returns the world's failure, or ONEHOP_OK. Once it has returned a failure, kernels that start later see the failure
+ * too. While the world is healthy, it makes no CUDA call. */
 onehop_status_t oh_monitor_check(oh_world_t *world);
 
-/* What a call that came to `status` returns: a failed world's first failure takes its place. */
+/* The status that an API call returns. If `status` is an error and the world has failed, the world's first cause
+ * replaces it. */
 onehop_status_t oh_monitor_final_status(oh_world_t *world, onehop_status_t status);
 
-/* What kernels have published so far; the rest is zero. */
+/* Copies the records that kernels have published so far. A record that is not published reads as zero. */
 void oh_monitor_copy_records(const oh_monitor_t *monitor, oh_failure_record_t copies[OH_N_RECORDS]);
 oh_wait_stats_t oh_monitor_waits(const oh_monitor_t *monitor, int world_pe);
 
-/* ---- In words ---- */
+/* ---- Describing a failure: describe.c and abort.c ---- */
 
 typedef struct {
     char text[96];
@@ -81,10 +86,10 @@ oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team
 /* The PE that a record is about, in the world's numbering; or OH_NO_PE. */
 int oh_peer_in(oh_world_t *world, const oh_failure_record_t *record);
 
-/* Puts a kernel's record into words, as this thread's message and blame, and returns its status. */
+/* Sets this thread's error message and blamed PE from a kernel's record, and returns the record's status. */
 onehop_status_t oh_describe_failure(oh_world_t *world, const oh_failure_record_t *record);
 
-/* The failure that onehop_abort_code reads. */
+/* Sets this thread's error to an abort with `code`, which onehop_abort_code reads. */
 onehop_status_t oh_describe_abort(int pe, int code);
 
 #endif

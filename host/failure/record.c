@@ -26,7 +26,7 @@ const char *oh_entry_kind(const oh_journal_entry_t *entry)
     return is_known ? kinds[entry->series] : oh_name_kind(entry->signature);
 }
 
-/* Readers of JSON may round an integer beyond 53 bits. */
+/* Writes a 64-bit word as a hex string, since readers of JSON may round an integer beyond 53 bits. */
 static void write_word(json_t *json, const char *key, const char *prefix, uint64_t word)
 {
     char text[24];
@@ -207,7 +207,7 @@ static void write_host_calls(json_t *json, const oh_record_t *record)
     json_close_object(json);
 }
 
-/* Into memory, so that the list of teams is not locked while a file system takes its time. */
+/* Renders into memory, so that the list of teams is not locked while a slow file system writes. */
 static char *render(oh_world_t *world, const oh_record_t *record, size_t *length)
 {
     char *text = NULL;
@@ -241,7 +241,7 @@ static bool write_file(const char *path, const char *mode, const char *text, siz
     return fclose(file) == 0 && is_whole;
 }
 
-/* A device, a pipe or a link is written through, never replaced. */
+/* A device, a pipe or a symbolic link is written through, never replaced. */
 static bool replace_file(const char *path, const char *text, size_t length)
 {
     struct stat found;

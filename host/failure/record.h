@@ -1,4 +1,4 @@
-/* A copy of all that the flight recorder knows, and its file. */
+/* A flight record: a snapshot of everything that the recorder knows, and the writing of its file. */
 #ifndef ONEHOP_HOST_FAILURE_RECORD_H
 #define ONEHOP_HOST_FAILURE_RECORD_H
 #include "host/world.h"
@@ -6,8 +6,8 @@
 typedef struct {
     oh_journal_entry_t entries[OH_RING_ENTRIES]; /* newest first */
     int count;
-    uint64_t length;   /* of the ring, with the entries that it has dropped */
-    uint64_t quiet_ns; /* since the newest */
+    uint64_t length;   /* the ring's entries so far, including those that were overwritten */
+    uint64_t quiet_ns; /* the time since the newest entry */
 } oh_ring_copy_t;
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
     oh_wait_stats_t waits[]; /* by world PE */
 } oh_record_t;
 
-/* Replaces `path` at once, so that a reader never sees half a file. */
+/* Replaces `path` atomically, so that a reader never sees half a file. */
 onehop_status_t oh_record_write(oh_world_t *world, const oh_record_t *record, const char *path);
 
 /* "AllReduce", "barrier". */

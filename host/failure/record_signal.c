@@ -1,3 +1,4 @@
+/* The signal handler of option record_signal. The control thread polls its count. */
 #include "host/failure/record_signal.h"
 
 #include <pthread.h>
@@ -21,7 +22,8 @@ static void count(int number, siginfo_t *info, void *context)
         choice++;
     signals[choice].count++;
     const struct sigaction *before = &signals[choice].before;
-    /* A handler that the program set during an earlier world may itself pass the signal on to this one. */
+    /* A handler that the program installed during an earlier world may pass the signal back to this handler, so
+     * `is_passing_on` stops the recursion. */
     if (before->sa_handler == SIG_DFL || before->sa_handler == SIG_IGN ||
         atomic_exchange(&signals[choice].is_passing_on, true))
         return;

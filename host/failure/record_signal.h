@@ -4,7 +4,7 @@
 #define ONEHOP_HOST_FAILURE_RECORD_SIGNAL_H
 #include <stdint.h>
 
-/* A handler that the program had set is still called, and gets the signal back at the last release. */
+/* A handler that the program had installed is still called, and is restored at the last release. */
 void oh_record_signal_hold(uint64_t choice);
 void oh_record_signal_release(uint64_t choice);
 

@@ -1,3 +1,4 @@
+/* Keeps the ring of host calls, reads the kernels' journal, and runs the thread that writes records and log lines. */
 #include "host/failure/recorder.h"
 
 #include "base/deadline.h"
@@ -39,7 +40,8 @@ void oh_record_enqueued(const onehop_team_t *team, const char *name, uint64_t by
 
 void oh_record_enqueued_collective(onehop_team_t *team, const char *name, uint64_t bytes, bool is_captured)
 {
-    if (oh_control_is_failing(team->world->control)) /* it would only push out what led to the failure */
+    /* A new entry would only push out the calls that led to the failure. */
+    if (oh_control_is_failing(team->world->control))
         return;
     atomic_fetch_add(is_captured ? &team->n_captured : &team->n_enqueued, 1);
     append_call(team, (oh_host_call_t){.name = name, .bytes = bytes, .peer = -1, .is_captured = is_captured});
@@ -47,7 +49,7 @@ void oh_record_enqueued_collective(onehop_team_t *team, const char *name, uint64
 
 oh_recorded_call_t oh_record_call(onehop_team_t *team, const char *name, uint64_t bytes)
 {
-    if (oh_control_is_failing(team->world->control)) /* it will meet nobody */
+    if (oh_control_is_failing(team->world->control)) /* the call will return the failure without meeting any PE */
         return (oh_recorded_call_t){team->world, 0};
     oh_host_call_t call = {.name = name, .number = ++team->n_host_calls, .bytes = bytes, .peer = -1, .is_open = true};
     return (oh_recorded_call_t){team->world, append_call(team, call)};
@@ -73,7 +75,7 @@ static bool read_entry(const oh_journal_entry_t *slot, oh_journal_entry_t *entry
     return entry->position && entry->checksum == OH_JOURNAL_CHECKSUM(words[0], words[1], words[2], words[3]);
 }
 
-/* Entries carry no time, since a GPU's clock is not the host's. So this notes when each ring was seen to grow. */
+/* Entries carry no time, since a GPU's clock is not the host's. So the host notes when it saw each ring grow. */
 static void watch_rings(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
@@ -99,7 +101,7 @@ bool oh_recorder_was_overtaken(const oh_world_t *world, uint32_t team_id, int co
     for (int i = 0; i < OH_RING_ENTRIES; i++)
         if (read_entry(&ring[i], &entry) && entry.team_id == team_id)
             last = OH_MAX(last, entry.position);
-    uint64_t others = 0; /* a bit each; teams that share one only make the answer more cautious */
+    uint64_t others = 0; /* a bit for each team; teams that share a bit can only lower the count */
     for (int i = 0; i < OH_RING_ENTRIES && last; i++)
         if (read_entry(&ring[i], &entry) && entry.position > last)
             others |= UINT64_C(1) << entry.team_id % 64;
@@ -122,7 +124,7 @@ static void copy_ring(const oh_world_t *world, int ring, oh_ring_copy_t *copy)
     copy->quiet_ns = has_grown ? 0 : oh_now() - OH_MAX(world->recorder.ring_times[ring], world->recorder.opened_at);
 }
 
-/* ---- Writing. The callers of all these hold `writing`. ---- */
+/* ---- Writing. The callers of these functions hold `write_lock`. ---- */
 
 /* NULL if out of memory. */
 static oh_record_t *take_record(oh_world_t *world, const char *reason)
@@ -197,7 +199,7 @@ static void report_failure(oh_world_t *world)
         return;
     oh_record_t *record = take_record(world, "failure");
     oh_outcome_t failure = oh_outcome_of(oh_control_failure(world->control));
-    /* A program that ends with a code of its own knows why, and the code may be 0. */
+    /* An abort with a code is logged only as info: the program knows why it ends, and the code may be 0. */
     oh_log(failure.has_abort_code ? OH_LOG_INFO : OH_LOG_ERROR, "PE %d, %s: %s (%s; %s%s)", world->mesh.pe,
            record ? name_last_operation(record).text : "out of memory", failure.message,
            onehop_status_name((onehop_status_t)failure.status),
@@ -209,7 +211,8 @@ static void report_failure(oh_world_t *world)
     recorder->has_reported_failure = true;
 }
 
-/* A kernel notes the wait that it gave up a moment after the failure, when the record may have been written. */
+/* A kernel records its interrupted wait a moment after the failure, when the flight record may already have been
+ * written. */
 static bool lacks_interruption(const oh_world_t *world)
 {
     oh_failure_record_t kernel[OH_N_RECORDS];
@@ -225,7 +228,7 @@ static void catch_up(oh_world_t *world)
         write_or_warn(world, "failure");
 }
 
-/* ---- When ---- */
+/* ---- When to write ---- */
 
 static bool has_output_due(const oh_world_t *world)
 {
@@ -245,7 +248,8 @@ static void write_due_output(oh_world_t *world)
     world->recorder.n_signals = n_signals;
 }
 
-/* A file system or a pipe can stall, and the control thread must not, or this PE would be taken for stopped. */
+/* A file system or a pipe can stall. The control thread must not stall, or its missing heartbeats would make this PE
+ * look stopped. So a short-lived thread does the writing. */
 static void *run_writer_thread(void *context)
 {
     oh_world_t *world = context;
@@ -260,7 +264,7 @@ static void *run_writer_thread(void *context)
 static void start_writer_thread(oh_world_t *world)
 {
     oh_recorder_t *recorder = &world->recorder;
-    if (recorder->has_writer_thread) /* it has let go of the lock, which is the last thing that it does */
+    if (recorder->has_writer_thread) /* the old thread has released the lock, which is the last thing that it does */
         pthread_join(recorder->writer_thread, NULL);
     recorder->has_writer_thread =
         oh_start_thread(&recorder->writer_thread, "onehop-record", run_writer_thread, world) == ONEHOP_OK;

@@ -1,4 +1,5 @@
-/* Option stragglers: who keeps the others waiting. `onehop report` applies the same rule to flight records. */
+/* Option stragglers: finds the PE that keeps the others waiting. `onehop report` applies the same rule to flight
+ * records. */
 #include "base/deadline.h"
 #include "base/system.h"
 #include "base/trace.h"
@@ -9,7 +10,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A straggler is waited for this many times as long as the median PE, and the excess is worth mentioning. */
+/* A straggler is waited for at least MIN_RATIO times as long as the median PE. The excess must also reach both
+ * MIN_EXCESS and MIN_PERCENT_OF_PERIOD. */
 enum { MIN_RATIO = 3, MIN_PERCENT_OF_PERIOD = 1 };
 #define MIN_EXCESS OH_MILLISECOND
 
@@ -35,7 +37,8 @@ onehop_status_t onehop_wait_times(const onehop_team_t *team, uint64_t *nanosecon
     return ONEHOP_OK;
 }
 
-/* This PE's waits for each member since the last time. The longest is left out: one late start makes no straggler. */
+/* This PE's waits for each member since the last call. The longest wait is left out, since one late start does not make
+ * a straggler. */
 static void take_waits(onehop_team_t *team, uint64_t *waits)
 {
     for (int pe = 0; pe < team->host_group.n_pes; pe++) {
@@ -66,7 +69,7 @@ static void pick_straggler(score_t *scores, int n_pes, onehop_straggler_t *found
     found->pe = stands_out ? worst : -1;
 }
 
-/* `waits` has room for this PE's waits for each member, and then for each member's for this PE. */
+/* `waits` has 2 * n_pes entries: this PE's wait for each member, and then each member's wait for this PE. */
 static onehop_status_t compare_waits(onehop_team_t *team, uint64_t *waits, onehop_straggler_t *found)
 {
     int n_pes = team->host_group.n_pes;

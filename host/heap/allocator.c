@@ -1,3 +1,4 @@
+/* A first-fit allocator over a sorted array of blocks. */
 #include "host/heap/allocator.h"
 
 #include "base/system.h"

@@ -1,4 +1,5 @@
-/* Making a program's own allocations symmetric, by mapping them again in the annex that follows each heap. */
+/* onehop_attach and onehop_detach. They make a program's own allocations symmetric, by mapping them a second time in
+ * the annex that follows each heap. */
 #include "base/options/units.h"
 #include "base/trace.h"
 #include "host/failure/monitor.h"
@@ -10,7 +11,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-/* Kernels and requests under way hold the keys and the mappings that are about to change. */
+/* Waits for kernels and network requests, which use the memory keys and the mappings that are about to change. */
 static onehop_status_t quiesce(oh_world_t *world)
 {
     OH_TRY(oh_runtime_status(cudaDeviceSynchronize(), "wait for the GPU"));
@@ -18,7 +19,7 @@ static onehop_status_t quiesce(oh_world_t *world)
     return oh_network_drain(world);
 }
 
-/* Shares `status`. If all is well, `*other` is the first PE whose value is not PE 0's, or 0. */
+/* Agrees on `status`. On success, `*other` is the first PE whose `value` differs from PE 0's, or 0 if none does. */
 static onehop_status_t compare(const oh_world_t *world, oh_call_t call, onehop_status_t status, uint64_t value,
                                int *other)
 {
@@ -33,7 +34,7 @@ static onehop_status_t compare(const oh_world_t *world, oh_call_t call, onehop_s
 
 /* ---- Gaps ---- */
 
-/* The lowest offset that has room for `bytes`; `annex_used` if no gap has. */
+/* The lowest offset in the annex that has room for `bytes`; `annex_used` if no gap has room. */
 static uint64_t find_room(const oh_heap_t *heap, uint64_t bytes)
 {
     uint64_t found = heap->annex_used;
@@ -44,7 +45,7 @@ static uint64_t find_room(const oh_heap_t *heap, uint64_t bytes)
     return found;
 }
 
-/* The link that leads to the highest buffer at `offset` or below. */
+/* The list pointer that leads to the highest buffer at `offset` or below. */
 static oh_attachment_t **find_attachment(oh_heap_t *heap, uint64_t offset)
 {
     oh_attachment_t **entry = &heap->attachments;
@@ -58,7 +59,7 @@ static void unmap(const oh_heap_t *heap, uint64_t start, uint64_t end)
     oh_window_unmap(heap->window, heap->slot_bytes + start, heap->slot_bytes + end);
 }
 
-/* The NIC's region cannot have a gap, so with a network each is filled with one granule, mapped again and again. */
+/* The NIC's MR cannot have a hole, so with a network each gap is padded with one granule, mapped repeatedly. */
 static onehop_status_t create_gap_padding(oh_world_t *world)
 {
     oh_heap_t *heap = &world->heap;
@@ -79,7 +80,8 @@ static onehop_status_t pad_gap(const oh_world_t *world, uint64_t start, uint64_t
     return ONEHOP_OK;
 }
 
-/* Collective. Unmaps a range below `annex_used`, which the NIC must let go of first. It then reaches only the heap. */
+/* Collective. Unmaps a range below `annex_used`. The NIC must release the range first, and reaches only the heap until
+ * its MR is extended again. */
 static onehop_status_t open_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
 {
     OH_TRY(oh_network_register_annex(world, call, 0));
@@ -87,13 +89,15 @@ static onehop_status_t open_gap(oh_world_t *world, oh_call_t call, uint64_t star
     return ONEHOP_OK;
 }
 
-/* Collective. Lets the NIC reach the buffers round that range again. The world cannot go on without them. */
+/* Collective. Pads the gap, and lets the NIC reach the attached buffers again. A failure fails the world, which cannot
+ * go on without those buffers. */
 static onehop_status_t close_gap(oh_world_t *world, oh_call_t call, uint64_t start, uint64_t end)
 {
     if (!world->network.is_up)
         return ONEHOP_OK;
     OH_TRY(
-        oh_host_agree(&world->team.host_group, call, ONEHOP_OK)); /* another thread's unmap would take the filler too */
+        /* A late unmap by another PE of this process would remove the padding. */
+        oh_host_agree(&world->team.host_group, call, ONEHOP_OK));
     onehop_status_t status = oh_host_agree(&world->team.host_group, call, pad_gap(world, start, end));
     if (status == ONEHOP_OK)
         status = oh_network_register_annex(world, call, world->heap.annex_used);
@@ -199,7 +203,7 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
     oh_attachment_t *attachment = malloc(sizeof *attachment);
     CUmemGenericAllocationHandle allocation = 0;
     bool is_retained = oh_driver.cuMemRetainAllocationHandle(&allocation, buffer) == CUDA_SUCCESS;
-    /* A bad argument is shared, or the other PEs would wait for this one. */
+    /* A bad argument's error goes to all PEs, or they would wait for this PE. */
     onehop_status_t status =
         !attachment  ? OH_NO_HOST_MEMORY()
         : !symmetric ? OH_ERROR(ONEHOP_ERR_INVALID, "onehop_attach: `symmetric` is NULL")
@@ -228,7 +232,7 @@ static onehop_status_t attach(oh_world_t *world, void *buffer, size_t bytes, voi
 
 /* ---- Detaching ---- */
 
-/* The gap below the buffer goes with it. */
+/* Unmaps the highest buffer, and the gap below it. */
 static onehop_status_t unmap_highest(oh_world_t *world)
 {
     oh_heap_t *heap = &world->heap;
@@ -277,7 +281,7 @@ static onehop_status_t detach(oh_world_t *world, const void *symmetric, size_t b
     OH_TRY(attachment == heap->attachments ? unmap_highest(world) : unmap_lower(world, offset, offset + bytes));
     *entry = attachment->below;
     free(attachment);
-    /* So that on return no peer holds the memory. */
+    /* The barrier ensures that on return no peer still maps the memory. */
     return oh_host_agree(&world->team.host_group, OH_CALL_DETACH, ONEHOP_OK);
 }
 

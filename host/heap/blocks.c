@@ -1,5 +1,6 @@
-/* A freed block is not free at once: a member that still holds it may put to it. So each member tells the others when
- * it frees, and a PE takes the range back once it has heard from all. */
+/* Symmetric allocation and freeing. A freed block cannot be reused at once, since a member that still holds it may put
+ * to it. So each member tells all members when it frees, and a PE reuses the range once it has heard from all of them.
+ * See docs/internals/control.md. */
 #include "host/heap/blocks.h"
 
 #include "base/deadline.h"
@@ -35,7 +36,7 @@ static void read_free_notices(oh_world_t *world)
 bool oh_block_release(oh_world_t *world, const void *address, oh_block_state_t use)
 {
     uint64_t offset = (uintptr_t)address - (uintptr_t)world->heap.base;
-    oh_network_drain(world); /* or a put that is still in our NIC could land in the range's next block */
+    oh_network_drain(world); /* otherwise a put still in our NIC could land in the next block at this offset */
     pthread_mutex_lock(&world->lock);
     oh_block_t *block = oh_allocator_block_at(&world->heap.allocator, offset);
     bool found = block && block->state == use;
@@ -91,14 +92,15 @@ static onehop_status_t insert_claim(oh_allocator_t *allocator, const oh_host_gro
     return OH_NO_HOST_MEMORY();
 }
 
-/* Claims this PE's lowest room at `*offset` or above, so that another team's malloc cannot take it meanwhile. */
+/* Claims this PE's lowest free range at `*offset` or above, so that another team's allocation cannot take the range
+ * meanwhile. */
 static onehop_status_t claim(const onehop_team_t *team, const oh_block_request_t *request, uint64_t *offset,
                              bool *contended)
 {
     oh_world_t *world = team->world;
     oh_allocator_t *allocator = &world->heap.allocator;
     pthread_mutex_lock(&world->lock);
-    read_free_notices(world); /* a member's notices travel ahead of its request, so all that matter are here */
+    read_free_notices(world); /* a member's notices travel ahead of its request, so all that matter have arrived */
     *contended = oh_allocator_bytes_in(allocator, OH_BLOCK_CLAIMED) != 0;
     *offset = oh_allocator_find_room(allocator, *offset, request->alignment, request->bytes);
     onehop_status_t status = *offset == OH_NO_ROOM
@@ -108,7 +110,7 @@ static onehop_status_t claim(const onehop_team_t *team, const oh_block_request_t
     return status;
 }
 
-/* Gives the claim its use, or withdraws it if `use` is OH_BLOCK_CLAIMED. */
+/* Turns the claim into a block in the state `use`, or withdraws the claim if `use` is OH_BLOCK_CLAIMED. */
 static void resolve_claim(oh_world_t *world, uint64_t offset, oh_block_state_t use)
 {
     pthread_mutex_lock(&world->lock);
@@ -119,7 +121,8 @@ static void resolve_claim(oh_world_t *world, uint64_t offset, oh_block_state_t u
     pthread_mutex_unlock(&world->lock);
 }
 
-/* Each round every member proposes its lowest room at or above the last round's highest proposal. */
+/* In each round, every member proposes its lowest free offset at or above the highest proposal of the round before. The
+ * rounds end when all proposals are equal. */
 static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block_request_t *request, uint64_t *offset)
 {
     for (*offset = 0;;) {
@@ -138,7 +141,7 @@ static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block
         if (claimed == ONEHOP_OK)
             resolve_claim(team->world, mine, OH_BLOCK_CLAIMED);
         OH_TRY(status);
-        if (contended) /* or two teams' mallocs could leapfrog to the end of the heap */
+        if (contended) /* back off, or two teams' allocations could leapfrog to the end of the heap */
             oh_sleep(oh_hash(team->host_group.tag, offset, sizeof *offset) % (4 * OH_MILLISECOND));
     }
 }
@@ -146,7 +149,7 @@ static onehop_status_t agree_on_offset(const onehop_team_t *team, const oh_block
 onehop_status_t oh_finish_filling(const onehop_team_t *team, const char *action)
 {
     onehop_status_t status = oh_gpu_finish(&team->world->gpu, team->host_group.timeout, action);
-    /* The filling may still happen, so the range must never be used again. */
+    /* After a timeout the fill may still run, so the range must never be used again. */
     return status == ONEHOP_ERR_TIMEOUT
                ? oh_control_fail(team->world->control, OH_ERROR_ON(team->world->mesh.pe, status))
                : status;
@@ -174,7 +177,7 @@ onehop_status_t oh_block_allocate(const onehop_team_t *team, onehop_status_t sta
     uint64_t offset;
     OH_TRY(agree_on_offset(team, &request, &offset));
     char *address = team->world->heap.base + offset;
-    /* The barrier keeps a fast member's first put from landing before our clearing. */
+    /* The barrier keeps a fast member's first put from landing before this PE has filled the block. */
     status = oh_host_agree(&team->host_group, request.call, fill(team, &request, address));
     resolve_claim(team->world, offset, status == ONEHOP_OK ? request.use : OH_BLOCK_CLAIMED);
     if (status == ONEHOP_OK)

@@ -1,16 +1,19 @@
-/* CUDA cannot swap a mapping in one step, cuMemUnmap waits for no kernel, and an access in the gap loses the context.
- * So the GPU must be idle, and stay so. Only the program knows when it launches: hence this is done within one of its
- * calls, on the thread that attached, and never in the background. */
+/* Maps the decoy. CUDA cannot swap a mapping in one step, cuMemUnmap waits for no kernel, and an access between the
+ * unmap and the map destroys the context. So the GPU must be idle, and stay idle. Only the program knows when it
+ * launches kernels. The swap therefore happens inside one of the program's calls, on the thread that attached, and
+ * never in the background. */
 #include "host/heap/decoy.h"
 
 #include "base/deadline.h"
 #include "base/system.h"
 #include "host/world.h"
 
-/* The library's waits have ended by now, but a kernel may be waiting for the host to hear of the failure. */
+/* How long to wait for an idle GPU. onehop's own waits have ended by now, but a kernel of the program may be waiting
+ * for its host code to learn of the failure. */
 #define IDLE_TIMEOUT (2 * OH_SECOND)
 
-/* Each mapping takes the driver some time, and each byte of the decoy is GPU memory. */
+/* One allocation is mapped about this many times to cover an annex. More mappings take the driver longer, and fewer
+ * need more GPU memory. */
 enum { MAPPINGS_PER_ANNEX = 256 };
 
 typedef struct {
@@ -18,7 +21,7 @@ typedef struct {
     uint64_t bytes;
 } decoy_memory_t;
 
-/* Unlike a pthread_t, it is never given to a later thread. */
+/* An id for the calling thread. Unlike a pthread_t, it is never reused for a later thread. */
 static uint64_t this_thread(void)
 {
     static _Atomic uint64_t n_threads;
@@ -50,7 +53,7 @@ static void *wait_for_gpu(void *context)
     return NULL;
 }
 
-/* An earlier call's wait does not count, as the program may have launched more since. */
+/* An earlier call's synchronization does not count, since the program may have launched more kernels since. */
 static bool await_idle_gpu(oh_world_t *world)
 {
     oh_decoy_t *decoy = &world->heap.decoy;
@@ -65,7 +68,7 @@ static bool await_idle_gpu(oh_world_t *world)
     return decoy->gpu == OH_GPU_IDLE;
 }
 
-/* Of `granules`, or of fewer where the GPU has no room. */
+/* Allocates `granules`, or fewer if the GPU has no room. */
 static onehop_status_t allocate_decoy(const oh_world_t *world, uint64_t granules, decoy_memory_t *memory)
 {
     CUmemAllocationProp wanted = oh_gpu_allocation(&world->gpu, 0);
@@ -110,7 +113,8 @@ static onehop_status_t replace_annexes(const oh_world_t *world)
     return status;
 }
 
-/* PEs that are threads of one process share their mappings, and a peer's are its own symmetric addresses. */
+/* PEs that are threads of one process share their mappings. There, the mapping of a peer's buffer is also that peer's
+ * own symmetric address, and must stay. */
 static bool has_own_mappings_of_peers(const oh_world_t *world)
 {
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
@@ -124,7 +128,7 @@ void oh_decoy_replace_annexes(oh_world_t *world)
     oh_decoy_t *decoy = &world->heap.decoy;
     if (!world->heap.annex_used || !has_own_mappings_of_peers(world))
         return;
-    oh_outcome_t failure = oh_outcome_of(ONEHOP_ERR_ABORTED); /* for its message */
+    oh_outcome_t failure = oh_outcome_of(ONEHOP_ERR_ABORTED); /* only to save the error message */
     pthread_mutex_lock(&decoy->lock);
     if (!decoy->is_in_place && decoy->owner_thread == this_thread() && await_idle_gpu(world)) {
         decoy->is_in_place = true;

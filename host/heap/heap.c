@@ -1,3 +1,5 @@
+/* Allocates the heap, finds the NVLink domains, and maps the peers' heaps and attached buffers. Memory is exported by
+ * file descriptor within a node, and by fabric handle between nodes. */
 #include "host/heap/heap.h"
 
 #include "base/deadline.h"
@@ -8,7 +10,7 @@
 
 #include <stdlib.h>
 
-/* What a PE offers to other nodes. */
+/* A PE's allocation, exported to other nodes. */
 typedef struct {
     CUmemFabricHandle handle;
     int32_t valid;
@@ -24,7 +26,8 @@ typedef struct {
     uint64_t offset;          /* in each slot */
     fabric_export_t *exports; /* by PE */
     int *domains;             /* by PE: its domain's lowest PE */
-    int *descriptors;         /* by PE: of the other processes of this node, on a process's first PE; else -1 */
+    /* By PE: the exported fds of this node's other processes, held by a process's first PE; else -1. */
+    int *descriptors;
 } builder_t;
 
 static bool same_node(const builder_t *builder, int pe)
@@ -47,7 +50,7 @@ static bool imports(const builder_t *builder, int pe)
 
 static bool try_fabric_allocation(builder_t *builder, unsigned handle_types, fabric_export_t *exported)
 {
-    /* A GPU may claim fabric handles and still refuse them, where no IMEX channel is open to this user. */
+    /* A GPU may report fabric handles and still refuse them, if this user has no IMEX channel. */
     CUmemAllocationProp wanted = oh_gpu_allocation(&builder->world->gpu, handle_types | CU_MEM_HANDLE_TYPE_FABRIC);
     if (oh_driver.cuMemCreate(&builder->allocation, builder->world->heap.slot_bytes, &wanted, 0) != CUDA_SUCCESS)
         return false;
@@ -68,8 +71,9 @@ static onehop_status_t allocate(builder_t *builder, fabric_export_t *exported)
     if (other_processes && !world->gpu.facts.exports_descriptors)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "this GPU cannot share memory with other processes; run the PEs as threads of one");
-    /* A multicast object is shared by descriptor among threads too, and then binds only memory that could be.
-     * The NIC takes an attached buffer only if the heap is like it, and such buffers can be shared as a rule. */
+    /* Two options need a shareable heap even among threads. A multicast object is always shared by descriptor, and then
+     * binds only shareable memory. And the NIC takes an attached buffer only if the heap has the same properties, and
+     * such buffers are usually shareable. */
     bool is_shareable = other_processes || ((world->options.multicast || world->options.annex_size) &&
                                             world->gpu.facts.exports_descriptors);
     unsigned handle_types = is_shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : 0;
@@ -108,7 +112,7 @@ static onehop_status_t send_descriptor(const builder_t *builder)
     return status;
 }
 
-/* Each descriptor was sent ahead of a letter that has since been read, so none needs waiting for. */
+/* Each descriptor was sent ahead of a host collective that has since completed, so none needs waiting for. */
 static onehop_status_t take_descriptors(builder_t *builder)
 {
     int missing = -1;
@@ -142,7 +146,7 @@ static CUresult import(const builder_t *builder, int pe, CUmemGenericAllocationH
     return oh_driver.cuMemImportFromShareableHandle(imported, &builder->exports[pe].handle, CU_MEM_HANDLE_TYPE_FABRIC);
 }
 
-/* The first node whose memory this PE can import. A trial is the only answer that covers cabling, IMEX and rights. */
+/* The first node whose memory this PE can import. Only a trial import covers cabling, IMEX and permissions. */
 static int first_node_in_fabric(const builder_t *builder)
 {
     int own = builder->locations[builder->host_group->pe].node;
@@ -157,7 +161,7 @@ static int first_node_in_fabric(const builder_t *builder)
     return own;
 }
 
-/* Whether the PEs' trials give domains that are whole nodes, and join at least two. */
+/* Whether the trial imports give domains that consist of whole nodes, and some domain has at least two nodes. */
 static bool fabric_joins_nodes(const builder_t *builder)
 {
     bool joins = false;
@@ -187,7 +191,7 @@ static void record_first_outside_pe(const builder_t *builder)
 
 /* ---- Mapping ---- */
 
-/* A GPU that is hidden from this process shows its lack of peer access only as a CUDA error here. */
+/* For a GPU that is hidden from this process, a CUDA error here is the only sign of missing peer access. */
 static onehop_status_t cannot_map(int pe, onehop_status_t status)
 {
     return OH_ERROR(status == ONEHOP_ERR_CUDA ? ONEHOP_ERR_UNSUPPORTED : status,
@@ -364,11 +368,11 @@ static onehop_status_t extend(builder_t *builder, uint64_t bytes)
             "export the buffer");
     oh_outcome_t gathered = oh_outcome_of(
         oh_host_allgather(host_group, OH_CALL_ATTACH, status, builder->exports, &exported, sizeof exported));
-    /* After a failure too, or the next call would take them for its own. */
+    /* Also after a failure, or the next call would mistake these descriptors for its own. */
     status = by_descriptor ? take_descriptors(builder) : ONEHOP_OK;
     OH_TRY(oh_raise(&gathered));
     OH_TRY(oh_host_agree(host_group, OH_CALL_ATTACH, status == ONEHOP_OK ? map_allocations(builder, bytes) : status));
-    uint8_t atomics = true; /* as for the heap, whose links these are */
+    uint8_t atomics = true; /* unused: the links are the heap's, whose atomics are known */
     return oh_host_agree(host_group, OH_CALL_ATTACH, grant_access(builder, &atomics));
 }
 

@@ -1,4 +1,6 @@
-/* Making each PE's heap and mapping it on the PEs of its NVLink domain. */
+/* The symmetric heap: each PE's VMM allocation, mapped on all PEs of its NVLink domain. A heap is the allocatable part
+ * followed by the internal range. After the heap comes the annex, an address range for attached buffers.
+ * docs/internals/control.md has a diagram. */
 #ifndef ONEHOP_HOST_HEAP_HEAP_H
 #define ONEHOP_HOST_HEAP_HEAP_H
 #include "host/heap/allocator.h"
@@ -16,33 +18,35 @@ typedef struct oh_attachment {
 
 typedef struct {
     oh_window_t *window;
-    int *slots;   /* by world PE; -1 outside this PE's NVLink domain */
+    int *slots;   /* by world PE: its slot in the window; -1 outside this PE's NVLink domain */
     int *domains; /* by world PE: the lowest PE of its domain */
-    char *base;   /* this PE's slot: first the range that the ledger hands out, then the world's own */
+    char *base;   /* this PE's heap: first the allocatable part, then the internal range */
     uint64_t slot_bytes, granularity;
     CUmemAllocationProp properties;
-    uint64_t annex_bytes;         /* addresses after the slot, for attached buffers */
-    _Atomic uint64_t annex_used;  /* up to the end of the highest buffer */
-    oh_attachment_t *attachments; /* from the highest down */
-    bool peer_atomics;            /* on every mapped link of the world */
-    int first_outside_pe;         /* the first PE outside PE 0's NVLink domain, */
-    const char *why_outside;      /* and why; NULL where one domain holds the world */
+    uint64_t annex_bytes;         /* the annex's size */
+    _Atomic uint64_t annex_used;  /* the offset in the annex at which the highest attached buffer ends */
+    oh_attachment_t *attachments; /* a list, from the highest offset down */
+    bool peer_atomics;            /* whether every mapped link of the world has native atomics */
+    int first_outside_pe;         /* the first PE outside PE 0's NVLink domain */
+    const char *why_outside;      /* why that PE is outside; NULL if one domain holds the world */
     oh_allocator_t allocator;
-    CUmemGenericAllocationHandle gap_padding; /* one granule, mapped into every gap between buffers for the NIC; or 0 */
+    /* One granule that is mapped into every gap between attached buffers, since the NIC's MR cannot have holes; or
+     * 0. */
+    CUmemGenericAllocationHandle gap_padding;
     oh_decoy_t decoy;
 } oh_heap_t;
 
 enum { OH_BLOCK_ALIGNMENT = 256, OH_MAX_ALIGNMENT = 2 << 20 };
 
-/* Collective. The heap has the size of its option, and after that `own_bytes` for the world itself. */
+/* Collective. The heap has option heap_size of allocatable memory, and then an internal range of `own_bytes`. */
 onehop_status_t oh_heap_open(oh_world_t *world, uint64_t own_bytes);
 void oh_heap_close(oh_heap_t *heap);
 
-/* The handle types by which this PE's memory reaches the rest of its domain. */
+/* The CUDA handle types that this PE needs in order to export memory to the rest of its NVLink domain. */
 unsigned oh_heap_handle_types(const oh_world_t *world);
 
-/* Collective. Maps each PE's allocation at `offset` in its annex, throughout its domain. After a failure the caller
- * unmaps that range. */
+/* Collective. Maps each PE's `allocation` at `offset` in that PE's annex, on all PEs of its NVLink domain. After a
+ * failure, the caller must unmap the range. */
 onehop_status_t oh_heap_extend(oh_world_t *world, uint64_t offset, CUmemGenericAllocationHandle allocation,
                                uint64_t bytes);
 
@@ -83,7 +87,7 @@ static inline uint64_t oh_heap_offset_of(const oh_heap_t *heap, uintptr_t addres
     return address - (uintptr_t)heap->base;
 }
 
-/* Whether a range lies in the part of this PE's heap that onehop_malloc hands out, or in attached buffers. */
+/* Whether a range lies in the allocatable part of this PE's heap, or in the used part of its annex. */
 static inline bool oh_heap_contains(const oh_heap_t *heap, const void *address, size_t bytes)
 {
     uint64_t offset = (uintptr_t)address - (uintptr_t)heap->base;

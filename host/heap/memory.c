@@ -1,4 +1,4 @@
-/* The memory calls of the API. */
+/* The API's memory calls: malloc, free, peer pointers and registration. */
 #include "host/heap/memory.h"
 #include "base/trace.h"
 #include "device/layout.h"
@@ -17,7 +17,7 @@ onehop_status_t onehop_malloc_aligned(onehop_team_t *team, size_t alignment, siz
     OH_REQUIRE_GPU(team);
     oh_monitor_collect(team->world);
     OH_RECORD_CALL(team, "onehop_malloc", bytes);
-    onehop_status_t status = ONEHOP_OK; /* a bad argument is shared, or the other members would wait for this one */
+    onehop_status_t status = ONEHOP_OK; /* a bad argument's error goes to all members, or they would wait for this PE */
     if (!ptr)
         status = OH_ERROR(ONEHOP_ERR_INVALID, "onehop_malloc: `ptr` is NULL");
     else if (__builtin_popcountll(alignment) != 1 || alignment > OH_MAX_ALIGNMENT)
@@ -82,7 +82,7 @@ static onehop_status_t prepare(oh_world_t *world, oh_registration_t *registratio
                                  "pin the buffer"));
         registration->pinned_by_us = true;
     }
-    /* Managed memory moves, and the NIC is not near another GPU's. */
+    /* The NIC does not register managed memory, which moves, or the memory of another GPU, which it is not near. */
     bool on_gpu = attributes.type == cudaMemoryTypeDevice;
     if (on_gpu ? attributes.device == world->gpu.ordinal : attributes.type != cudaMemoryTypeManaged)
         oh_network_register(world, registration, on_gpu);

@@ -1,3 +1,4 @@
+/* Registered buffers: local memory that a program has prepared for transfers with onehop_register. */
 #ifndef ONEHOP_HOST_HEAP_MEMORY_H
 #define ONEHOP_HOST_HEAP_MEMORY_H
 #include "ibgda/mr.h"
@@ -11,7 +12,7 @@ typedef struct oh_registration {
     char *buffer;
     size_t bytes;
     bool pinned_by_us;
-    oh_mr_t mr; /* with the NIC, if it could be */
+    oh_mr_t mr; /* set if the NIC could register the buffer */
     int entry;
 } oh_registration_t;
 

@@ -1,3 +1,4 @@
+/* Reserves each window, and keeps the list of mappings in each of its slots. */
 #include "host/heap/window.h"
 
 #include "base/system.h"
@@ -17,7 +18,7 @@ struct oh_window {
     oh_window_t *next;
     uint64_t key, slot_bytes;
     CUdeviceptr reservation, base;
-    uint64_t slack; /* reserved so that `base` can be moved */
+    uint64_t slack; /* extra addresses, so that `base` can be moved to align the annex */
     int n_users, n_slots;
     pthread_mutex_t lock;       /* guards the mappings */
     mapping_t *last_mappings[]; /* by slot */
@@ -149,7 +150,7 @@ void oh_window_unmap(oh_window_t *window, uint64_t start, uint64_t end)
         oh_window_unmap_slot(window, slot, start, end);
 }
 
-/* One thread at a time, and once for each GPU: the driver fails PEs that grant one range together. */
+/* Grants access on one thread at a time, and once for each GPU: the driver fails concurrent grants of one range. */
 onehop_status_t oh_window_grant(oh_window_t *window, int slot, int ordinal)
 {
     CUmemAccessDesc access = {.location = {.type = CU_MEM_LOCATION_TYPE_DEVICE, .id = ordinal},

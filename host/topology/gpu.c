@@ -1,3 +1,4 @@
+/* Opens this PE's GPU, preloads the library's kernels, and switches contexts and capture modes. */
 #include "host/topology/gpu.h"
 
 #include "base/deadline.h"
@@ -7,7 +8,7 @@
 
 #include <string.h>
 
-/* Not a mode of CUDA's. */
+/* A value that is none of CUDA's capture modes. */
 #define MODE_WAS_NOT_CHANGED ((enum cudaStreamCaptureMode)INT32_MAX)
 
 static onehop_status_t choose_device(int local_pe, oh_gpu_t *gpu)
@@ -143,7 +144,7 @@ CUcontext oh_gpu_enter(const oh_gpu_t *gpu)
 {
     CUcontext before = NULL;
     if (oh_driver.cuCtxGetCurrent(&before) != CUDA_SUCCESS)
-        return gpu->context; /* the likeliest, where none would surely be wrong */
+        return gpu->context; /* the likeliest context to restore; NULL would surely be wrong */
     if (before != gpu->context)
         oh_driver.cuCtxSetCurrent(gpu->context);
     return before;

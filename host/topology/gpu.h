@@ -1,16 +1,17 @@
-/* This PE's GPU. */
+/* This PE's GPU: its choice, its properties, and the library's stream. */
 #ifndef ONEHOP_HOST_TOPOLOGY_GPU_H
 #define ONEHOP_HOST_TOPOLOGY_GPU_H
 #include "collectives/kernels.h"
 #include "host/topology/gpu_query.h"
 
-/* What other PEs need to know of it. An ordinal means nothing outside its process, so GPUs are told apart by UUID. */
+/* What other PEs need to know about a GPU. An ordinal means nothing outside its process, so GPUs are told apart by
+ * UUID. */
 typedef struct {
     CUuuid uuid;
     uint64_t host;
     uint64_t granularity; /* of VMM allocations */
     int32_t sm_count;
-    int32_t lamport_threads; /* that can be resident */
+    int32_t lamport_threads; /* how many threads of the Lamport kernels can be resident at once */
     uint8_t exports_descriptors, exports_fabric, rdma_capable, unused[5];
 } oh_gpu_facts_t;
 

@@ -1,3 +1,4 @@
+/* A GPU's attributes, PCI address and UUID, and its links to other GPUs. */
 #include "host/topology/gpu_query.h"
 
 #include "host/topology/nvml.h"
@@ -59,7 +60,7 @@ oh_uuid_text_t oh_uuid_text(const CUuuid *uuid)
     return shown;
 }
 
-/* -1 if this process cannot see it. */
+/* Gives -1 if this process cannot see the GPU. */
 static onehop_status_t find_ordinal(const CUuuid *uuid, int *ordinal)
 {
     int count;
@@ -81,7 +82,8 @@ onehop_status_t oh_gpu_link_to(int ordinal, const CUuuid *peer, oh_gpu_link_t *l
     if (other < 0) {
         CUuuid own = {{0}};
         OH_TRY(oh_gpu_uuid(ordinal, &own));
-        /* Atomics over PCIe would lose updates, so they need evidence. Multicast means an NVSwitch, which joins all. */
+        /* Atomics over PCIe would lose updates, so they need evidence. Multicast implies an NVSwitch, which links all
+         * GPUs. */
         bool has_switch = oh_gpu_attribute(ordinal, CU_DEVICE_ATTRIBUTE_MULTICAST_SUPPORTED);
         atomics = oh_nvml_finds_atomics(oh_uuid_text(&own).text, oh_uuid_text(peer).text, has_switch);
     } else if (other != ordinal) { /* asking about a GPU and itself is an error */

@@ -1,3 +1,4 @@
+/* Opens NVML at run time, and asks it about atomics between two GPUs. */
 #include "host/topology/nvml.h"
 
 #include "base/error.h"

@@ -1,3 +1,4 @@
+/* PCIe distances, and the choice of a GPU's NIC and cores. */
 #include "host/topology/placement.h"
 
 #include "base/error.h"
@@ -114,7 +115,7 @@ static int best_nic(const oh_topology_t *topology, const oh_device_t *gpu, const
     return best;
 }
 
-/* Deals a NIC to every GPU of the machine, as every other process does, and keeps that of `gpu`. */
+/* Assigns a NIC to every GPU of the machine, as every other process does, and keeps the NIC of `gpu`. */
 static void choose_nic(const oh_topology_t *topology, const oh_device_t *gpu, const bool *candidates,
                        const oh_options_t *options, oh_placement_t *placement)
 {
@@ -173,7 +174,8 @@ onehop_status_t oh_place(oh_pci_id_t gpu, const oh_options_t *options, oh_placem
     if (!topology)
         return choose_nothing(oh_message(), placement);
     bool candidates[OH_MAX_DEVICES] = {false};
-    if (topology->n_nics) /* else hwloc may be blind to them, as in a container, and libibverbs checks the option */
+    /* Hwloc may miss all NICs, as in a container; the option is then checked against libibverbs. */
+    if (topology->n_nics)
         OH_TRY(find_candidates(topology, options, candidates));
     for (const oh_device_t *device = topology->gpus; device < topology->gpus + topology->n_gpus; device++)
         if (oh_same_pci_id(device->pci, gpu)) {

@@ -1,5 +1,5 @@
-/* The NIC and the cores that go with a GPU. The choice follows from the GPU and the machine alone, never from a PE's
- * place in its world, so that the PEs of separate worlds spread over the NICs too. */
+/* Chooses the NIC and the cores that go with a GPU. The choice depends only on the GPU and the machine, never on a PE's
+ * number, so that the PEs of separate worlds spread over the NICs too. */
 #ifndef ONEHOP_HOST_TOPOLOGY_PLACEMENT_H
 #define ONEHOP_HOST_TOPOLOGY_PLACEMENT_H
 #include "base/options/options.h"
@@ -22,14 +22,14 @@ const char *oh_distance_description(oh_distance_t distance);
 typedef struct {
     const oh_device_t *nic; /* may be NULL */
     bool pins;
-    cpu_set_t cores; /* for our threads, if it pins */
+    cpu_set_t cores; /* for onehop's threads, if `pins` */
     char nic_reason[192], cores_reason[192];
 } oh_placement_t;
 
-/* Fails only if the option `nic` names one that is not among those that hwloc sees. */
+/* Fails only if option nic names a NIC that hwloc does not see, while hwloc does see other NICs. */
 onehop_status_t oh_place(oh_pci_id_t gpu, const oh_options_t *options, oh_placement_t *placement);
 
-/* False where init can spare itself the survey of the machine. */
+/* Returns false if the choice would have no effect, so that init can skip the survey of the machine. */
 bool oh_placement_matters(const oh_options_t *options);
 
 bool oh_same_pci_id(oh_pci_id_t a, oh_pci_id_t b);

@@ -1,3 +1,4 @@
+/* Surveys the machine through hwloc, which is opened at run time. */
 #include "host/topology/topology.h"
 
 #include "base/error.h"
@@ -52,7 +53,7 @@ static oh_device_t describe(const struct hwloc_obj *pci)
     const struct hwloc_pcidev_attr_s *address = &pci->attr->pcidev;
     oh_device_t device = {.pci = {address->domain, address->bus, address->dev, address->func}};
     const struct hwloc_obj *above = pci->parent;
-    for (; !above->cpuset; above = above->parent) { /* of too many bridges, the lowest fall off */
+    for (; !above->cpuset; above = above->parent) { /* if there are too many bridges, the lowest are dropped */
         memmove(device.bridges + 1, device.bridges, sizeof device.bridges - sizeof *device.bridges);
         device.bridges[0] = above->gp_index;
         device.n_bridges = OH_MIN(device.n_bridges + 1, OH_MAX_BRIDGES);
@@ -110,12 +111,12 @@ static int compare_devices(const void *a, const void *b)
 
 static onehop_status_t walk(hwloc_topology_t topology)
 {
-    /* These are slow, leak, visit every core or start other vendors' runtimes; the kernel's own view has all we need.
-     */
+    /* These hwloc components are slow, leak, visit every core or start other vendors' runtimes. Linux's own view of the
+     * machine has all that we need. */
     static const char *const unwanted[] = {"x86", "pci", "gl", "opencl", "cuda", "nvml", "rsmi", "levelzero"};
     for (size_t i = 0; i < OH_COUNT_OF(unwanted); i++)
         hwloc.topology_set_components(topology, HWLOC_TOPOLOGY_COMPONENTS_FLAG_BLACKLIST, unwanted[i]);
-    /* Every process of the machine must see the same, whatever cores it was given. */
+    /* Every process of the machine must see the same topology, whatever cores it was given. */
     hwloc.topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_INCLUDE_DISALLOWED);
     hwloc.topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
     hwloc.topology_set_io_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_IMPORTANT);

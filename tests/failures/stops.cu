@@ -23,8 +23,8 @@ static onehop_status_t join(test_t *t)
     return status;
 }
 
-/* Through files: the victim could leave a host barrier, and be struck, while it still has others' letters to pass on.
- */
+/* Meets through files: the victim could leave a host barrier, and be killed, while it still has other PEs' messages to
+ * forward. */
 static void meet(test_t *t)
 {
     test_finish(t);

@@ -1,5 +1,5 @@
-/* The input is what a caller sends at the door, or what two neighbours send on their control connections while this
- * PE is in a collective. All the sockets are pairs within this process. */
+/* The input is what a client sends to a listener, or what two neighbours send on their control connections while this
+ * PE is in a host collective. All the sockets are pairs within this process. */
 #include "base/deadline.h"
 #include "base/system.h"
 #include "bootstrap/host_group.h"

@@ -79,7 +79,7 @@ class FirstCause(JobTest):
             self.assert_all(reports, 3, "SYSTEM", "allgather callback returned 42")
 
     def test_a_callback_that_fails_on_one_pe(self):
-        """There is no channel yet to carry the cause, so the others can only name the PE."""
+        """There is no control plane yet to carry the cause, so the others can only name the PE."""
         for failing in (0, 2):
             steps = {failing: "export TEST_FAILING_ROUND=1 TEST_CALLBACK_MS=0"}
             env = {"ONEHOP_TIMEOUT": "1s", "TEST_CALLBACK_MS": 300}

@@ -1,5 +1,5 @@
-"""Strangers at each listener of a starting job. The test finds the listeners among the descriptors of the PEs that it started,
-and connects to no other socket."""
+"""Strangers at each listener of a starting job. The test finds the listeners among the descriptors of the PEs that it
+started, and connects to no other socket."""
 
 import contextlib
 import os
@@ -66,7 +66,8 @@ class Strangers(JobTest):
         noise = random.Random(1)
         wrong_token = noise.randbytes(16) + struct.pack("=iiQ", 1, 3, 1)
         huge_frame = struct.pack("=QiiII", 0, 1, 0, 1, 2**32 - 1) + noise.randbytes(100)
-        talkers = [self.connect(listener, data) for data in (wrong_token, noise.randbytes(10000), huge_frame, b"\xff" * 64)]
+        messages = (wrong_token, noise.randbytes(10000), huge_frame, b"\xff" * 64)
+        talkers = [self.connect(listener, data) for data in messages]
         self.connect(listener, wrong_token[:-1])
         for _ in range(IDLE_CONNECTIONS):
             self.connect(listener)

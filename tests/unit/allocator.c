@@ -1,4 +1,4 @@
-/* Seeded random operations on the ledger and on a plain model of it: an owner for each byte. */
+/* Seeded random operations on the heap's allocator and on a plain model of it: an owner for each byte. */
 #include "host/heap/allocator.h"
 #include "support.h"
 

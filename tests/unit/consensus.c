@@ -1,4 +1,5 @@
-/* Survivors agree on the cause and on the roll when several PEs die at once. The PEs are threads, four to a node. */
+/* Survivors agree on the cause and on the list of survivors when several PEs die at once. The PEs are threads, four to
+ * a node. */
 #include "base/deadline.h"
 #include "base/system.h"
 #include "bootstrap/control.h"
@@ -57,7 +58,7 @@ static void connect_all(pe_t *pes, oh_location_t *locations)
     }
 }
 
-/* Both have a bit for each PE. The `late` ones call the roll only once the others have finished theirs. */
+/* `dead` and `late` have a bit for each PE. The late PEs look for survivors only once the others have finished. */
 static void lose(unsigned dead, unsigned late)
 {
     pe_t pes[N_PES] = {0};
@@ -72,7 +73,8 @@ static void lose(unsigned dead, unsigned late)
         if (present >> pe & 1)
             CHECK_OK(oh_start_thread(&pes[pe].thread, "pe", survive, &pes[pe]));
     }
-    for (int pe = 0; pe < N_PES; pe++) /* those of the living have gone to their channels */
+    /* The live PEs' control planes have taken theirs, so this closes the dead PEs' sockets. */
+    for (int pe = 0; pe < N_PES; pe++)
         for (int other = 0; other < N_PES; other++)
             oh_close(&pes[pe].fds[other]);
     const pe_t *lowest = &pes[__builtin_ctz(present)];
@@ -100,7 +102,8 @@ static void lose(unsigned dead, unsigned late)
         oh_control_close(pes[pe].control);
 }
 
-/* The lower half keeps its connections and says nothing, so for all that the upper half knows, it goes on too. */
+/* The lower half keeps its connections and sends nothing, so for all that the upper half knows, the lower half goes on
+ * too. */
 static void cut_in_half(void)
 {
     pe_t pes[N_PES] = {0};

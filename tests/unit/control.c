@@ -1,4 +1,4 @@
-/* The control channel among PEs that are each a node, so that messages are forwarded. Every connection goes through a
+/* The control plane among PEs that are each a node, so that messages are forwarded. Every connection goes through a
  * relay that delays and splits its traffic. */
 #include "base/deadline.h"
 #include "base/system.h"
@@ -160,7 +160,7 @@ static void *abort_world(void *control)
     return NULL;
 }
 
-/* Or a kernel that the hook has released could be followed by a check that finds nothing wrong. */
+/* Otherwise a kernel that the hook has released could be followed by a check that finds nothing wrong. */
 static void who_was_released_learns_why(void)
 {
     oh_location_t place = {0, 0};

@@ -1,4 +1,4 @@
-/* A crowd of silent callers must not push out a PE that is a moment late with its greeting. */
+/* Many silent connections must not evict a PE that is a moment late with its handshake. */
 #include "bootstrap/socket/listener.h"
 #include "base/deadline.h"
 #include "base/system.h"
@@ -32,7 +32,7 @@ static void silent_connections_do_not_evict_a_new_one(void)
     }
     oh_close(&pe);
 
-    /* One that comes behind the crowd gets in once that has had its time. */
+    /* A PE that connects behind the silent connections is accepted once their grace period is over. */
     CHECK(oh_connect_with_handshake(&address, &token, 6, 8, deadline, &pe));
     CHECK_OK(oh_listener_accept(&listener, &token, deadline, &received, &accepted));
     CHECK(received.pe == 6);
