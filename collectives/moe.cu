@@ -1,4 +1,5 @@
-/* The kernels of the stream-ordered MoE calls. */
+/* The kernels of the stream-ordered MoE calls, and their launchers. The kernels' bodies are in device/moe/, and
+ * docs/internals/moe.md has the protocol. */
 #include "collectives/launch.cuh"
 #include "collectives/moe.h"
 #include "device/moe/calls.cuh"
@@ -8,7 +9,8 @@
 namespace
 {
 
-/* Two blocks fit an SM, so that two objects can wait side by side. The network's code needs more registers. */
+/* The threads of a block. Two blocks must fit an SM, so that two objects can wait side by side. The code for the
+ * network needs more registers, and so gets fewer threads. */
 constexpr int threads_for(bool has_network)
 {
     return has_network ? 256 : 384;
@@ -32,8 +34,13 @@ __global__ void __launch_bounds__(THREADS<NETWORK>, 2)
     oh_moe_combine<NETWORK>(moe, args, args.phase);
 }
 
-/* A program that goes on after refusals is caught calling out of turn, unless it has skipped a whole round's worth. If
- * that began with a dispatch, the next table tells the peers. Otherwise it took a combine and then a dispatch. */
+/* Runs in the place of a call that the host has refused. If the program goes on without repeating the call, its next
+ * call is out of turn and fails the world. That check misses a program that skips two refused calls in a row. There are
+ * two such cases:
+ *
+ * - A dispatch and then a combine. The dispatch is counted in `n_refused`, which the next routing table shows to the
+ *   peers.
+ * - A combine and then a dispatch. The second refusal fails the world here. */
 __global__ void moe_refusal(const onehop_moe_dev_t moe, oh_moe_turn_t refused)
 {
     oh_begin_kernel(true);

@@ -8,11 +8,11 @@ extern "C" {
 #endif
 
 typedef struct {
-    int threads; /* of a block */
+    int threads; /* in a block */
     int blocks_per_sm;
 } oh_moe_occupancy_t;
 
-/* Loads the kernels for a team with or without a network. */
+/* Loads the kernels for a team with or without a network, and reports their occupancy. */
 cudaError_t oh_preload_moe(bool has_network, oh_moe_occupancy_t *occupancy);
 
 cudaError_t oh_launch_dispatch(oh_launch_t launch, int blocks, const onehop_moe_dev_t *moe,
@@ -20,7 +20,8 @@ cudaError_t oh_launch_dispatch(oh_launch_t launch, int blocks, const onehop_moe_
 cudaError_t oh_launch_combine(oh_launch_t launch, int blocks, const onehop_moe_dev_t *moe,
                               const onehop_moe_combine_t *args);
 
-/* Stands in for a combine, or the start of a dispatch, that the host has refused. */
+/* Launches a one-thread kernel that records a call which the host has refused: a combine, or a dispatch that has a SEND
+ * phase. `turn` is the turn of that call's SEND phase. */
 cudaError_t oh_launch_moe_refusal(oh_launch_t launch, const onehop_moe_dev_t *moe, oh_moe_turn_t turn);
 
 #ifdef __cplusplus

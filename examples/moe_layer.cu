@@ -1,5 +1,5 @@
-/* An expert-parallel MoE layer: router, dispatch, expert MLPs and combine. Two micro-batches share one graph, and each
- * one's rows travel while the other computes. The result is checked against the whole layer on one GPU.
+/* An expert-parallel MoE layer: router, dispatch, expert MLPs and combine. Two micro-batches share one graph, and the
+ * rows of one travel while the other computes. The result is checked against the whole layer on one GPU.
  *
  *     onehop cc moe_layer.cu -o moe_layer && onehop run -n 4 ./moe_layer */
 #include <onehop/moe.h>
@@ -12,9 +12,9 @@
 typedef __nv_bfloat16 bf16;
 
 constexpr int HIDDEN = 64, INNER = 32, LOCAL_EXPERTS = 4, TOP_K = 3, TOKENS = 6, BATCHES = 2, STEPS = 3;
-constexpr int EXPERT_WEIGHTS = 2 * INNER * HIDDEN; /* the projection up, then down */
+constexpr int EXPERT_WEIGHTS = 2 * INNER * HIDDEN; /* the up projection, then the down projection */
 
-/* A thread for each token picks its experts, and weighs them by a softmax. */
+/* The router. Each thread picks the experts of one token, and weights them by a softmax. */
 __global__ void route(int64_t *ids, float *weights, const bf16 *x, const float *gate, int n_experts)
 {
     const int token = threadIdx.x;
@@ -41,7 +41,7 @@ __global__ void route(int64_t *ids, float *weights, const bf16 *x, const float *
         weights[k] = expf(best[k]) / total;
 }
 
-/* By a block with a thread for each channel. */
+/* Applies one expert's MLP to one row. The block has a thread for each channel, and each returns its channel. */
 __device__ float apply_expert(const float *weights, const bf16 *x)
 {
     __shared__ float inner[INNER];
@@ -58,7 +58,8 @@ __device__ float apply_expert(const float *weights, const bf16 *x)
     return sum;
 }
 
-/* A block for each local expert. The counts stay on the device, so one graph serves every routing. */
+/* Each block runs one local expert on its received rows. The counts stay on the device, so one graph serves every
+ * routing. */
 __global__ void run_experts(bf16 *out, const bf16 *in, const int32_t *counts, int rows, const float *weights)
 {
     const int expert = blockIdx.x;
@@ -66,7 +67,7 @@ __global__ void run_experts(bf16 *out, const bf16 *in, const int32_t *counts, in
         out[row * HIDDEN + threadIdx.x] = apply_expert(weights + expert * EXPERT_WEIGHTS, in + row * HIDDEN);
 }
 
-/* A block for each token, on a GPU that has every expert. */
+/* The reference: the whole layer on a GPU that has every expert, with a block for each token. */
 __global__ void run_unsharded(float *out, const bf16 *x, const int64_t *ids, const float *shares, const float *weights)
 {
     float sum = 0;
@@ -75,7 +76,7 @@ __global__ void run_unsharded(float *out, const bf16 *x, const int64_t *ids, con
     out[blockIdx.x * HIDDEN + threadIdx.x] = sum;
 }
 
-/* Any PE can make up the model and its input. */
+/* Fills `values` from a seed, so that every PE can generate the same model. */
 template <class T> __global__ void make_up(T *values, int count, unsigned seed, float range)
 {
     for (int i = threadIdx.x; i < count; i += blockDim.x) {
@@ -107,10 +108,10 @@ template <class T> static T *device_array(size_t count)
     return array;
 }
 
-/* A micro-batch has an object and buffers of its own. */
+/* Each micro-batch has an MoE object and buffers of its own. */
 struct batch_t {
     onehop_moe_t *moe;
-    int rows; /* of one expert */
+    int rows; /* the rows that one expert can receive */
     bf16 *x, *received, *expert_out, *out;
     int64_t *ids;
     float *weights, *expected;
@@ -136,7 +137,8 @@ struct batch_t {
         counts = device_array<int32_t>(LOCAL_EXPERTS);
     }
 
-    /* With the weights here, each PE returns one row for a token however many of its experts the token had. */
+    /* The dispatch gets the weights, so each PE returns one row for a token, however many of the token's experts it
+     * has. */
     void dispatch(onehop_moe_phase_t phase, cudaStream_t stream) const
     {
         onehop_moe_dispatch_t args = {};

@@ -1,15 +1,19 @@
-/* Dispatch and combine as a grid runs them, in the library's kernels and in a user's. */
+/* A whole dispatch and a whole combine, as every thread of a grid runs them. The library's kernels (collectives/moe.cu)
+ * and users' kernels (in_kernel.cuh) both enter here. docs/internals/moe.md has the protocol. */
 #ifndef ONEHOP_DEVICE_MOE_CALLS_CUH
 #define ONEHOP_DEVICE_MOE_CALLS_CUH
 #include "combine.cuh"
 #include "diagnostics.cuh"
 
+/* Takes the turns that `phase` stands for. `send` is the turn of the call's SEND phase. */
 OH_INLINE bool oh_moe_take_phase(oh_moe_call &call, oh_moe_turn_t send, onehop_moe_phase_t phase)
 {
     return oh_moe_take_turns(call, (oh_moe_turn_t)(send + (phase == ONEHOP_MOE_RECV)),
                              phase == ONEHOP_MOE_BOTH ? 2 : 1);
 }
 
+/* kNetwork compiles in the code for teams that span nodes. The RECV phase runs even after a failure, to write zero
+ * counts. */
 template <bool kNetwork>
 OH_INLINE void oh_moe_dispatch(const onehop_moe_dev_t &moe, const onehop_moe_dispatch_t &args, onehop_moe_phase_t phase)
 {
@@ -24,6 +28,8 @@ OH_INLINE void oh_moe_dispatch(const onehop_moe_dev_t &moe, const onehop_moe_dis
         oh_dispatch_receive<kNetwork>(call, args, ok);
 }
 
+/* Fails the world unless the combine has its dispatch's token count, and has weights exactly when the returned rows are
+ * still unweighted. */
 OH_INLINE bool oh_follows_dispatch(const oh_moe_call &call, const onehop_moe_combine_t &args, uint32_t n_tokens,
                                    bool is_summed)
 {
@@ -33,6 +39,7 @@ OH_INLINE bool oh_follows_dispatch(const oh_moe_call &call, const onehop_moe_com
            call.refuse(is_summed ? OH_MOE_WEIGHTS_TWICE : OH_MOE_NO_WEIGHTS);
 }
 
+/* The RECV phase runs even after a failure, to write NaN. */
 template <bool kNetwork>
 OH_INLINE void oh_moe_combine(const onehop_moe_dev_t &moe, const onehop_moe_combine_t &args, onehop_moe_phase_t phase)
 {

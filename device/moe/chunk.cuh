@@ -1,21 +1,27 @@
-/* The pieces in which a dispatched row travels: 16 bytes for each lane of a warp, and a note.
+/* The chunks in which a dispatched row crosses NVLink, and their quantisation to FP8. A chunk is 512 bytes, 16 for each
+ * lane of a warp. Its trailer holds its FP8 scales, its key and its checksum.
  *
- * The data is its own flag, as in a sum, but must keep every bit. So all words go XORed with a key, the least that
- * leaves no sentinel among them. */
+ * Chunks use the Lamport protocol: an empty slot holds the sentinel in every word, and the receiver polls until no word
+ * is the sentinel. A dispatch must deliver every bit pattern, the sentinel's too. So the sender XORs all words of a
+ * chunk with a key, the smallest that leaves no sentinel among them, and the receiver XORs them back. See
+ * docs/internals/moe.md. */
 #ifndef ONEHOP_DEVICE_MOE_CHUNK_CUH
 #define ONEHOP_DEVICE_MOE_CHUNK_CUH
 #include "../protocol/lamport.cuh"
 #include "grid.cuh"
 
-/* The note has a word from each of these lanes, and a scale from the first lane of each 128 channels. */
+/* The lanes that store a word of the trailer: one lane has the key, one the checksum, and every eighth lane the scale
+ * of 128 FP8 channels. */
 enum { OH_KEY_LANE = 1, OH_CHECKSUM_LANE = 2, OH_LANES_PER_SCALE = 8 };
 
+/* One lane's part of a chunk, in registers. */
 struct oh_moe_chunk {
     oh_vector data;
     uint32_t trailer;
 };
 
-/* One-to-one, so a change to one word always shows; and far from linear, or like changes to many could cancel. */
+/* Hashes one word for the checksum. The hash is one-to-one, so a change to a single word always shows. It is far from
+ * linear, because equal changes to many words could otherwise cancel. */
 OH_INLINE uint32_t oh_checksum_mix(uint32_t position, uint32_t word)
 {
     uint32_t mixed = word * (2 * position + 1) * 0x9e3779b1;
@@ -23,6 +29,7 @@ OH_INLINE uint32_t oh_checksum_mix(uint32_t position, uint32_t word)
     return (mixed ^ mixed >> 13) * 0xc2b2ae35;
 }
 
+/* Called by a warp. The checksum is never the sentinel, so that a receiver can poll for it. */
 OH_INLINE uint32_t oh_checksum_of(const oh_vector &data, uint32_t trailer = 0)
 {
     uint32_t sum = oh_checksum_mix(128 + oh_lane(), trailer);
@@ -32,7 +39,7 @@ OH_INLINE uint32_t oh_checksum_of(const oh_vector &data, uint32_t trailer = 0)
     return min(oh_sum_over_lanes(sum), OH_SENTINEL - 1);
 }
 
-/* This lane's share of one piece of a row. The piece after the last is the header. */
+/* Where this lane's part of one chunk lies in a dispatch slot. The header counts as the chunk after the row's last. */
 struct oh_dispatch_view {
     uint32_t data_offset, trailer_offset;
     bool has_data, has_scale, has_trailer;
@@ -55,7 +62,7 @@ struct oh_dispatch_view {
     {
     }
 
-    /* Which of its row's scales this lane has. */
+    /* The index of this lane's scale among the scales of the row. */
     OH_INLINE uint32_t scale(const onehop_moe_internal &moe) const
     {
         return moe.scale_format == ONEHOP_MOE_SCALE_UE8M0 ? data_offset / OH_MOE_CHUNK_BYTES : data_offset / 128;
@@ -97,6 +104,8 @@ OH_INLINE oh_moe_chunk oh_xor_key(const oh_moe_chunk &chunk, uint32_t key)
     return {{{word[0] ^ key, word[1] ^ key, word[2] ^ key, word[3] ^ key}}, chunk.trailer ^ key};
 }
 
+/* Called by a warp. Adds the checksum, and XORs the chunk with the smallest key that leaves no sentinel in it. The
+ * key's own word starts as 0, so it ends up holding the key. */
 OH_INLINE oh_moe_chunk oh_encode_chunk(const onehop_moe_internal &moe, const oh_dispatch_view &view, oh_moe_chunk chunk)
 {
     if (moe.has_checksums) {
@@ -105,8 +114,9 @@ OH_INLINE oh_moe_chunk oh_encode_chunk(const onehop_moe_internal &moe, const oh_
     }
     chunk.trailer = oh_lane() == OH_KEY_LANE ? 0 : chunk.trailer;
     oh_moe_chunk encoded = chunk;
+    /* Each word rules out only one key, so the search ends. */
 #pragma unroll 1
-    for (uint32_t key = 1; oh_ballot(oh_is_incomplete(encoded)); key++) /* each word rules out one key */
+    for (uint32_t key = 1; oh_ballot(oh_is_incomplete(encoded)); key++)
         encoded = oh_xor_key(chunk, key);
     return encoded;
 }
@@ -116,13 +126,14 @@ OH_INLINE oh_moe_chunk oh_decode_chunk(const oh_moe_chunk &chunk)
     return oh_xor_key(chunk, oh_shfl(chunk.trailer, OH_KEY_LANE));
 }
 
-/* With checksums only. */
+/* Whether a decoded chunk matches its checksum. Chunks have one only with the option `checksums`. */
 OH_INLINE bool oh_is_intact(const oh_dispatch_view &view, const oh_moe_chunk &decoded)
 {
     return view.checksum(decoded) == oh_shfl(decoded.trailer, OH_CHECKSUM_LANE);
 }
 
-/* Waits for the pieces at `place(0)` and so on, unseals them, and arms their slots again. */
+/* Called by a warp. Waits for the chunks `view(0)` to `view(kCount - 1)` of the dispatch slot `row`, resets them to the
+ * sentinel there, and decodes them into `chunks`. A timeout or a wrong checksum blames `sender`. */
 template <int kCount, class ViewOf>
 OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *row, ViewOf view, oh_moe_wait_t what, int sender,
                                  oh_moe_chunk (&chunks)[kCount])
@@ -141,7 +152,9 @@ OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *row, ViewOf view
         return false;
 #pragma unroll
     for (int i = 0; i < kCount; i++) {
-        view(i).reset(row); /* the end of this kernel shows that to the sender, which first awaits the row's return */
+        /* The kernel's end, or oh_moe_grid_sync, makes this reset visible before this PE returns the row. The source
+         * awaits the returned row before it uses the slot again. */
+        view(i).reset(row);
         chunks[i] = oh_decode_chunk(chunks[i]);
     }
     bool is_intact = true;
@@ -160,7 +173,8 @@ OH_INLINE float oh_float_from_bf16(uint32_t pair, int half)
     return __uint_as_float(half ? pair & 0xffff0000u : pair << 16);
 }
 
-/* A lane's 16 channels as FP8. A NaN stays one, and has no say in the scale. */
+/* Called by a warp. Quantises each lane's 16 BF16 channels to FP8, and leaves the scale in `trailer`. A NaN stays NaN,
+ * and does not affect the scale. */
 OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_t scale_format)
 {
     const float fp8_max = 448, min_amax = 1e-4f;
@@ -183,7 +197,7 @@ OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_
     return chunk;
 }
 
-/* The exponents of the warp's four scales, in every lane. */
+/* Packs the exponent bytes of the chunk's four scales into one UE8M0 word, which every lane gets. */
 OH_INLINE uint32_t oh_packed_exponents(const oh_dispatch_view &view, uint32_t scale)
 {
     return oh_sum_over_lanes(view.has_data ? scale >> 23 << (oh_lane() & ~(OH_LANES_PER_SCALE - 1)) : 0,

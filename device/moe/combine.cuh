@@ -1,6 +1,14 @@
-/* Combine. Each PE pushes one weighted sum for each token that it holds, or each expert's row, to the slot
- * [token][topk_slot] of the token's source, which adds them in order of topk_slot. Sums for another node meet at its
- * relay. */
+/* The MoE combine: its SEND phase, the relay across nodes, and its RECV phase. docs/internals/moe.md has the diagrams
+ * and the rules.
+ *
+ * For each token that it received, a PE returns one weighted sum, or else each expert's row. A row goes to the combine
+ * slot [token][top-k slot] of the token's source, which adds the rows in top-k order. Sums for another node go to the
+ * source's relay, which adds them and puts the total.
+ *
+ * On NVLink the slots use the Lamport protocol: the reader polls until no word is the sentinel, and then resets the
+ * slot. A sender replaces the sentinel, which is a NaN, with another NaN. No slot is overwritten before its reset,
+ * because a PE returns a row only after it has received the token in the next dispatch. Rows from a NIC have slots of
+ * their own, and a counter says when they are complete. */
 #ifndef ONEHOP_DEVICE_MOE_COMBINE_CUH
 #define ONEHOP_DEVICE_MOE_COMBINE_CUH
 #include "dispatch.cuh"
@@ -10,7 +18,7 @@ OH_INLINE char *oh_combine_slot(char *area, const oh_moe_call &call, uint32_t in
     return area + (uint64_t)index * call.moe.combine_stride;
 }
 
-/* This lane's 8 channels of a piece. It starts from -0, so that a sum of -0 stays -0. */
+/* This lane's 8 channels of a chunk, in FP32. The sum starts from -0, so that a sum of -0 stays -0. */
 struct oh_weighted_sum {
     float channels[8] = {-0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f};
 
@@ -31,7 +39,7 @@ struct oh_weighted_sum {
     }
 };
 
-/* This lane's share of one piece of a returned row. */
+/* Where this lane's part of one chunk lies in a combine slot. */
 struct oh_combine_view {
     uint32_t data_offset, checksum_offset;
     bool has_data;
@@ -60,14 +68,15 @@ struct oh_combine_view {
     }
 };
 
-/* ---- Sending. Lane k has topk_slot k of the token's top-k. ---- */
+/* ---- Sending. Lane k handles the token's top-k slot k. ---- */
 
 OH_INLINE const char *oh_expert_row(const oh_moe_call &call, const onehop_moe_combine_t &args, uint32_t row)
 {
     return (const char *)args.expert_out + (uint64_t)row * call.moe.combine_bytes;
 }
 
-/* Sends the weighted sum of the rows that `ranks` hold. */
+/* Called by a warp. Stores into `slot` the weighted sum of the experts' rows for the top-k slots in `topk_mask`, for
+ * the chunks from `first` to before `end`. */
 OH_INLINE void oh_return_sum(const oh_moe_call &call, const onehop_moe_combine_t &args,
                              const oh_moe_recv_meta_t &recv_meta, uint32_t topk_mask, char *slot, uint32_t first,
                              uint32_t end)
@@ -99,7 +108,8 @@ OH_INLINE void oh_return_sum(const oh_moe_call &call, const onehop_moe_combine_t
     }
 }
 
-/* Puts those parts of an expert's row that start among the pieces. A part is what the network stages at a time. */
+/* Called by a warp. Puts one expert's row to a source on another node. The row goes in parts of one staging slot each,
+ * and this warp puts the parts that start in its chunks, from `first` to before `end`. */
 OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int source, uint32_t index, uint32_t first,
                                   uint32_t end)
 {
@@ -119,10 +129,10 @@ OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int 
                                                            : oh_vector{});
                 lane_checksum = oh_lane() == i ? sum : lane_checksum;
             }
-            if (oh_lane() < chunks) /* if this fails, so does the put */
+            if (oh_lane() < chunks) /* if this store fails, so does the put below */
                 oh_net_store<sizeof lane_checksum>(
                     moe_qp.qp, slot + oh_combine_view(moe, first + oh_lane()).checksum_offset, {{lane_checksum}});
-            __syncwarp(); /* the checksums are in the ring before the signal */
+            __syncwarp(); /* the checksums' WQEs are posted before the put's add */
         }
         if (!moe_qp.warp_put(slot + offset, row + offset,
                              min(moe.combine_bytes - offset, (uint32_t)OH_STAGING_SLOT_BYTES),
@@ -132,6 +142,8 @@ OH_INLINE bool oh_post_expert_row(const oh_moe_call &call, const char *row, int 
     return true;
 }
 
+/* Called by a warp. If this PE received `token` from `source`, returns the chunks from `first` to before `end` of its
+ * results: one sum for all its local experts, or each expert's row. */
 template <bool kNetwork>
 OH_INLINE bool oh_return_token(const oh_moe_call &call, const onehop_moe_combine_t &args, int source, uint32_t token,
                                uint32_t first, uint32_t end)
@@ -162,13 +174,15 @@ OH_INLINE bool oh_return_token(const oh_moe_call &call, const onehop_moe_combine
     return true;
 }
 
+/* The SEND phase, called by every warp. It waits for no peer. Rows for other nodes go first, because they take
+ * longest. */
 template <bool kNetwork>
 OH_INLINE bool oh_combine_send(const oh_moe_call &call, const onehop_moe_combine_t &args, uint32_t token_bound)
 {
     const uint32_t n_pes = call.dev.n_pes, n_net_pes = kNetwork ? n_pes - __popcll(call.moe.nvlink_pes) : 0;
     bool ok = true;
 #pragma unroll 1
-    for (uint32_t done = 0, count; done < n_pes && ok; done += count) { /* other nodes first, as they take longest */
+    for (uint32_t done = 0, count; done < n_pes && ok; done += count) {
         count = n_net_pes && !done ? n_net_pes : n_pes - n_net_pes;
         ok = oh_distribute_rows<7>(
             token_bound * count, call.moe.combine_chunks, [&](uint32_t i, uint32_t first, uint32_t end) {
@@ -182,7 +196,8 @@ OH_INLINE bool oh_combine_send(const oh_moe_call &call, const onehop_moe_combine
 
 /* ---- Receiving ---- */
 
-/* The rows that come back for one token. Lane k has topk_slot k. */
+/* The rows that come back for one token, to its source or to a relay. Lane k handles top-k slot k. `topk_mask` has the
+ * top-k slots for which a row is due, and `net_mask` those whose row comes from the NIC. */
 template <bool kNetwork> struct oh_returned_rows {
     const oh_moe_call &call;
     const oh_moe_combine_source_t *combine_sources;
@@ -191,7 +206,7 @@ template <bool kNetwork> struct oh_returned_rows {
     char *row;
     float weight = 1;
 
-    /* `first_slot` is the token's in `area`, and in the far returns. */
+    /* `first_slot` is the index of the token's first slot, both in `area` and in `net_combine_slots`. */
     OH_INLINE oh_returned_rows(const oh_moe_call &call, const oh_moe_combine_source_t *combine_sources, char *area,
                                uint32_t first_slot)
         : call(call), combine_sources(combine_sources),
@@ -205,6 +220,7 @@ template <bool kNetwork> struct oh_returned_rows {
                               first_slot + combine_source.slot);
     }
 
+    /* Waits until the token's rows from other nodes have arrived whole. */
     OH_INLINE bool await_net(uint32_t first_slot) const
     {
         const uint64_t *arrived = call.moe.net_chunks_arrived + first_slot + combine_source.slot;
@@ -213,10 +229,12 @@ template <bool kNetwork> struct oh_returned_rows {
                                OH_MOE_AWAITED_NET_RETURN,
                                [&] { return (uint32_t)oh_load_acquire(arrived) == combine_source.chunks_due; },
                                [&] { return combine_source.pe; });
-        __syncwarp(); /* shows every lane the rows that each has acquired */
+        __syncwarp(); /* shows all lanes the row that each lane has acquired */
         return !oh_ballot(!has_arrived);
     }
 
+    /* Compares a chunk with the checksum that its sender stored. On NVLink the checksum is awaited and reset like the
+     * data. */
     OH_INLINE bool matches_checksum(const oh_combine_view &view, uint32_t topk_slot, const oh_vector &data) const
     {
         const bool is_via_net = net_mask >> topk_slot & 1;
@@ -234,7 +252,8 @@ template <bool kNetwork> struct oh_returned_rows {
         return !oh_ballot(!matches);
     }
 
-    /* Adds the piece of the first kCount ranks in `left`, and takes them out. */
+    /* Waits for one chunk of the rows of the first kCount top-k slots in the mask `left`, adds them to `sum` in order,
+     * and removes them from `left`. */
     template <int kCount>
     OH_INLINE bool add_batch(const oh_combine_view &view, uint32_t &left, oh_weighted_sum &sum) const
     {
@@ -256,11 +275,12 @@ template <bool kNetwork> struct oh_returned_rows {
                 missing |= (is_polled[i] & oh_is_incomplete(parts[i])) << i;
             return !missing;
         };
-        auto absent = [&] { /* lanes time out singly, and so cannot shuffle */
-                            uint32_t mask = left;
-                            for (; !(missing & 1); missing /= 2)
-                                mask &= mask - 1;
-                            return combine_sources[oh_first_lane(mask)].pe;
+        /* Lanes time out one by one, so they cannot shuffle to learn the PE, and load it again. */
+        auto absent = [&] {
+            uint32_t mask = left;
+            for (; !(missing & 1); missing /= 2)
+                mask &= mask - 1;
+            return combine_sources[oh_first_lane(mask)].pe;
         };
         if (oh_ballot(!call.await(OH_MOE_AWAITED_RETURN, poll, absent)))
             return false;
@@ -268,8 +288,9 @@ template <bool kNetwork> struct oh_returned_rows {
         for (int i = 0; i < kCount; i++, left &= left - 1) {
             if (!left)
                 break;
-            if (is_polled[i]) /* the end of this kernel shows that to the sender, which first awaits our next dispatch
-                               */
+            /* The kernel's end, or oh_moe_grid_sync, makes this reset visible before this PE sends or relays the next
+             * dispatch. The slot's next writer awaits a row of that dispatch first. */
+            if (is_polled[i])
                 oh_store_relaxed(slots[i], oh_filled_with(OH_SENTINEL));
             if (call.moe.has_checksums && !matches_checksum(view, oh_first_lane(left), parts[i]))
                 return false;
@@ -278,6 +299,8 @@ template <bool kNetwork> struct oh_returned_rows {
         return true;
     }
 
+    /* Sets `result` to one chunk of the token's sum, or to 0 if the token has no expert. After a failure it returns
+     * false, and leaves `result` alone. */
     OH_INLINE bool add(const oh_combine_view &view, oh_vector *result) const
     {
         oh_weighted_sum sum;
@@ -290,6 +313,7 @@ template <bool kNetwork> struct oh_returned_rows {
     }
 };
 
+/* Called by one lane of a relay. Puts the node's total for `token` to the token's source. */
 OH_INLINE bool oh_post_sum(const oh_moe_call &call, int source, uint32_t served_index, uint32_t token)
 {
     const onehop_moe_internal &moe = call.moe;
@@ -301,6 +325,8 @@ OH_INLINE bool oh_post_sum(const oh_moe_call &call, int source, uint32_t served_
              moe.combine_chunks);
 }
 
+/* Called by a warp of a relay. Adds the sums that this node's PEs return for `token`, for the chunks from `first` to
+ * before `end`, and stages the total. The warp that completes a token group puts all the group's totals. */
 OH_INLINE bool oh_relay_sum(const oh_moe_call &call, uint32_t served_index, uint32_t token, uint32_t first,
                             uint32_t end)
 {
@@ -327,7 +353,8 @@ OH_INLINE bool oh_relay_sum(const oh_moe_call &call, uint32_t served_index, uint
                       !oh_post_sum(call, source, served_index, 32 * token_group + oh_lane()));
 }
 
-/* Gives whether all is still well. What is missing becomes NaN. */
+/* Called by a warp. Writes the chunks from `first` to before `end` of one token of `out`. A chunk that lacks a
+ * contribution becomes NaN, as do all chunks if `ok` is false. Returns false after a failure. */
 template <bool kNetwork>
 OH_INLINE bool oh_sum_token(const oh_moe_call &call, const onehop_moe_combine_t &args, bool ok, uint32_t token,
                             uint32_t first, uint32_t end)
@@ -351,7 +378,8 @@ OH_INLINE bool oh_sum_token(const oh_moe_call &call, const onehop_moe_combine_t 
     return ok;
 }
 
-/* By whole blocks, whose warps may already have failed. */
+/* The RECV phase, called by every thread of every block. `ok` is false in a warp that has already failed. A relay sends
+ * its node's totals before it adds its own tokens, since other PEs wait for them. */
 template <bool kNetwork>
 OH_INLINE void oh_combine_receive(const oh_moe_call &call, const onehop_moe_combine_t &args, uint32_t token_bound,
                                   bool ok)

@@ -1,10 +1,11 @@
-/* How dispatch and combine enter the flight record, and time their waits for option stragglers. */
+/* How a dispatch or a combine enters the flight record, and times its peers for the option `stragglers`. */
 #ifndef ONEHOP_DEVICE_MOE_DIAGNOSTICS_CUH
 #define ONEHOP_DEVICE_MOE_DIAGNOSTICS_CUH
 #include "grid.cuh"
 
-/* A wait for a row may be for a relay that is itself kept waiting, and a PE with no rows to send is awaited by nobody.
- * So the waits that are timed are for a word of their own, from every PE. */
+/* Called by a warp. A SEND phase tells every PE that this PE has begun the call, and a RECV phase times how long each
+ * PE takes to say so. Timing the waits for rows would mislead: a relay may be late only because it is kept waiting, and
+ * nobody waits for a PE that has no rows to send. */
 template <bool kNetwork>
 OH_INLINE bool oh_moe_time_arrivals(const oh_moe_call &call, bool is_combine, onehop_moe_phase_t phase)
 {
@@ -32,8 +33,8 @@ OH_INLINE bool oh_moe_time_arrivals(const oh_moe_call &call, bool is_combine, on
     return !oh_ballot(!ok);
 }
 
-/* By every warp that is well, between the sends and the first wait. The work falls to the one in the middle, which
- * rows and chores reach last. */
+/* Called by every warp that has not failed, between the call's sends and its first wait. Only the middle warp of the
+ * grid does the work, because oh_distribute_rows starts at one end and oh_distribute_tasks at the other. */
 template <bool kNetwork>
 OH_INLINE bool oh_moe_record_call(const oh_moe_call &call, oh_series_t series, onehop_moe_phase_t phase, uint64_t bytes)
 {
@@ -45,7 +46,8 @@ OH_INLINE bool oh_moe_record_call(const oh_moe_call &call, oh_series_t series, o
         oh_journal_slot(on_stream).fill(on_stream, series, call.round + 1,
                                         OH_SIGNATURE(bytes, 0, 0, phase, call.moe.object_number));
     }
-    /* Not oh_times_waits: a peer may make this call from the host, whatever this kernel was compiled with. */
+    /* The test is not oh_times_waits, which depends on how this kernel was compiled. A peer that makes the call from
+     * the host waits for this PE's `calls_begun` in any case. */
     return !(call.dev.internal.diagnostics & OH_TIMES_WAITS) ||
            oh_moe_time_arrivals<kNetwork>(call, series == OH_SERIES_COMBINE, phase);
 }

@@ -1,14 +1,32 @@
-/* Dispatch. A token goes once to each PE that has one of its experts, into the slot [source][token]; the receiver
- * copies it to each expert's rows. To another node it goes once, to a relay that passes it on over NVLink. */
+/* The MoE dispatch: its SEND phase, the relay across nodes, and its RECV phase. onehop_moe_dispatch (host/moe/calls.c)
+ * launches a kernel (collectives/moe.cu) that enters through oh_moe_dispatch (calls.cuh). docs/internals/moe.md has the
+ * diagrams and the rules.
+ *
+ * 1. oh_dispatch_send sends every PE a routing table (tables.cuh), which says which tokens to expect.
+ * 2. oh_send_token stores each token's row once to each PE that has one of its experts, into that PE's dispatch slot
+ *    [source][token]. To another node the row goes once, to a relay, and oh_relay_token passes it on over NVLink.
+ * 3. oh_dispatch_receive waits for all tables. oh_receive_token then waits for each row that they announce, resets
+ *    its slot, and copies it to the rows of each local expert that the token names.
+ *
+ * No torn row is taken. An empty slot holds the sentinel in every word, no word of an encoded row is the sentinel
+ * (chunk.cuh), and the receiver polls until every word of a chunk has changed.
+ *
+ * No stale row is taken. The receiver resets each chunk to the sentinel as it reads it, and a table's entries carry a
+ * flag that depends on the round.
+ *
+ * No slot is overwritten before it is read and reset. The combine returns a result for every dispatched row, and the
+ * source waits for them all before its next dispatch. The receiver sends its result only after the reset, with a
+ * kernel's end or a system fence in between. oh_moe_take_turns (grid.cuh) enforces that order of calls. */
 #ifndef ONEHOP_DEVICE_MOE_DISPATCH_CUH
 #define ONEHOP_DEVICE_MOE_DISPATCH_CUH
 #include "chunk.cuh"
 #include "tables.cuh"
 
-/* The words of a topk_slot in the header. */
+/* The words that a row's header has for each top-k slot. The expert is stored as its id + 1. */
 enum { OH_HEADER_EXPERT, OH_HEADER_WEIGHT, OH_HEADER_IS_SUMMED };
 
-/* `pes` names a PE in each of `lanes`. */
+/* Called by a warp. Stores a chunk into the dispatch slot `row` of several PEs: each lane in the mask `lanes` names one
+ * PE, in its `pes`. */
 OH_INLINE void oh_fan_out(const oh_moe_call &call, char *row, const oh_dispatch_view &view, const oh_moe_chunk &encoded,
                           uint32_t lanes, int pes)
 {
@@ -17,11 +35,12 @@ OH_INLINE void oh_fan_out(const oh_moe_call &call, char *row, const oh_dispatch_
         view.store(call.peer_ptr(oh_shfl(pes, oh_first_lane(lanes)), row), encoded);
 }
 
-/* ---- Sending. Lane k has topk_slot k of the token's top-k. ---- */
+/* ---- Sending. Lane k handles the token's top-k slot k. ---- */
 
+/* What one lane loads from the caller's buffers for one chunk of a token, or for its header. */
 struct oh_token_input {
     oh_vector channels[2];
-    uint32_t word; /* a given scale, or a weight */
+    uint32_t word; /* a scale from `x_scales`, or for the header a weight; 1.0 if there is none */
 
     static OH_INLINE bool is_quantised_here(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
     {
@@ -46,11 +65,13 @@ struct oh_token_input {
     }
 };
 
+/* Whether each PE will return one sum for a token, rather than each expert's row. */
 OH_INLINE bool oh_is_summed(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
 {
     return args.topk_weights || call.moe.is_rank_major;
 }
 
+/* This lane's part of a chunk before it is encoded: the header, the input as it is, or the input quantised to FP8. */
 OH_INLINE oh_moe_chunk oh_make_chunk(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t chunk,
                                      const oh_token_input &input, int expert)
 {
@@ -64,7 +85,8 @@ OH_INLINE oh_moe_chunk oh_make_chunk(const oh_moe_call &call, const onehop_moe_d
     return quantised;
 }
 
-/* `hop` is the PE to which this topk_slot's token went. */
+/* Records which rows the combine must await for `token`. `next_hop` is the PE to which the token went for this lane's
+ * expert: the expert's own PE, or its relay. */
 template <bool kNetwork>
 OH_INLINE void oh_record_combine_sources(const oh_moe_call &call, uint32_t token, bool is_summed, int expert,
                                          int next_hop)
@@ -83,6 +105,8 @@ OH_INLINE void oh_record_combine_sources(const oh_moe_call &call, uint32_t token
                   : 0}};
 }
 
+/* Called by a warp. Sends the chunks from `first` to before `end` of one token: over NVLink to each PE that needs the
+ * token, and into `staged_rows` if another node needs it. */
 template <bool kNetwork>
 OH_INLINE bool oh_send_token(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token, uint32_t first,
                              uint32_t end)
@@ -94,6 +118,7 @@ OH_INLINE bool oh_send_token(const oh_moe_call &call, const onehop_moe_dispatch_
     int next_hop = expert < 0 ? -1 : call.pe_of(expert);
     bool is_via_net = kNetwork && expert >= 0 && !call.is_on_nvlink(next_hop);
     next_hop = is_via_net ? moe.routes[next_hop].outbound_relay : next_hop;
+    /* Of the lanes that name one PE, only the first sends to it. */
     bool leads = (oh_match_leader(next_hop) == oh_lane()) & (expert >= 0);
     uint32_t nvlink_lanes = oh_ballot(leads & !is_via_net), net_lanes = kNetwork ? oh_ballot(leads & is_via_net) : 0;
 #pragma unroll 1
@@ -112,6 +137,7 @@ OH_INLINE bool oh_send_token(const oh_moe_call &call, const onehop_moe_dispatch_
     return !kNetwork || oh_stage_token_group(call, args.n_tokens, token / 32, end - first);
 }
 
+/* The SEND phase, called by every warp. It waits for no peer. */
 template <bool kNetwork> OH_INLINE bool oh_dispatch_send(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
 {
     if (oh_moe_warp() == 0 && oh_lane() == 0) {
@@ -128,7 +154,8 @@ template <bool kNetwork> OH_INLINE bool oh_dispatch_send(const oh_moe_call &call
 
 /* ---- Relaying ---- */
 
-/* The ranks of a header, and which of them are the first to name each PE in `pes`. */
+/* A received header, with top-k slot k in lane k. `leader` is the first top-k slot that names the same PE as this lane.
+ * `leaders` is the mask of the leaders whose PE is in the mask `pes`. */
 struct oh_header_topk {
     int expert, pe;
     uint32_t leader, leaders;
@@ -141,13 +168,16 @@ struct oh_header_topk {
         leaders = oh_ballot(expert >= 0 && leader == oh_lane() && pes >> pe & 1);
     }
 
-    /* Where the relay takes the sum from this topk_slot's PE. */
+    /* Which of the token's `relay_combine_slots` takes the sum from this lane's PE. */
     OH_INLINE uint32_t relay_slot() const
     {
         return __popc(leaders & ((1u << leader) - 1));
     }
 };
 
+/* Called by a warp of a relay. If the source has sent `token` here, waits for it and forwards the chunks from `first`
+ * to before `end`, still encoded, to each PE of this node that needs them. The warp that forwards the header also
+ * records which PEs will return a sum. */
 OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, uint32_t token, uint32_t first,
                               uint32_t end)
 {
@@ -156,7 +186,8 @@ OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, ui
     if (!oh_list_has(call, source, OH_MOE_LIST_OF_RELAY, token))
         return true;
     const uint64_t *arrived = moe.rows_arrived + served_index * moe.n_token_groups + token / 32;
-    auto has_arrived = [&] { return oh_load_acquire(arrived) == call.round + 1; }; /* and shows the row */
+    /* The acquire shows this thread the row that the NIC wrote before the add. */
+    auto has_arrived = [&] { return oh_load_acquire(arrived) == call.round + 1; };
     if (oh_ballot(!call.await(OH_MOE_AWAITED_ROW, has_arrived, [&] { return source; })))
         return false;
     const char *row = oh_dispatch_slot(moe.relay_dispatch_slots, call, served_index, token);
@@ -191,11 +222,13 @@ OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, ui
 
 /* ---- Receiving ---- */
 
-/* The rows of the output that a token fills. Lane i has the i-th. */
+/* The rows of `recv_x` that one token fills: one for each of its local experts, or a single one in the rank-major
+ * layout. Lane i has the position of row i. */
 struct oh_output_rows {
     uint32_t count = 0;
-    uint32_t position = 0; /* the local expert, above the row's number within it */
+    uint32_t position = 0; /* local expert << OH_MOE_ROW_BITS | the row's index within that expert */
 
+    /* Finds the rows by counting the tokens that come before `token` in the routing tables. */
     OH_INLINE bool find(const oh_moe_call &call, uint32_t token_bound, int source, uint32_t token)
     {
         const onehop_moe_internal &moe = call.moe;
@@ -223,7 +256,7 @@ struct oh_output_rows {
         return (position >> OH_MOE_ROW_BITS) * call.dev.n_pes * call.moe.max_tokens + position % (1 << OH_MOE_ROW_BITS);
     }
 
-    /* With consecutive pieces, from `at(0)` on. */
+    /* Copies consecutive chunks, from `view(0)` on, and their scales to each of the rows. */
     template <int kCount, class ViewOf>
     OH_INLINE void fill(const oh_moe_call &call, const onehop_moe_dispatch_t &args, ViewOf view,
                         const oh_moe_chunk (&chunks)[kCount]) const
@@ -249,7 +282,7 @@ struct oh_output_rows {
     }
 };
 
-/* The ranks that share a leader add their weights to its own, in order. */
+/* Called by a warp. Adds to each leader's weight the weights of the later top-k slots that it leads, in order. */
 OH_INLINE float oh_merged_weight(float weight, uint32_t leader)
 {
 #pragma unroll 1
@@ -260,7 +293,8 @@ OH_INLINE float oh_merged_weight(float weight, uint32_t leader)
     return weight;
 }
 
-/* Keeps what the combine needs of a header, and gives the caller the rest. */
+/* Records in `recv_meta` what the combine needs from a token's header, and writes the token's `recv_sources`,
+ * `recv_ids` and `recv_weights`. */
 template <bool kNetwork>
 OH_INLINE void oh_record_recv_meta(const oh_moe_call &call, const onehop_moe_dispatch_t &args,
                                    const oh_output_rows &rows, int source, uint32_t token, const oh_moe_chunk &header)
@@ -291,13 +325,16 @@ OH_INLINE void oh_record_recv_meta(const oh_moe_call &call, const onehop_moe_dis
         args.recv_weights[row * moe.top_k + topk_slot] = is_here ? weight : 0;
 }
 
+/* Called by a warp. If `source` has sent `token` to this PE, waits for its chunks from `first` to before `end`, and
+ * copies them to `recv_x`. */
 template <bool kNetwork>
 OH_INLINE bool oh_receive_token(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token_bound,
                                 int source, uint32_t token, uint32_t first, uint32_t end)
 {
     const onehop_moe_internal &moe = call.moe;
     const int batch = 4;
-    if (token_bound > 32 && !oh_list_has(call, source, OH_MOE_LIST_OF_PE, token)) /* else counting takes no longer */
+    /* This test is only a shortcut. With a single token group, counting takes no longer. */
+    if (token_bound > 32 && !oh_list_has(call, source, OH_MOE_LIST_OF_PE, token))
         return true;
     oh_output_rows rows;
     if (!rows.find(call, token_bound, source, token))
@@ -327,7 +364,8 @@ OH_INLINE bool oh_receive_token(const oh_moe_call &call, const onehop_moe_dispat
     return true;
 }
 
-/* Marks rank-major rows as unused, for readers that go by the ids rather than the counts. */
+/* Marks the rank-major rows from `first` to before `end` as unused, for readers that go by `recv_ids` rather than by
+ * `recv_counts`. */
 OH_INLINE void oh_clear_ids(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t first, uint32_t end)
 {
     if (call.moe.is_rank_major && args.recv_ids)
@@ -336,10 +374,12 @@ OH_INLINE void oh_clear_ids(const oh_moe_call &call, const onehop_moe_dispatch_t
             args.recv_ids[i] = call.moe.no_expert;
 }
 
+/* Called by each warp that has seen a failure, so that the caller takes no incomplete row for a result. */
 OH_INLINE void oh_zero_counts(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
 {
     oh_clear_ids(call, args, 0, call.dev.n_pes * call.moe.max_tokens);
-    /* With its twin in oh_write_counts: either the zeros come after that warp's counts, or it sees the failure.
+    /* Pairs with the fence in oh_write_counts: either these zeros come after that function's counts, or the warp that
+     * wrote the counts sees the failure and zeroes them itself.
      * Survives mutation: the checker never lets a load pass its own thread's store. */
     oh_fence_sc_gpu();
 #pragma unroll 1
@@ -347,7 +387,8 @@ OH_INLINE void oh_zero_counts(const oh_moe_call &call, const onehop_moe_dispatch
         oh_store_relaxed((uint32_t *)args.recv_counts + i, 0u);
 }
 
-/* Of one source, or of 32 experts. */
+/* Called by a warp. Writes `recv_counts` for 32 local experts, or in the rank-major layout for one source. Returns
+ * false if the world has failed. */
 OH_INLINE bool oh_write_counts(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token_bound,
                                uint32_t list_group)
 {
@@ -363,11 +404,14 @@ OH_INLINE bool oh_write_counts(const oh_moe_call &call, const onehop_moe_dispatc
     if (oh_lane() < n_lists)
         oh_store_relaxed((uint32_t *)args.recv_counts + first + oh_lane(), prefix.n_before);
     oh_clear_ids(call, args, list_group * moe.max_tokens + prefix.n_before, (list_group + 1) * moe.max_tokens);
-    oh_fence_sc_gpu(); /* Survives mutation: as its twin in oh_zero_counts. */
+    /* Pairs with the fence in oh_zero_counts, so that no count outlasts a failure.
+     * Survives mutation: the checker never lets a load pass its own thread's store. */
+    oh_fence_sc_gpu();
     return !oh_ballot(oh_status(call.dev) != ONEHOP_OK);
 }
 
-/* By whole blocks, whose warps may already have failed. */
+/* The RECV phase, called by every thread of every block. `ok` is false in a warp that has already failed. A relay
+ * forwards its rows before it receives its own, since other PEs wait for them. */
 template <bool kNetwork>
 OH_INLINE void oh_dispatch_receive(const oh_moe_call &call, const onehop_moe_dispatch_t &args, bool ok)
 {

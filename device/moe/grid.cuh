@@ -1,5 +1,6 @@
-/* How a grid takes its turn on an MoE object, and shares the work among its warps. No slot belongs to a warp, so each
- * PE may have a grid of its own size. */
+/* What all MoE phases share: the waits, the division of work among a grid's warps, the check that phases come in turn,
+ * and a grid barrier. No slot of the scratch belongs to a particular warp, so each PE may have a grid of its own
+ * size. */
 #ifndef ONEHOP_DEVICE_MOE_GRID_CUH
 #define ONEHOP_DEVICE_MOE_GRID_CUH
 #include "layout.h"
@@ -20,13 +21,13 @@ template <class T> OH_INLINE T oh_shfl(T value, uint32_t lane)
     return __shfl_sync(OH_ALL_LANES, value, lane);
 }
 
-/* The first lane that has the same key. */
+/* The lowest lane whose `key` equals this lane's. */
 OH_INLINE uint32_t oh_match_leader(int key)
 {
     return oh_first_lane(__match_any_sync(OH_ALL_LANES, key));
 }
 
-/* The sum over the lanes that are a multiple of `stride` apart. */
+/* The sum of `value` over the lanes whose distance from this lane is a multiple of `stride`. */
 OH_INLINE uint32_t oh_sum_over_lanes(uint32_t value, uint32_t stride = 1)
 {
 #pragma unroll 1
@@ -40,8 +41,9 @@ OH_INLINE uint32_t oh_sum_over_lanes(uint32_t value, uint32_t stride = 1)
 struct oh_moe_call {
     const onehop_dev_t &dev;
     const onehop_moe_internal &moe;
-    uint64_t round; /* the object's earlier dispatches */
+    uint64_t round; /* how many dispatches the object has run before this round's */
 
+    /* expert / n_local_experts, without a division. */
     OH_INLINE int pe_of(int expert) const
     {
         return (uint64_t)(uint32_t)expert * moe.inverse_n_local_experts >> 31;
@@ -52,6 +54,7 @@ struct oh_moe_call {
         return moe.nvlink_pes >> pe & 1;
     }
 
+    /* `pe` must be in this NVLink domain. */
     template <class T> OH_INLINE T *peer_ptr(int pe, T *symmetric) const
     {
         int64_t offset = 0;
@@ -59,7 +62,8 @@ struct oh_moe_call {
         return oh_add_bytes(symmetric, offset);
     }
 
-    /* This thread's own wait. `absent()` gives the PE to blame. */
+    /* This thread waits until `poll()` is true. Returns false if the world fails first. On a timeout, `absent()` gives
+     * the PE to blame. The deadline is 1 to 1.5 timeouts, in the order of oh_moe_wait_t. */
     template <class Poll, class Absent> OH_INLINE bool await(oh_moe_wait_t what, Poll poll, Absent absent) const
     {
         onehop_dev_t extended = dev;
@@ -69,7 +73,8 @@ struct oh_moe_call {
                }) == ONEHOP_OK;
     }
 
-    /* The same for other blocks, which may be in any of those waits. */
+    /* This thread waits for other blocks of its grid. They may be waiting for a peer, so the deadline is 2 timeouts,
+     * which lets them name that peer first. */
     template <class Poll> OH_INLINE bool await_grid(Poll poll) const
     {
         onehop_dev_t extended = dev;
@@ -79,6 +84,7 @@ struct oh_moe_call {
                }) == ONEHOP_OK;
     }
 
+    /* Fails the world, and returns false. So does refuse_corrupt. */
     OH_INLINE bool refuse(oh_moe_mistake_t mistake, uint64_t expected = 0, uint64_t seen = 0) const
     {
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_MOE_CALL, mistake, 0, expected, seen});
@@ -104,15 +110,18 @@ OH_INLINE uint32_t oh_moe_n_warps()
     return oh_blocks_in_grid() * (oh_group_of(ONEHOP_BLOCK).size / 32);
 }
 
-/* This warp. Neighbours are in different blocks, so that a few tasks spread over the SMs. */
+/* This warp's index in the grid. Consecutive indices are in different blocks, so that a few tasks spread over the
+ * SMs. */
 OH_INLINE uint32_t oh_moe_warp()
 {
     return oh_group_of(ONEHOP_BLOCK).rank / 32 * oh_blocks_in_grid() + blockIdx.x +
            gridDim.x * (blockIdx.y + gridDim.y * blockIdx.z);
 }
 
-/* Calls `task(row, first piece, end)` until one fails. Rows are cut as finely as there are warps for. Where some
- * take much longer than others, kMixed tasks for each warp even that out. */
+/* Divides `rows` rows of `chunks` chunks among the grid's warps. Each warp calls `task(row, first, end)` for its ranges
+ * of chunks, and stops when a task returns false. Rows are cut into as many ranges as there are warps for. If some rows
+ * take much longer than others, a larger kMixed gives each warp up to that many smaller tasks, which evens out the
+ * load. */
 template <uint32_t kMixed = 1, class Task> OH_INLINE bool oh_distribute_rows(uint32_t rows, uint32_t chunks, Task task)
 {
     uint32_t fit = kMixed * oh_moe_n_warps() / max(rows, 1u), parts = max(max(fit / kMixed, min(fit, kMixed)), 1u);
@@ -127,7 +136,8 @@ template <uint32_t kMixed = 1, class Task> OH_INLINE bool oh_distribute_rows(uin
     return true;
 }
 
-/* Calls `task(i)`, starting with the warps that oh_distribute_rows comes to last. */
+/* Divides `count` tasks among the grid's warps, which call `task(i)`. The first tasks go to the warps that
+ * oh_distribute_rows reaches last. */
 template <class Task> OH_INLINE bool oh_distribute_tasks(uint32_t count, Task task)
 {
 #pragma unroll 1
@@ -137,6 +147,7 @@ template <class Task> OH_INLINE bool oh_distribute_tasks(uint32_t count, Task ta
     return true;
 }
 
+/* What a block keeps in shared memory during a call. */
 struct oh_moe_block {
     uint64_t turns;
     uint32_t token_bound, n_refused;
@@ -148,7 +159,8 @@ OH_INLINE oh_moe_block &oh_moe_block_state()
     return block;
 }
 
-/* One thread counts its block in, and gets the word as it was. The last block moves it on by `steps`. */
+/* Called by one thread of each block. Counts the block's arrival in the low bits of `word`, and returns the word's
+ * earlier value. The last block to arrive clears the low bits, and adds `steps` to the high bits. */
 OH_INLINE uint64_t oh_count_block_in(uint64_t *word, uint32_t steps)
 {
     uint64_t earlier = oh_fetch_add(word, (uint64_t)1);
@@ -157,8 +169,9 @@ OH_INLINE uint64_t oh_count_block_in(uint64_t *word, uint32_t steps)
     return earlier;
 }
 
-/* Takes `count` turns from `first` on, and sets the call's round. False in the whole block if the world has failed, or
- * now does. The turn lives on the device because a graph's replay passes no check on the host. */
+/* Called by every block. Checks that the phase `first` is due, advances the object by `count` phases, and sets
+ * `call.round`. Returns false in the whole block if the world has failed, or if this call fails it. The turn is kept on
+ * the device because the replay of a graph passes no check on the host. */
 OH_INLINE bool oh_moe_take_turns(oh_moe_call &call, oh_moe_turn_t first, uint32_t count)
 {
     oh_moe_block &block = oh_moe_block_state();
@@ -180,16 +193,18 @@ OH_INLINE bool oh_moe_take_turns(oh_moe_call &call, oh_moe_turn_t first, uint32_
     return !has_failed;
 }
 
-/* A barrier of the grid, which stands in for a kernel's end between the phases of one kernel. */
+/* A grid barrier with a fence. Between the phases of one kernel, it gives the order that a kernel's end gives to the
+ * stream-ordered calls. */
 OH_INLINE void oh_moe_grid_sync(const oh_moe_call &call, bool will_send)
 {
     __syncthreads();
     if (oh_group_of(ONEHOP_BLOCK).rank == 0) {
+        /* The system fence shows the block's resets of slots to each peer that sees what the grid sends next. Either
+         * fence shows the block's writes to the other blocks, which acquire `grid_syncs`. */
         if (will_send)
-            oh_fence_acq_rel_sys(); /* shows the block's arming of slots to each peer that sees what the grid sends next
-                                     */
+            oh_fence_acq_rel_sys();
         else
-            oh_fence_acq_rel_gpu(); /* shows the block's writes to the blocks that acquire `meetings` */
+            oh_fence_acq_rel_gpu();
         uint64_t *word = &call.moe.state->grid_syncs, passed = oh_count_block_in(word, 1) >> OH_MOE_ARRIVAL_BITS;
         call.await_grid([&] { return oh_load_acquire_gpu(word) >> OH_MOE_ARRIVAL_BITS != passed; });
     }

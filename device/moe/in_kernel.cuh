@@ -1,4 +1,5 @@
-/* The bodies of <onehop/moe.cuh>, which check what the host checks for its calls. */
+/* The bodies of <onehop/moe.cuh>. They check their arguments as host/moe/calls.c does for the stream-ordered calls, and
+ * run a phase of calls.cuh between grid barriers. */
 #ifndef ONEHOP_DEVICE_MOE_IN_KERNEL_CUH
 #define ONEHOP_DEVICE_MOE_IN_KERNEL_CUH
 #include "calls.cuh"
@@ -8,13 +9,13 @@ OH_INLINE bool oh_is_buffer(const void *buffer, size_t alignment)
     return buffer && __isGlobal(buffer) && (uint64_t)buffer % alignment == 0;
 }
 
-/* For the arrays of 32-bit words that a caller may leave out. */
+/* Checks an optional array of 32-bit words. Unless `is_allowed`, the array must be NULL. */
 OH_INLINE bool oh_is_null_or_words(const void *buffer, bool is_allowed = true)
 {
     return !buffer || (is_allowed && oh_is_buffer(buffer, sizeof(uint32_t)));
 }
 
-/* Overloads, since NVRTC takes a generic lambda for host code. */
+/* These are two overloads because NVRTC takes a generic lambda for host code. */
 template <bool kNetwork>
 OH_INLINE void oh_moe_run(const onehop_moe_dev_t &moe, const onehop_moe_dispatch_t &args, onehop_moe_phase_t phase)
 {
@@ -27,7 +28,7 @@ OH_INLINE void oh_moe_run(const onehop_moe_dev_t &moe, const onehop_moe_combine_
     oh_moe_combine<kNetwork>(moe, args, phase);
 }
 
-/* Runs `phase` between meetings of the grid, unless the call is refused. */
+/* Runs `phase`, unless the call is refused. A grid barrier comes before each phase, and another after a RECV phase. */
 template <class Args>
 OH_INLINE onehop_status_t oh_moe_in_kernel(const onehop_moe_dev_t &moe, const Args &args, onehop_moe_phase_t phase,
                                            int n_tokens, bool has_buffers)

@@ -1,25 +1,31 @@
-/* What the host lays out for an MoE object. docs/guide/moe.md has the protocol. With T for max_tokens and K for top_k:
+/* The layout of an MoE object's scratch, which the host and the kernels share. docs/internals/moe.md has the protocol
+ * and its diagrams. A source is the PE that dispatches a token, and a token group is 32 consecutive tokens of one
+ * source. With T for max_tokens and K for top_k, the areas are:
  *
- *   tables          [2 generations][source][chunk of 32 tokens][list]   which tokens a source sends, a bit each
- *   rows            [source][T]      dispatched rows, armed while empty
- *   returns         [T][K]           rows that come back over NVLink, likewise
- *   terms           [T][K]           what each of this PE's tokens waits for in the combine
- *   held            [source][T][K]   where the dispatch put each row that this PE received
- *   arrivals        [source]         with option stragglers, the calls that it has begun
+ *   tables                 [parity][source][token group][list]: the routing tables, with a bit for each token
+ *   dispatch_slots         [source][T]: dispatched rows. An empty slot holds the sentinel.
+ *   combine_slots          [T][K]: rows that return over NVLink. An empty slot holds the sentinel.
+ *   combine_sources        [T][K]: the PEs from which each of this PE's tokens gets rows back
+ *   recv_meta              [source][T][K]: where the dispatch put each row that this PE received
+ *   calls_begun            [PE]: with the option `stragglers`, how many calls each PE has begun
  *
- * Across nodes, a source sends a token to one relay on each. A PE is the relay of the sources that it serves.
+ * Across nodes, a source sends a token to one PE of each node, its relay there. A relay is said to serve its sources,
+ * and [served] is a source's index among them. A team that spans nodes has these areas too:
  *
- *   routes          [PE]
- *   staged_tables   [PE][chunk][list], and `tables_arrived` [source], which counts them
- *   staged_rows     [T]
- *   relay_dispatch_slots    [served][T]
- *   rows_arrived    [served][chunk]  the number of the last dispatch in which the chunk had a row
- *   rows_sent       [relay][chunk]   the same number, on the sender
- *   relay_combine_slots   [served][T][relay_slots_per_token], armed; and `relay_combine_sources` [served][T][K]
- *   staged_sums  [served][T]
- *   net_combine_slots     [T][K], and `net_chunks_arrived`, alike, which counts their pieces
- *   staged_chunks   [1 + served][chunk]  how much has been staged
- *   tickets         [PE][lane]       of the last request on each queue */
+ *   routes                 [PE]: the relays, in both directions
+ *   staged_tables          [PE][token group][list]: outgoing tables, where the NIC reads them
+ *   tables_arrived         [source]: how many tables have arrived from the source
+ *   staged_rows            [T]: outgoing rows, where the NIC reads them
+ *   relay_dispatch_slots   [served][T]: rows that the NIC has delivered to this relay
+ *   rows_arrived           [served][token group]: 1 + the last round in which rows of the group arrived
+ *   rows_sent              [relay][token group]: the sender's copy of the relay's `rows_arrived`
+ *   relay_combine_slots    [served][T][relay_slots_per_token]: sums from the node's PEs, or else the sentinel
+ *   relay_combine_sources  [served][T][K]: the PEs from which the relay expects those sums
+ *   staged_sums            [served][T]: the node's total for each token, where the NIC reads it
+ *   net_combine_slots      [T][K]: rows that return over the network
+ *   net_chunks_arrived     [T][K]: how many chunks each of the `net_combine_slots` has received, in all rounds
+ *   staged_chunks          [1 + served][token group]: how much of the group has been staged so far
+ *   wqe_ends               [PE][QP]: the `wqe_end` of the object's last post on each queue pair */
 #ifndef ONEHOP_DEVICE_MOE_LAYOUT_H
 #define ONEHOP_DEVICE_MOE_LAYOUT_H
 #include <onehop/moe.h>
@@ -28,23 +34,29 @@ enum {
     OH_MOE_MAX_PES = 64,
     OH_MOE_MAX_TOP_K = 16,
     OH_MOE_MAX_HIDDEN = 1 << 18,
-    OH_MOE_ROW_BITS = 18, /* of a row's number within an expert */
+    OH_MOE_ROW_BITS = 18, /* the bits of a row's index within one expert's rows */
     OH_MOE_MAX_TOKENS = (1 << OH_MOE_ROW_BITS) / OH_MOE_MAX_PES,
     OH_MOE_MAX_EXPERTS = 1 << (32 - OH_MOE_ROW_BITS)
 };
 
-/* A dispatched row is its pieces, then a header of 16 bytes for each topk_slot of the top-k, then a note for each piece
- * and for the header. A returned row is its pieces, and with checksums then a word for each. */
+/* A dispatch slot holds the row's chunks, then a header of 16 bytes for each top-k slot, then a trailer for each chunk
+ * and one for the header. A combine slot holds the row's chunks, and with the option `checksums` then one word for each
+ * chunk. */
 enum { OH_MOE_CHUNK_BYTES = 512, OH_MOE_HEADER_BYTES = 16 * OH_MOE_MAX_TOP_K, OH_MOE_TRAILER_BYTES = 32 };
 
-/* The tokens for this PE; those that it must relay; the source's `n_refused`, in the first chunk only; and for
- * expert-major output, the tokens for each local expert. */
+/* The lists of a routing table, as its receiver sees them:
+ *
+ *   OF_PE        the tokens that have an expert on the receiver
+ *   OF_RELAY     the tokens that the receiver must relay
+ *   OF_REFUSALS  no tokens, but the source's `n_refused`; only in the first token group
+ *   OF_EXPERTS   and all later lists: the tokens for each local expert; only for the expert-major layout */
 enum { OH_MOE_LIST_OF_PE, OH_MOE_LIST_OF_RELAY, OH_MOE_LIST_OF_REFUSALS, OH_MOE_LIST_OF_EXPERTS };
 
+/* The four phases of a round, in the order in which an object must run them. */
 typedef enum { OH_DISPATCH_SEND, OH_DISPATCH_RECEIVE, OH_COMBINE_SEND, OH_COMBINE_RECEIVE, OH_MOE_TURNS } oh_moe_turn_t;
 
-/* In order of their deadlines. A PE that one of these waits for can itself be held up only in an earlier one, and so
- * the PE that is absent is named first. */
+/* What a wait is for, from the shortest deadline to the longest. A live PE that keeps one of these waits going can
+ * itself be stuck only in a wait that comes earlier in this list. So the first wait to time out names the absent PE. */
 typedef enum {
     OH_MOE_AWAITED_ROW,
     OH_MOE_AWAITED_RELAYED_ROW,
@@ -53,9 +65,10 @@ typedef enum {
     OH_MOE_AWAITED_TABLE
 } oh_moe_wait_t;
 
+/* The `detail` of an OH_BAD_MOE_CALL incident. `seen` and `expected` are fields of the incident. */
 typedef enum {
     OH_MOE_TOO_MANY_TOKENS, /* `seen` is the count, and `expected` the limit */
-    OH_MOE_OTHER_TOKENS,    /* `expected` is the dispatch's count */
+    OH_MOE_OTHER_TOKENS,    /* a combine's n_tokens is not its dispatch's, which is `expected` */
     OH_MOE_WEIGHTS_TWICE,
     OH_MOE_NO_WEIGHTS,
     OH_MOE_PARTIAL_WARP, /* `seen` is the size of the block */
@@ -63,42 +76,48 @@ typedef enum {
     OH_MOE_TWO_AT_ONCE
 } oh_moe_mistake_t;
 
-/* The low bits of `turns` and `meetings` count the blocks that have come to the next. */
+/* The low bits of `turns` and `grid_syncs` count the blocks that have arrived. The last block clears them, and advances
+ * the count in the high bits. */
 enum { OH_MOE_ARRIVAL_BITS = 16 };
 
 typedef struct oh_moe_state {
-    uint64_t turns, grid_syncs;
-    uint64_t staged_table_parts;  /* of the tables for other nodes */
-    uint32_t n_tokens, is_summed; /* of the dispatch: whether PEs return sums rather than experts' rows */
-    uint32_t token_bound;         /* no token that came in the dispatch has this number or a higher one */
+    uint64_t turns, grid_syncs;   /* phases begun, and grid barriers passed */
+    uint64_t staged_table_parts;  /* how many parts of `staged_tables` this dispatch has written */
+    uint32_t n_tokens, is_summed; /* of the last dispatch; `is_summed`: PEs return sums, not experts' rows */
+    uint32_t token_bound;         /* 1 + the highest token index that the last dispatch received or relayed */
     uint32_t n_refused;           /* dispatches that the host has refused, and that the program may have skipped */
-    uint64_t combine_refused_at;  /* the turns taken by then */
+    uint64_t combine_refused_at;  /* the phases begun when the host last refused a combine */
 } oh_moe_state_t;
 
 enum { OH_MOE_NO_LEADER = 0xff };
 
-/* One topk_slot of a token's top-k. The ranks that share a returned row have the first of them as their leader. */
+/* Where the result for one top-k slot of a token comes from. Several top-k slots can share one returned row. The first
+ * of them is their leader, and only the leader's row is awaited. */
 typedef struct oh_moe_combine_source {
+    /* `pe` sends the row, into the token's combine slot `slot`. `leader` is a top-k slot, or OH_MOE_NO_LEADER if no row
+     * is due. */
     unsigned char pe, leader, slot, is_via_net;
     union {
-        uint32_t chunks_due;  /* on the source: what `net_chunks_arrived` must reach */
-        uint32_t return_slot; /* on a relay: the slot of the source that takes the sum */
+        uint32_t chunks_due;  /* on the source: the value that `net_chunks_arrived` must reach */
+        uint32_t return_slot; /* on a relay: the source's combine slot for the node's total */
     };
 } oh_moe_combine_source_t;
 
 #define OH_MOE_NO_ROW 0xffffffffu
 
+/* What a dispatch records about one top-k slot of a received token, so that the combine can send the result back. */
 typedef struct oh_moe_recv_meta {
-    uint32_t row; /* of `expert_out`, for the first topk_slot that names each local expert */
+    uint32_t row; /* in `expert_out`; OH_MOE_NO_ROW unless this is the first top-k slot to use the row */
     float weight;
-    uint32_t slot, is_summed;
+    uint32_t slot, is_summed; /* `slot` is the token's combine slot on the source, or on its relay */
 } oh_moe_recv_meta_t;
 
+/* Entry p of `routes`. A relay's index for a source is the source's position among all that the relay serves. */
 typedef struct oh_moe_route {
-    unsigned char outbound_relay, outbound_index; /* of this PE, on that PE's node */
-    unsigned char inbound_relay, inbound_index;   /* of that PE, on this node */
-    unsigned char served_source;                  /* the source that this PE serves in this place */
-    unsigned char send_order;                     /* the PEs of other nodes, and then those of this one */
+    unsigned char outbound_relay, outbound_index; /* this PE's relay on p's node, and its index for this PE */
+    unsigned char inbound_relay, inbound_index;   /* p's relay on this node, and its index for p */
+    unsigned char served_source;                  /* the p-th source that this PE serves */
+    unsigned char send_order;                     /* the p-th PE of the team, counting other nodes first */
     unsigned char unused[2];
 } oh_moe_route_t;
 

@@ -1,9 +1,13 @@
-/* What an MoE object sends through the NIC: rows go bare, each followed by an add. */
+/* How an MoE object sends rows and tables through the NIC. The NIC may place the bytes of a write in any order, and may
+ * place them twice, so the data cannot be its own flag. Every put is followed by an atomic add to a counter, and the
+ * receiver waits for the counter.
+ *
+ * A combine ends with oh_moe_quiet, so no write of one round can land in the next. See docs/internals/moe.md. */
 #ifndef ONEHOP_DEVICE_MOE_NETWORK_CUH
 #define ONEHOP_DEVICE_MOE_NETWORK_CUH
 #include "grid.cuh"
 
-/* The queue to `pe` that `spread` picks. */
+/* One of the queue pairs (QPs) to `pe`; `spread` picks which. It records the object's posts for oh_moe_quiet. */
 struct oh_moe_qp {
     oh_qp qp;
     uint64_t *wqe_end;
@@ -21,13 +25,15 @@ struct oh_moe_qp {
                         {(uint64_t)staged, qp.state->endpoint->heap.lkey}, bytes);
     }
 
+    /* Records the `wqe_end` that a post returned. A post that failed returned 0, and the result is then false. */
     OH_INLINE bool track(uint64_t posted) const
     {
         oh_atomic_max(wqe_end, posted);
         return posted != 0;
     }
 
-    /* By single lanes, from the heap. Those on one queue share a doorbell. */
+    /* Called by any lane on its own. Puts `bytes` from the heap, and then adds to `signal`. Lanes that post to one QP
+     * together share a doorbell. */
     OH_INLINE bool put(void *dst, const void *staged, uint32_t bytes, uint64_t *signal, uint64_t addend) const
     {
         return track(oh_post_coalesced<2>(qp, [&](uint64_t index) {
@@ -36,7 +42,8 @@ struct oh_moe_qp {
         }));
     }
 
-    /* By one thread: those of 32 rows in the heap that have a bit in `rows`, with a request for each run of them. */
+    /* Called by one thread. Of 32 consecutive rows in the heap, puts those that have a bit in `rows`, and then adds to
+     * `signal`. Each run of adjacent rows takes one WQE. */
     OH_INLINE bool put_runs(char *dst, const char *staged, uint32_t stride, uint32_t rows, uint64_t *signal,
                             uint64_t addend) const
     {
@@ -58,7 +65,7 @@ struct oh_moe_qp {
         return is_posted;
     }
 
-    /* By a warp, from any memory. */
+    /* Called by a warp. Puts `bytes` from any memory, and then adds to `signal`. */
     OH_INLINE bool warp_put(void *dst, const void *src, uint32_t bytes, uint64_t *signal, uint64_t addend) const
     {
         bool is_posted =
@@ -69,13 +76,15 @@ struct oh_moe_qp {
     }
 };
 
-/* `served` is -1 for this PE's own tokens. */
+/* The counter of a token group's staged chunks. `served_index` is -1 for the rows of this PE's own tokens, and
+ * otherwise names the source whose sums this PE relays. */
 OH_INLINE uint32_t *oh_staged_chunks_of(const onehop_moe_internal &moe, int served_index, uint32_t token_group)
 {
     return moe.staged_chunks + (served_index + 1) * moe.n_token_groups + token_group;
 }
 
-/* Counts a warp's part of what several stage together. The warp that completes it may send it. */
+/* Several warps stage the data of one put. Each calls this function to add its `part` to `counter`. The warp that
+ * brings the counter to `whole` gets true, and may post the put. */
 OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t whole)
 {
     bool is_last = false;
@@ -84,7 +93,8 @@ OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t w
         oh_fence_acq_rel_gpu(); /* shows this warp's part to the warp that counts last */
         is_last = oh_fetch_add(counter, part) + part == whole;
         if (is_last) {
-            oh_fence_acq_rel_gpu(); /* acquires the other parts, which the sender's fence passes on to the NIC */
+            /* Acquires the other warps' parts, which the fence in the post then shows to the NIC. */
+            oh_fence_acq_rel_gpu();
             oh_store_relaxed(counter, 0u);
         }
     }
@@ -92,6 +102,7 @@ OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t w
     return oh_shfl(is_last, 0);
 }
 
+/* The slot [source][token] of an area of dispatched rows. */
 OH_INLINE char *oh_dispatch_slot(char *area, const oh_moe_call &call, uint32_t source, uint32_t token)
 {
     return area + (uint64_t)(source * call.moe.max_tokens + token) * call.moe.dispatch_stride;
@@ -102,8 +113,9 @@ OH_INLINE uint64_t *oh_staged_table_entry(const onehop_moe_internal &moe, int pe
     return moe.staged_tables + (pe * moe.n_token_groups + token_group) * moe.n_lists + list;
 }
 
-/* Counts pieces of a chunk's tokens, or its relays' lists. With the last, it sends each relay its tokens: posts on one
- * queue take turns, so one for each token would be slow. */
+/* Called by a warp that has staged `part` chunks of a token group's rows, or one list group of its relay lists. The
+ * warp that completes the token group puts its rows to each relay. Posts on one QP take turns, so a post for each token
+ * would be slow. */
 OH_INLINE bool oh_stage_token_group(const oh_moe_call &call, uint32_t n_tokens, uint32_t token_group, uint32_t part)
 {
     const onehop_moe_internal &moe = call.moe;
@@ -119,6 +131,7 @@ OH_INLINE bool oh_stage_token_group(const oh_moe_call &call, uint32_t n_tokens, 
                               ? 0
                               : oh_load_global(oh_staged_table_entry(moe, relay, token_group, OH_MOE_LIST_OF_RELAY));
         uint32_t outbound_index = moe.routes[relay].outbound_index;
+        /* The add brings the relay's `rows_arrived` to round + 1, however many rounds had no rows for the relay. */
         uint64_t *sent = moe.rows_sent + relay * moe.n_token_groups + token_group,
                  rounds_since = call.round + 1 - *sent;
         if (!tokens)
@@ -133,8 +146,9 @@ OH_INLINE bool oh_stage_token_group(const oh_moe_call &call, uint32_t n_tokens, 
     return !oh_ballot(!is_posted);
 }
 
-/* By every block, once its warps have met at the end of a combine. Until a write has completed, the NIC may read its
- * source and place it again, on top of what another PE has put there for the next round. */
+/* Called by every block at the end of a combine, after a __syncthreads. Waits until the object's WQEs have completed.
+ * Until a write has completed, the NIC may read its source again and place it again, on top of what another PE has put
+ * there for the next round. */
 OH_INLINE void oh_moe_quiet(const oh_moe_call &call)
 {
     uint32_t n_qps = call.dev.internal.n_qps;

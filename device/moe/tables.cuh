@@ -1,11 +1,18 @@
-/* The routing tables of a dispatch. Every PE sends one to every PE, even with no tokens. It has a bit for each token in
- * each list, so a receiver finds a row's place by counting bits: there is no atomic, and the order never varies. */
+/* The routing tables of a dispatch. Every PE sends a table to every PE, even when it has no tokens. A table has several
+ * lists (see layout.h), and a list has one bit for each of the source's tokens. So the tables tell a receiver which
+ * slots to wait for, and it finds a token's output row by counting bits. That needs no atomic, and the order of the
+ * rows never varies.
+ *
+ * No stale entry is taken, because each carries a flag that depends on the round. No unread table is overwritten,
+ * because tables are double-buffered and no PE finishes a dispatch without every peer's table. See
+ * docs/internals/moe.md. */
 #ifndef ONEHOP_DEVICE_MOE_TABLES_CUH
 #define ONEHOP_DEVICE_MOE_TABLES_CUH
 #include "network.cuh"
 
 enum { OH_NO_EXPERT = -1, OH_INVALID_EXPERT = -2 };
 
+/* The expert in one top-k slot of a token: OH_NO_EXPERT for the id -1, and OH_INVALID_EXPERT for an id out of range. */
 OH_INLINE int oh_load_expert(const onehop_moe_internal &moe, const void *ids, uint32_t token, uint32_t topk_slot)
 {
     const uint32_t *words = (const uint32_t *)ids + (token * moe.top_k + topk_slot) * moe.id_words;
@@ -13,8 +20,9 @@ OH_INLINE int oh_load_expert(const onehop_moe_internal &moe, const void *ids, ui
     return ((uint32_t)id + 1 <= moe.n_experts) & ((moe.id_words == 1) | (high == id >> 31)) ? id : OH_INVALID_EXPERT;
 }
 
-/* A packet is 32 tokens' bits, and those again under the round's tag. Every round rewrites every packet of its
- * generation, so one that has not arrived has the tag of two rounds ago; and any other tag is damage. */
+/* The flag of this round's table entries. An entry is one 8-byte word: the bits of 32 tokens in its low half, and those
+ * bits XORed with the flag in its high half. Every round rewrites every entry of its parity, so an entry that has not
+ * arrived yet has the flag of two rounds ago. Any other flag means that the entry is corrupt. */
 struct oh_table_flag {
     static constexpr uint32_t kStep = 0x9e3779b1;
     uint32_t flag;
@@ -37,13 +45,14 @@ struct oh_table_flag {
     }
 };
 
+/* The address of an entry in the table that `source` sends in this round. */
 OH_INLINE uint64_t *oh_table_entry(const oh_moe_call &call, int source, uint32_t token_group, uint32_t list)
 {
     uint32_t table = (uint32_t)call.round % 2 * call.dev.n_pes + source;
     return call.moe.tables + (table * call.moe.n_token_groups + token_group) * call.moe.n_lists + list;
 }
 
-/* For a packet that this block has awaited. */
+/* The bits of an entry, without waiting. oh_await_tables must have seen the entry arrive. */
 OH_INLINE uint32_t oh_listed_tokens(const oh_moe_call &call, int source, uint32_t list, uint32_t token_group)
 {
     return (uint32_t)oh_load_relaxed(oh_table_entry(call, source, token_group, list));
@@ -68,6 +77,7 @@ OH_INLINE uint32_t oh_transposed(uint32_t bits)
     return bits;
 }
 
+/* Fails the world, and names the first id of `token` that is out of range. */
 OH_INLINE bool oh_refuse_expert(const oh_moe_call &call, const void *ids, uint32_t token)
 {
     uint32_t topk_slot = 0;
@@ -80,7 +90,9 @@ OH_INLINE bool oh_refuse_expert(const oh_moe_call &call, const void *ids, uint32
     return false;
 }
 
-/* One chunk of tokens, in the lists of 32 PEs, relays or experts from `first` on. */
+/* Called by a warp. Builds one token group's entries for 32 targets from `first` on, and stores each in its receiver's
+ * table, or stages it for the NIC. The targets are PEs, relays or experts, as `kind` says. Lane i first collects the
+ * targets of token i, and after the transposition holds the tokens of target i. */
 template <bool kNetwork>
 OH_INLINE bool oh_send_entries(const oh_moe_call &call, const onehop_moe_dispatch_t &args, uint32_t token_group,
                                uint32_t kind, uint32_t first)
@@ -104,7 +116,7 @@ OH_INLINE bool oh_send_entries(const oh_moe_call &call, const onehop_moe_dispatc
             is_invalid |= expert == OH_INVALID_EXPERT;
         }
     }
-    if (oh_ballot(is_invalid)) { /* without these packets no peer can finish the dispatch */
+    if (oh_ballot(is_invalid)) { /* these entries stay unsent, so no peer can finish the dispatch */
         if (is_invalid)
             oh_refuse_expert(call, args.topk_ids, token);
         return false;
@@ -123,7 +135,8 @@ OH_INLINE bool oh_send_entries(const oh_moe_call &call, const onehop_moe_dispatc
     return true;
 }
 
-/* A group is 32 PEs, relays or experts. */
+/* Counts the list groups of all the tables that this PE sends. A list group is the lists for 32 PEs, 32 relays or 32
+ * experts, and the groups are numbered in that order. */
 template <bool kNetwork> struct oh_list_groups {
     uint32_t n_pe_groups, before_experts, count;
 
@@ -134,6 +147,8 @@ template <bool kNetwork> struct oh_list_groups {
     }
 };
 
+/* Sends the tables within this NVLink domain, and stages those for other nodes. A warp takes one list group of one
+ * token group at a time. */
 template <bool kNetwork> OH_INLINE bool oh_send_tables(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
 {
     const oh_list_groups<kNetwork> list_groups(call);
@@ -147,19 +162,20 @@ template <bool kNetwork> OH_INLINE bool oh_send_tables(const oh_moe_call &call, 
             return false;
         __syncwarp();
         if (kNetwork && oh_lane() == 0) {
-            oh_fence_acq_rel_gpu(); /* shows the warp's packets to the one that posts the tables */
+            oh_fence_acq_rel_gpu(); /* shows this warp's entries to the warp in oh_post_tables */
             oh_atomic_add(&call.moe.state->staged_table_parts, (uint64_t)1);
         }
         return !kNetwork || kind != OH_MOE_LIST_OF_RELAY || oh_stage_token_group(call, args.n_tokens, token_group, 1);
     });
 }
 
-/* By one warp. A post takes microseconds, so this comes after the warp's share of the rows. */
+/* Called by one warp. Waits until the grid has staged all tables, and puts each to its PE on another node. A post takes
+ * microseconds, so the warp sends its share of the rows first. */
 OH_INLINE bool oh_post_tables(const oh_moe_call &call)
 {
     const onehop_moe_internal &moe = call.moe;
     const uint64_t whole = oh_list_groups<true>(call).count * moe.n_token_groups;
-    /* The fence in each lane's post acquires the packets, and passes them on to the NIC. */
+    /* The fence in each lane's post acquires the staged entries, and shows them to the NIC. */
     if (oh_ballot(!call.await_grid([&] { return oh_load_relaxed(&moe.state->staged_table_parts) == whole; })))
         return false;
     if (oh_lane() == 0)
@@ -177,7 +193,8 @@ OH_INLINE bool oh_post_tables(const oh_moe_call &call)
 
 /* ---- Receiving ---- */
 
-/* This thread's wait for the packets of up to kCount sources, `step` apart, from `first` to before `end`. */
+/* This thread waits for one entry from each of up to kCount sources: `first`, `first + step` and so on, below `end`. It
+ * leaves the entries' bits in `bits`. */
 template <int kCount>
 OH_INLINE bool oh_await_entries(const oh_moe_call &call, int first, int end, int step, uint32_t token_group,
                                 uint32_t list, uint32_t (&bits)[kCount])
@@ -206,8 +223,11 @@ OH_INLINE bool oh_await_entries(const oh_moe_call &call, int first, int end, int
            (!is_damaged || call.refuse_corrupt(OH_MOE_AWAITED_TABLE, missing));
 }
 
-/* The block waits until it has heard from every PE, and learns the bound on their tokens' numbers. After the chunks,
- * one more thread for each PE reads its refusals: if they differ, one of the two may have skipped a round. */
+/* Called by every block. Waits until every PE's table has this round's lists of tokens for this PE, and sets
+ * `token_bound` to 1 + the highest token index in them. The per-expert lists are awaited later, when they are counted.
+ *
+ * One more thread for each PE compares that PE's count of refused dispatches with this PE's. If the counts differ, one
+ * of the two PEs may have skipped a round, and the world fails. */
 template <bool kNetwork> OH_INLINE bool oh_await_tables(const oh_moe_call &call, bool ok, uint32_t *token_bound)
 {
     const oh_group block = oh_group_of(ONEHOP_BLOCK);
@@ -216,11 +236,11 @@ template <bool kNetwork> OH_INLINE bool oh_await_tables(const oh_moe_call &call,
         int source = i % call.dev.n_pes;
         const bool has_tokens = i < call.dev.n_pes * call.moe.n_token_groups;
         uint32_t token_group = has_tokens ? i / call.dev.n_pes : 0, own[1] = {}, relayed[1] = {};
-        if (kNetwork &&
-            !call.is_on_nvlink(source)) /* the acquire shows this thread, and then its block, the whole table */
+        /* The acquire of `tables_arrived` shows the whole table to this thread, and then to its block. */
+        if (kNetwork && !call.is_on_nvlink(source))
             ok = call.await(
                      OH_MOE_AWAITED_TABLE,
-                     /* Survives mutation: the software NIC places each packet whole, so its tag is enough. */
+                     /* Survives mutation: the software NIC places each packet whole, so the flag is enough. */
                      [&] { return oh_load_acquire(call.moe.tables_arrived + source) > call.round; },
                      [&] { return source; }) &&
                  oh_await_entries(call, source, source + 1, 1, token_group, OH_MOE_LIST_OF_RELAY, relayed);
@@ -237,19 +257,21 @@ template <bool kNetwork> OH_INLINE bool oh_await_tables(const oh_moe_call &call,
     return ok;
 }
 
-/* What a warp finds in up to 32 lists. Lane i has the answer for the i-th. */
+/* The result of oh_count_tokens_before for up to 32 lists. Lane i has the result for list i. */
 struct oh_prefix_count {
-    uint32_t n_before; /* tokens that come before the one asked for */
+    uint32_t n_before; /* how many tokens of the list come before the given token */
     bool has_token, ok;
 };
 
-/* Counts from the source `first` up to a token of `source`. Few lists leave lanes over, which share out the sources. */
+/* Called by a warp. For each of `n_lists` lists from `first_list` on, counts the tokens of the sources from `first` to
+ * before `source`, and the tokens of `source` below `token`. It waits for the entries that it reads. With fewer than 32
+ * lists, the spare lanes divide the sources among them. */
 OH_INLINE oh_prefix_count oh_count_tokens_before(const oh_moe_call &call, uint32_t token_bound, uint32_t first_list,
                                                  uint32_t n_lists, int first, int source, uint32_t token)
 {
     const int batch = 8;
     const uint32_t shift = 32 - __clz(n_lists - 1), list = oh_lane() & ((1 << shift) - 1), step = 32 >> shift;
-    uint32_t count = 0; /* twice `before`, and `has_token` */
+    uint32_t count = 0; /* 2 * n_before + has_token */
     bool ok = true;
 #pragma unroll 1
     for (uint32_t token_group = 0; 32 * token_group < token_bound && list < n_lists; token_group++) {

@@ -1,4 +1,4 @@
-/* What went wrong in an MoE kernel, in words. */
+/* Turns the failure record of an MoE kernel into an error message. */
 #include "base/options/units.h"
 #include "host/moe/object.h"
 

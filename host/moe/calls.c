@@ -1,4 +1,5 @@
-/* The entry points of dispatch and combine. Whose turn it is, only the device knows. */
+/* onehop_moe_dispatch and onehop_moe_combine, which check their arguments and enqueue a kernel of collectives/moe.cu.
+ * The kernel checks that the call is in turn, because the host does not see the replays of a graph. */
 #include "base/system.h"
 #include "host/failure/recorder.h"
 #include "host/moe/object.h"
@@ -7,7 +8,7 @@
 #include "host/stream/sequence.h"
 #include "host/world.h"
 
-/* One of no bytes is unused. */
+/* A buffer among a call's arguments. If the call does not use it, `bytes` is 0. */
 typedef struct {
     const char *name;
     const void *start;
@@ -15,7 +16,8 @@ typedef struct {
     size_t alignment;
 } buffer_t;
 
-/* The first `n_outputs` are written while any of the others may still be read. */
+/* The first `n_outputs` buffers are written while the others may still be read, so they must overlap no other
+ * buffer. */
 static onehop_status_t check_buffers(const oh_entry_t *entry, const buffer_t *buffers, size_t count, size_t n_outputs)
 {
     for (size_t i = 0; i < count; i++) {
@@ -129,6 +131,7 @@ static cudaError_t launch_refusal(oh_launch_t how, const void *arguments)
     return oh_launch_moe_refusal(how, &call->moe->handle, *(const oh_moe_turn_t *)call->args);
 }
 
+/* Enqueues the kernel that records a refused call on the device. Returns `status`, unless the world fails. */
 static onehop_status_t refuse(const oh_entry_t *entry, onehop_moe_t *moe, oh_moe_turn_t turn, onehop_status_t status)
 {
     return oh_enqueue_refusal(
@@ -143,7 +146,9 @@ static onehop_status_t enqueue(const oh_entry_t *entry, onehop_moe_t *moe, oneho
         entry, &(oh_sequenced_call_t){moe->admission_client, share, launch, &(call_t){moe, args}}, NULL);
 }
 
-/* A failed world still runs the kernel, which then only writes zero counts or NaN: old data would pass for a result. */
+/* Returns the call's status, and records a successful call for the flight recorder. `failure` is the world's status
+ * before the call. A failed world still runs the kernel, which then writes only zero counts or NaN, because old data in
+ * the outputs would pass for a result. */
 static onehop_status_t finish_call(const oh_entry_t *entry, uint64_t bytes, onehop_status_t failure,
                                    onehop_status_t status)
 {

@@ -1,4 +1,4 @@
-/* Making and destroying MoE objects. */
+/* Creates and destroys MoE objects, and answers the queries about them. */
 #include "host/moe/object.h"
 
 #include "base/system.h"
@@ -70,6 +70,7 @@ static onehop_status_t read_config(const onehop_team_t *team, const onehop_moe_c
     return check_sizes(config, team->host_group.n_pes);
 }
 
+/* Collective. Shares each PE's `status`, and fails on all PEs if a field that must be equal is not. */
 static onehop_status_t compare_configs(const oh_host_group_t *host_group, onehop_status_t status,
                                        const onehop_moe_config_t *config)
 {
@@ -97,7 +98,8 @@ static onehop_status_t compare_configs(const oh_host_group_t *host_group, onehop
     return status;
 }
 
-/* At most a block an SM, with room for a second object, and for the other PEs on this GPU. */
+/* Chooses the grid of the object's kernels. It has at most one block on each SM, and leaves room for a second object
+ * and for the other PEs on this GPU. */
 static onehop_status_t size_grid(onehop_moe_t *moe)
 {
     const oh_world_t *world = moe->team->world;
@@ -106,7 +108,7 @@ static onehop_status_t size_grid(onehop_moe_t *moe)
     OH_TRY(oh_runtime_status(oh_preload_moe(shape->routes != NULL, &occupancy), "load the MoE kernels"));
     int64_t sms = world->gpu.facts.sm_count, resident = sms * occupancy.blocks_per_sm / 2 / world->n_pes_on_gpu;
     int64_t chunks = (int64_t)moe->team->host_group.n_pes * shape->max_tokens * (shape->combine_chunks + 1);
-    int64_t useful = (chunks + 3) / 4; /* a warp for each scheduler */
+    int64_t useful = (chunks + 3) / 4; /* a block is worth it for 4 chunks, one for each warp scheduler */
     sms = moe->config.max_sms ? OH_MIN(sms, (int64_t)moe->config.max_sms) : sms;
     moe->blocks = (int)OH_MAX(1, OH_MIN(OH_MIN(sms, resident), useful));
     moe->share =
@@ -114,7 +116,8 @@ static onehop_status_t size_grid(onehop_moe_t *moe)
     return ONEHOP_OK;
 }
 
-/* All members have been through a collective by now, so no kernel that loading may wait for is waiting for them. */
+/* Loads the kernels and fills the scratch. Loading may wait for running kernels. Every member has been through a
+ * collective of this call by now, so none of those kernels is still waiting for a member. */
 static onehop_status_t prepare(onehop_moe_t *moe)
 {
     const oh_gpu_t *gpu = &moe->team->world->gpu;
@@ -134,7 +137,7 @@ static onehop_status_t build(onehop_moe_t *moe, onehop_status_t status)
     oh_block_request_t request = {OH_CALL_MOE_CREATE, moe->bytes, OH_BLOCK_ALIGNMENT, OH_BLOCK_SCRATCH, NULL};
     OH_TRY(oh_block_allocate(team, ONEHOP_OK, request, &moe->memory));
     oh_moe_lay_out(moe);
-    /* The barrier keeps a fast member's first rows from landing before our arming. */
+    /* Agreeing is also a barrier. Without it, this PE's sentinels could overwrite a faster member's first rows. */
     status = oh_host_agree(&team->host_group, OH_CALL_MOE_CREATE, prepare(moe));
     if (status != ONEHOP_OK)
         oh_block_release(team->world, moe->memory, OH_BLOCK_SCRATCH);
@@ -148,7 +151,7 @@ onehop_status_t onehop_moe_create(onehop_team_t *team, const onehop_moe_config_t
     oh_monitor_collect(team->world);
     OH_RECORD_CALL(team, __func__, 0);
     onehop_moe_t draft = {.team = team, .object_number = ++team->n_moes_made}, *moe = malloc(sizeof *moe);
-    /* A bad argument is shared, or the other members would wait for this one. */
+    /* A PE with a bad argument still takes part and shares its error, or the other members would wait for it. */
     onehop_status_t status = !made  ? REFUSE("`moe` is NULL")
                              : !moe ? OH_NO_HOST_MEMORY()
                                     : read_config(team, config, &draft.config);

@@ -1,4 +1,4 @@
-/* The host's side of an MoE object. */
+/* The host's state of an MoE object, and the functions that host/moe/ and the failure reports share. */
 #ifndef ONEHOP_HOST_MOE_OBJECT_H
 #define ONEHOP_HOST_MOE_OBJECT_H
 #include "collectives/moe.h"
@@ -11,27 +11,30 @@ struct onehop_moe {
     onehop_moe_config_t config; /* with its defaults filled in */
     onehop_moe_dev_t handle;
     char *memory, *expert_buffer;
-    uint64_t bytes, sentinel_offset, sentinel_bytes;
+    uint64_t bytes, sentinel_offset, sentinel_bytes; /* the size of `memory`, and its range of sentinels */
     int blocks;
-    float share; /* of this PE's room on the GPU that those take */
+    float share; /* the fraction of this PE's room on the GPU that `blocks` take */
     oh_admission_client_t *admission_client;
-    uint32_t object_number; /* among its team's, from 1 */
+    uint32_t object_number; /* counts the objects made on the team, from 1 */
 };
 
-/* Sets the handle, and all else that follows from `config` and `memory`. While that is NULL, only the sizes hold. */
+/* Computes the handle and the sizes from `config` and `memory`. While `memory` is NULL, only the sizes are valid. */
 void oh_moe_lay_out(onehop_moe_t *moe);
 
-/* Enqueues what differs from zero at first, on the library's stream. */
+/* Writes the parts of new scratch that do not start as zero: the sentinels and the routes. It only enqueues the work,
+ * on the library's stream. */
 cudaError_t oh_moe_init_scratch(const onehop_moe_t *moe);
 
-/* At the world's end. */
+/* Frees the host's state of every object that is left when the world ends. */
 void oh_moe_free_all(oh_world_t *world);
 
-/* "combine", and "MoE combine 3", of a wait or of corruption. */
+/* Name the call in which a wait timed out or data was corrupt: its kind, such as "combine", and the call itself, such
+ * as "MoE combine 3". */
 const char *oh_moe_name_kind(const oh_incident_t *incident);
 oh_phrase_t oh_moe_name_call(const oh_incident_t *incident);
 
-/* As oh_describe_failure. `peer` names the PE in the record's `detail`. */
+/* The part of oh_describe_failure for the MoE causes. `peer` is the name of the PE in the incident's `detail`, and
+ * `remedy` is the advice for a timeout. */
 onehop_status_t oh_moe_describe(const oh_failure_record_t *record, int me, const char *peer, const char *remedy);
 
 #endif

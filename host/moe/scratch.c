@@ -1,4 +1,5 @@
-/* An MoE object's memory, as device/moe/layout.h describes it, and the routes between its nodes. */
+/* Lays out and fills an MoE object's scratch, which device/moe/layout.h describes, and chooses the relays between
+ * nodes. */
 #include "base/system.h"
 #include "host/heap/heap.h"
 #include "host/moe/object.h"
@@ -11,6 +12,7 @@ static bool share_domain(const onehop_team_t *team, int a, int b)
     return oh_heap_domain_of(heap, world_pes[a]) == oh_heap_domain_of(heap, world_pes[b]);
 }
 
+/* The team's PEs in the NVLink domain of `pe`, as a mask. */
 static uint64_t domain_of(const onehop_team_t *team, int pe)
 {
     uint64_t members = 0;
@@ -24,7 +26,8 @@ static int count_below(uint64_t pes, int pe)
     return __builtin_popcountll(pes & ((UINT64_C(1) << pe) - 1));
 }
 
-/* The PE through which `source` reaches `pe`: the one on its rail, where that node has one. */
+/* The PE through which `source` reaches `pe`. On another node that is the PE on the source's rail, which has the
+ * source's position within its own node. In a smaller node, the positions wrap around. */
 static int relay_between(const onehop_moe_t *moe, int source, int pe)
 {
     if (moe->config.direct || share_domain(moe->team, source, pe))
@@ -35,6 +38,7 @@ static int relay_between(const onehop_moe_t *moe, int source, int pe)
     return __builtin_ctzll(members);
 }
 
+/* The sources on other nodes that send through `relay`, as a mask. */
 static uint64_t served_by(const onehop_moe_t *moe, int relay)
 {
     uint64_t sources = 0;
@@ -103,6 +107,7 @@ static struct onehop_moe_internal shape_of(const onehop_moe_t *moe)
     return shape;
 }
 
+/* Appends an area to the scratch. While the scratch is not allocated, it only counts the bytes. */
 static void *take(onehop_moe_t *moe, uint64_t bytes)
 {
     char *area = moe->memory ? moe->memory + moe->bytes : NULL;
@@ -112,7 +117,8 @@ static void *take(onehop_moe_t *moe, uint64_t bytes)
 
 #define TAKE(area, count) (shape->area = take(moe, (count) * sizeof *shape->area))
 
-/* All PEs have room for as many sources and terms as any needs. It starts with the last armed area. */
+/* The scratch is symmetric, so every PE gets room for as many served sources and relay slots as any PE needs.
+ * `relay_combine_slots` comes first, so that all areas that start as the sentinel form one range. */
 static void lay_out_network(onehop_moe_t *moe, struct onehop_moe_internal *shape)
 {
     const onehop_team_t *team = moe->team;
@@ -172,7 +178,7 @@ cudaError_t oh_moe_init_scratch(const onehop_moe_t *moe)
         return error;
     oh_moe_route_t routes[OH_MOE_MAX_PES] = {0};
     list_routes(moe, routes);
-    /* A copy from pageable memory has read its source when it returns. */
+    /* `routes` may be on the stack: a copy from pageable memory has read its source when the call returns. */
     return cudaMemcpyAsync((void *)moe->handle.internal.routes, routes,
                            (size_t)moe->team->host_group.n_pes * sizeof *routes, cudaMemcpyHostToDevice, stream);
 }
