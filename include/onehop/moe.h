@@ -25,6 +25,7 @@ extern "C" {
 #endif
 
 typedef struct onehop_moe onehop_moe_t;
+
 /* The part of a dispatch or a combine that one call runs. */
 typedef enum { ONEHOP_MOE_BOTH = 0, ONEHOP_MOE_SEND = 1, ONEHOP_MOE_RECV = 2 } onehop_moe_phase_t;
 
@@ -59,8 +60,8 @@ typedef struct {
     int no_expert;     /* the value in `recv_ids` that means no local expert; by default -1 */
 } onehop_moe_config_t;
 
-/* The arguments of a dispatch. In the shapes below, `rows` is n_pes * max_tokens. `scales` is hidden / 128, or for
- * UE8M0 a quarter of that, rounded up, in 4-byte words. */
+/* The arguments of a dispatch. In the shapes below, `rows` is n_pes * max_tokens. `scales` counts the 4-byte words
+ * of one row's scales: hidden / 128, or for UE8M0 a quarter of that, rounded up. */
 typedef struct {
     size_t size;
     onehop_moe_phase_t phase;
@@ -68,10 +69,10 @@ typedef struct {
     int n_tokens;              /* from 0 to max_tokens */
     const void *x;             /* [n_tokens, hidden]: BF16, or FP8 if `x_scales` is given */
     const void *topk_ids;      /* [n_tokens, top_k]; -1 selects nothing. An expert named twice gets one row. */
-    const float *topk_weights; /* [n_tokens, top_k], or NULL to give them to combine */
+    const float *topk_weights; /* [n_tokens, top_k], or NULL if the combine gets the weights */
     /* The RECV phase writes these buffers, and leaves the rows beyond the counts unchanged. Rows are in order of source
      * PE, then token.
-     *                          Expert-major                    Rank-major */
+     *                       Expert-major                     Rank-major */
     void *recv_x;         /* [local experts, rows, hidden]    [n_pes, max_tokens, hidden] */
     void *recv_scales;    /* [local experts, scales, rows]    [n_pes, max_tokens, scales]; FP8 only */
     int32_t *recv_counts; /* [local experts]                  [n_pes]: how many rows of each are valid */
