@@ -240,7 +240,7 @@ template <bool kNetwork> OH_INLINE bool oh_await_tables(const oh_moe_call &call,
         if (kNetwork && !call.is_on_nvlink(source))
             ok = call.await(
                      OH_MOE_AWAITED_TABLE,
-                     /* Survives mutation: the software NIC places each packet whole, so the flag is enough. */
+                     /* Survives mutation: the software NIC places each entry whole, so its flag is enough. */
                      [&] { return oh_load_acquire(call.moe.tables_arrived + source) > call.round; },
                      [&] { return source; }) &&
                  oh_await_entries(call, source, source + 1, 1, token_group, OH_MOE_LIST_OF_RELAY, relayed);
