@@ -1,7 +1,7 @@
-/* The host's collectives, and the launch of kernels that wait. */
+/* NVSHMEM's collectives on the host and on a stream, and nvshmemx_collective_launch. */
 #include "compat/layer.h"
 
-/* NULL after a complaint. */
+/* Returns the native team. If the handle is not valid on this PE, prints why and returns NULL. */
 static onehop_team_t *team_of(oh_nvshmem_call_t call, nvshmem_team_t team)
 {
     oh_ready_world(call.name);
@@ -20,7 +20,8 @@ static int finish_call(oh_nvshmem_call_t call, onehop_status_t status)
     return code;
 }
 
-/* The world's forms return nothing, so a PE that is in another call ends the job. */
+/* nvshmem_sync_all and nvshmem_barrier_all cannot return an error, so the job ends if another PE is in a different
+ * call. */
 int oh_nvshmem_host_sync(oh_nvshmem_call_t call, nvshmem_team_t team)
 {
     onehop_team_t *native = team_of(call, team);
@@ -31,7 +32,8 @@ int oh_nvshmem_host_sync(oh_nvshmem_call_t call, nvshmem_team_t team)
     return NVSHMEMX_SUCCESS;
 }
 
-/* A native barrier on a stream completes only the puts to its own team. */
+/* A native barrier on a stream completes only the puts made through its own team, and the layer puts through the world.
+ * So every barrier but the world's on a stream needs a quiet first. */
 int oh_nvshmem_host_barrier(oh_nvshmem_call_t call, nvshmem_team_t team)
 {
     if (!call.has_stream || team != NVSHMEM_TEAM_WORLD)
@@ -91,7 +93,7 @@ int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_byt
     return find_max_blocks("nvshmemx_collective_launch_query_gridsize", kernel, block, shared_bytes, blocks);
 }
 
-/* An empty grid asks for the largest. */
+/* A grid of size 0 selects the largest grid whose blocks can all be resident. */
 int oh_nvshmem_host_launch(const void *kernel, dim3 grid, dim3 block, void **args, size_t shared_bytes,
                            cudaStream_t stream)
 {

@@ -1,4 +1,5 @@
-/* Most of NVSHMEM's calls return no error, so a failure ends the job. */
+/* How a job ends: error messages, the watchdog thread, and the exit and fork handlers. Most of NVSHMEM's calls cannot
+ * return an error, so a failure ends the job. */
 #include "compat/layer.h"
 
 #include <pthread.h>
@@ -8,14 +9,14 @@
 
 enum {
     TICK_US = 10000,
-    NOTIFY_US = 50000, /* for the news to leave this process */
-    /* A peer that is gone may only have ended by _exit, and this PE be about to do the same. An exit may
-     * hang in a destructor that waits for the GPU. Each gets this long. */
+    NOTIFY_US = 50000, /* time for the abort message to leave this process */
+    /* The watchdog's grace period, which covers two cases. A lost peer may only have ended with _exit, and this PE may
+     * be about to do the same. And exit() may hang in a destructor that waits for the GPU. */
     GRACE_TICKS = 200
 };
 
 static struct {
-    pthread_mutex_t lock; /* whoever ends the process from the watch keeps it */
+    pthread_mutex_t lock; /* held to the end by a thread that ends the process at once */
     enum { IDLE, WATCHING, EXITING } state;
     int exit_status;
     pthread_t thread;
@@ -34,7 +35,8 @@ int oh_report_error(int code, const char *call, const char *format, ...)
     return code;
 }
 
-/* The status with which a failed world's PE exits, after printing the cause unless it was an exit. */
+/* Returns the exit status for a PE whose world has failed. Prints the cause, unless the failure was an
+ * nvshmem_global_exit. */
 static int report_failure(const char *call)
 {
     int status;
@@ -43,7 +45,7 @@ static int report_failure(const char *call)
     return oh_report_error(EXIT_FAILURE, call, "%s", onehop_last_error());
 }
 
-/* Without the exit handlers, which could wait for the program's other threads. */
+/* Exits without running the exit handlers, which could wait for the program's other threads. */
 static _Noreturn void exit_at_once(int status)
 {
     usleep(NOTIFY_US);
@@ -100,7 +102,8 @@ static void end_if_failed(void)
         exit_at_once(report_failure("the job has failed"));
 }
 
-/* It waits for nobody: a later handler of the program's may still stop a kernel, or make a collective call. */
+/* The exit handler. It must not wait for the GPU or for other PEs: a handler of the program that runs later may still
+ * stop a kernel, or make a collective call. */
 static void handle_exit(int status, void *unused)
 {
     (void)unused;
@@ -110,8 +113,9 @@ static void handle_exit(int status, void *unused)
     oh_layer.is_exiting_with_0 = status == 0;
 }
 
-/* After the program's own handlers and destructors, if it has left out nvshmem_finalize. Were this PE to leave now, its
- * peers would take it for dead and end, perhaps before they have written their results. */
+/* Finalizes for a program that has left out nvshmem_finalize. As a destructor, it runs after the program's own exit
+ * handlers and destructors. If this PE left without waiting, its peers would treat it as dead and end, perhaps before
+ * they have written their results. */
 __attribute__((destructor)) static void finalize_at_exit(void)
 {
     if (!oh_layer.is_exiting_with_0 || watchdog.state != IDLE)
@@ -134,7 +138,8 @@ static void forget_world_in_child(void)
         oh_layer = (oh_layer_t){.launch = oh_layer.launch, .is_forked = true};
 }
 
-/* After the second stage CUDA is up, so that handler runs before CUDA's, which frees what the watch reads. */
+/* The exit handler is installed once for each stage of init. CUDA is initialised by the second stage, so the second
+ * copy runs before CUDA's own exit handler, which frees memory that the watchdog reads. */
 void oh_handle_exit_and_fork(void)
 {
     static bool has_handler[2];
@@ -145,7 +150,8 @@ void oh_handle_exit_and_fork(void)
     has_handler[oh_layer.context != NULL] = true;
 }
 
-/* Keeps the watch from reporting too. A second exit, from an exit handler, ends the process here. */
+/* Takes the watchdog's lock, so that the watchdog does not report the failure too. If an exit handler starts a second
+ * exit, the process ends here. */
 static void begin_exit(int status)
 {
     pthread_mutex_lock(&watchdog.lock);
@@ -165,7 +171,7 @@ static _Noreturn void finish_exit(void)
 
 void oh_nvshmem_host_global_exit(int status)
 {
-    if (oh_layer.is_forked) /* the exit handlers and the buffered output are its parent's */
+    if (oh_layer.is_forked) /* the exit handlers and the buffered output belong to the parent */
         _exit(status);
     begin_exit(status);
     if (oh_layer.world)

@@ -1,4 +1,8 @@
-/* The NVSHMEM layer's one world, and what its files share. It uses only the library's public API. */
+/* The NVSHMEM layer's global state, which holds one onehop world, and the functions that the layer's files share. The
+ * layer uses only onehop's public API, which these files call the native API. docs/guide/nvshmem.md says how the layer
+ * behaves.
+ *
+ * A `call` parameter names the NVSHMEM function that the program called, for messages. */
 #ifndef ONEHOP_COMPAT_LAYER_H
 #define ONEHOP_COMPAT_LAYER_H
 #include "compat/onehop_nvshmem/host.h"
@@ -7,28 +11,28 @@
 
 enum { OH_PREDEFINED_TEAMS = NVSHMEMX_TEAM_SAME_MYPE_NODE + 1 };
 
-/* What the NVSHMEM_* variables come to. */
+/* The settings that the NVSHMEM_* environment variables select. */
 typedef struct {
-    char options[1536];
-    char origins[2048]; /* the variables behind them, for messages */
+    char options[1536]; /* for onehop_config_t */
+    char origins[2048]; /* the variables that set the options, for messages */
     uint64_t symmetric_bytes;
-    int max_teams; /* of the program's own */
+    int max_teams; /* not counting the predefined teams */
     bool prints_version, is_verbose;
 } oh_settings_t;
 
 typedef struct {
-    int references; /* inits that no finalize has matched */
+    int references; /* init calls that no finalize call has matched yet */
     oh_settings_t settings;
     onehop_team_t *world;
-    onehop_launch_info_t launch; /* it outlives the world */
-    bool is_forked;              /* from a PE, whose world this process has forgotten */
+    onehop_launch_info_t launch; /* stays valid after finalize */
+    bool is_forked;              /* this process is a PE's child, and has dropped the parent's world */
     bool is_exiting_with_0;      /* the process has begun to exit, with status 0 */
-    /* The rest exists once the world is on its GPU. */
+    /* The remaining fields are set by the second stage of init, which puts the world on its GPU. */
     bool is_on_gpu;
     CUcontext context;
-    cudaStream_t stream; /* for the host's calls */
-    bool needs_quiet;    /* some of them may not have arrived */
-    uint64_t *result;    /* pinned, for what they fetch */
+    cudaStream_t stream; /* runs the host calls that take no stream */
+    bool needs_quiet;    /* an operation on `stream` may not have reached its target yet */
+    uint64_t *result;    /* pinned memory for the value that a host call fetches */
     oh_nvshmem_state_t state;
 } oh_layer_t;
 
@@ -36,7 +40,8 @@ extern oh_layer_t oh_layer;
 
 /* ---- setup.c ---- */
 
-/* The world, after the second stage of init if that is still to do. Ends the job before an init. */
+/* Returns the world, after running the second stage of init if that stage has not run yet. Ends the job if NVSHMEM is
+ * not initialised. */
 onehop_team_t *oh_ready_world(const char *call);
 
 static inline cudaStream_t oh_stream_of(oh_nvshmem_call_t call)
@@ -47,54 +52,64 @@ static inline cudaStream_t oh_stream_of(oh_nvshmem_call_t call)
 /* Waits for a stream, and ends the job if the world has failed meanwhile. */
 void oh_finish_stream(const char *call, cudaStream_t stream);
 
-/* Copies to the GPU and waits, beside any capture and on any thread. */
+/* Copies to the GPU and waits for the copy. It is safe on any thread, and during a stream capture. */
 void oh_upload(const char *call, void *to, const void *from, size_t bytes);
 
-/* A function of the CUDA driver, or NULL without one. */
+/* Looks up a function of the CUDA driver. Gives NULL if there is no driver. */
 #define OH_DRIVER(function) ((__typeof__(function) *)oh_find_in_driver(OH_QUOTED(function)))
 #define OH_QUOTED(name) #name
 void *oh_find_in_driver(const char *name);
 
 /* ---- variables.c ---- */
 
-/* False after a complaint. */
+/* Reads the environment. If a value is bad, prints why and returns false. */
 bool oh_read_variables(const char *call, oh_settings_t *settings);
 void oh_list_variables(const oh_settings_t *settings);
 
 /* ---- mpi.c ---- */
 
-/* Fills in `config` for the communicator at `comm`. False after a complaint. */
+/* Fills in `config` so that the PEs meet through the MPI communicator at `comm`. On an error, prints why and returns
+ * false. */
 bool oh_configure_for_mpi(const char *call, void *comm, onehop_config_t *config);
 
 /* ---- exit.c ---- */
 
-/* Prints a cause, and gives `code`. */
+/* Prints an error message, and returns `code`. */
 int oh_report_error(int code, const char *call, const char *format, ...) __attribute__((format(printf, 3, 4)));
 
-/* Ends every PE with a status of 1, once the cause has been printed. */
+/* Ends every PE with exit status 1. The caller has printed the cause. */
 _Noreturn void oh_end_job(void);
 
-/* For a call that cannot return an error: ends the job unless all is well. */
+/* For NVSHMEM calls that cannot return an error: on any error, these print the cause and end the job. */
 void oh_require(const char *call, onehop_status_t status);
 void oh_require_cuda(const char *call, cudaError_t error);
 
-/* For one that can: prints the cause and gives NVSHMEM's code. A failure of the world still ends the job. */
+/* For NVSHMEM calls that can return an error: prints the cause, and returns NVSHMEM's code for `status`. If the world
+ * has failed, it ends the job instead. */
 int oh_error_code_of(const char *call, onehop_status_t status);
 
-/* In between, a thread ends the process when the world fails, since the program may be blocked in CUDA. */
+/* The watchdog is a thread that ends the process when the world fails. The program cannot be relied on to notice the
+ * failure, because it may be blocked in CUDA. */
 void oh_start_watchdog(void);
 void oh_stop_watchdog(void);
 
-/* A program that returns without nvshmem_finalize waits for the other PEs all the same, and a forked child does
- * neither. Call it after each stage of init. */
+/* Installs the exit and fork handlers; call it after each stage of init. With them, a program that exits without
+ * nvshmem_finalize still waits for the other PEs, and a forked child neither finalizes nor waits. */
 void oh_handle_exit_and_fork(void);
 
-/* ---- modules.c, teams.c and memory.c ---- */
+/* ---- modules.c ---- */
 
+/* Copies oh_layer.state to every CUDA module that is known so far. */
 void oh_fill_modules(void);
+
+/* Retries the translation units whose symbols CUDA had not registered at the last attempt. */
 void oh_fill_late_units(void);
+
+/* Zeroes the state in every translation unit, so that its kernels see NVSHMEM as not initialised. */
 void oh_clear_modules(void);
-void oh_reset_modules_in_child(void); /* in a forked child */
+void oh_reset_modules_in_child(void);
+
+/* ---- teams.c and memory.c ---- */
 
 void oh_open_teams(const char *call);
 void oh_close_teams(void);

@@ -1,4 +1,4 @@
-/* Symmetric memory and registered buffers. */
+/* NVSHMEM's symmetric memory and registered buffers. */
 #include "compat/layer.h"
 
 #include <inttypes.h>
@@ -9,7 +9,8 @@ typedef struct range {
     size_t bytes;
 } range_t;
 
-/* The heap also holds the room that is kept for teams, so the program's share is counted here. */
+/* The native heap also holds the scratch space that is reserved for teams. So the layer counts the program's own blocks
+ * against NVSHMEM_SYMMETRIC_SIZE. */
 static range_t *blocks, *buffers;
 static uint64_t allocated_bytes;
 
@@ -24,7 +25,7 @@ static void add_range(const char *call, range_t **list, void *start, size_t byte
     *list = range;
 }
 
-/* Returns its length, or 0 if no range starts there. */
+/* Returns the length of the removed range, or 0 if no range starts at `start`. */
 static size_t remove_range(range_t **list, const void *start)
 {
     while (*list && (*list)->start != start)
@@ -52,9 +53,10 @@ static void *allocate(const char *call, size_t alignment, size_t bytes)
     onehop_team_t *world = oh_ready_world(call);
     if (bytes == 0)
         return NULL;
-    oh_nvshmem_host_quiet((oh_nvshmem_call_t){.name = call}); /* it ends with a barrier */
+    oh_nvshmem_host_quiet((oh_nvshmem_call_t){.name = call}); /* nvshmem_malloc includes a barrier */
     void *block = NULL;
-    /* Every PE asks, even for too much, so that PEs that disagree are told. */
+    /* Every PE makes the collective call, even for a size over the limit, so that a disagreement about the size is
+     * reported. */
     onehop_status_t status = onehop_malloc_aligned(world, alignment, bytes, &block);
     if (status == ONEHOP_OK && bytes <= oh_layer.settings.symmetric_bytes - allocated_bytes) {
         add_range(call, &blocks, block, bytes);
@@ -78,7 +80,7 @@ void *nvshmem_malloc(size_t size)
     return allocate(__func__, 1, size);
 }
 
-/* Every block comes zeroed. */
+/* onehop_malloc zeroes every block. */
 void *nvshmem_calloc(size_t count, size_t size)
 {
     size_t bytes;
@@ -133,7 +135,7 @@ void nvshmemx_buffer_unregister_all(void)
 
 void *nvshmemx_buffer_register_symmetric(void *buffer, size_t size, int flags)
 {
-    (void)flags; /* none is defined */
+    (void)flags; /* NVSHMEM defines no flags */
     void *symmetric = NULL;
     oh_error_code_of(__func__, onehop_attach(oh_ready_world(__func__), buffer, size, &symmetric));
     return symmetric;

@@ -1,28 +1,32 @@
-/* Giving each CUDA module its copy of the state. Source files enrol themselves; a module that the program loads is
- * named to us. */
+/* NVSHMEM's device calls take no handle, so every CUDA module has a copy of the layer's state in constant memory. This
+ * file fills those copies. A unit is a CUDA translation unit that includes nvshmem.h, and registers itself when it is
+ * loaded. A module that the program loads by itself is registered by nvshmemx_cumodule_init or
+ * nvshmemx_culibrary_init. */
 #include "compat/layer.h"
 
 #include <pthread.h>
 
-/* Without -rdc, and with it. */
+/* The state's symbol in a module that was compiled without -rdc, and in one compiled with -rdc. */
 #define STATE_SYMBOL "oh_nvshmem_state"
 #define LINKED_STATE_SYMBOL "_Z23oh_nvshmem_linked_stateILi0EE"
 
-/* A loaded module that waits for the second stage of init. */
+/* A module that was registered before the second stage of init, and gets its state then. */
 typedef struct pending_module {
     struct pending_module *next;
     const void *owner;
     void *state;
 } pending_module_t;
 
-static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP; /* ending the job runs the units' destructors */
+/* The lock is recursive, because a thread that ends the job while it holds the lock runs the units' destructors. */
+static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static oh_nvshmem_unit_t *units;
 static _Atomic bool has_late_units;
 static bool is_filling;
 static pending_module_t *pending_modules;
 
-/* The caller may be a thread that loads a library, with any context. With -rdc, CUDA learns of a program's or a
- * library's files only when the last has started, so each later call tries those again. */
+/* Copies the state to every unit that lacks it. The caller may be a thread that is loading a library, with any CUDA
+ * context current. With -rdc, CUDA registers the symbols of a program or library only after the constructors of all its
+ * units have run. A unit whose symbol is not found yet is late, and every later NVSHMEM call retries it. */
 static void fill_units(void)
 {
     bool are_some_late = false;
@@ -36,7 +40,7 @@ static void fill_units(void)
         int error = unit->locate(&address);
         if (error == cudaSuccess)
             oh_upload("init", unit->filled_at = address, &oh_layer.state, sizeof oh_layer.state);
-        are_some_late |= error == cudaErrorInvalidSymbol; /* with another error it has no code for this GPU */
+        are_some_late |= error == cudaErrorInvalidSymbol; /* other errors mean no code for this GPU */
     }
     OH_DRIVER(cuCtxSetCurrent)(before);
     has_late_units = are_some_late;
@@ -108,7 +112,7 @@ void oh_reset_modules_in_child(void)
 
 static int register_module(const char *call, const void *owner, CUresult found, CUdeviceptr address, size_t bytes)
 {
-    if (found == CUDA_ERROR_NOT_FOUND) /* it makes no NVSHMEM call */
+    if (found == CUDA_ERROR_NOT_FOUND) /* the module makes no NVSHMEM call */
         return NVSHMEMX_SUCCESS;
     if (found != CUDA_SUCCESS)
         return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, call,

@@ -1,5 +1,5 @@
-/* Meeting through the program's own MPI, which is found at run time, so that one build serves Open MPI and the
- * MPICH family. A handle is a pointer in the first and an int in the second. */
+/* Lets the PEs meet through the program's own MPI. MPI's functions are looked up at run time, so that one build serves
+ * both Open MPI and the MPICH family. An MPI handle is a pointer in Open MPI, and an int in MPICH. */
 #include "compat/layer.h"
 
 #include <dlfcn.h>
@@ -10,7 +10,7 @@ static void *find_in_mpi(const char *name)
 {
     static const char *const libraries[] = {"libmpi.so.40", "libmpi.so.12", "libmpich.so.12"};
     void *found = dlsym(RTLD_DEFAULT, name);
-    /* An interpreter loads MPI where only its own handle finds it. */
+    /* An interpreter loads MPI with RTLD_LOCAL, so that only the library's own handle finds its symbols. */
     for (size_t i = 0; !found && i < sizeof libraries / sizeof *libraries; i++) {
         void *library = dlopen(libraries[i], RTLD_NOW | RTLD_NOLOAD);
         if (library) {

@@ -1,4 +1,5 @@
-/* Init in its two stages, and finalize. */
+/* NVSHMEM's init and finalize. Init has two stages. The first connects the PEs and needs no GPU. The second puts the
+ * world on the GPU, and is put off until a call needs it if the program has not chosen a GPU yet. */
 #include "compat/layer.h"
 
 #include <dlfcn.h>
@@ -44,7 +45,8 @@ static void explain_options(onehop_status_t status)
         oh_report_error(0, "init", "onehop's options came from%s", oh_layer.settings.origins);
 }
 
-/* NVSHMEM makes cudaMemset and cudaMemcpy return only when they are done, and programs count on that at a barrier. */
+/* Under NVSHMEM, cudaMemset and cudaMemcpy return only when they are done. Programs rely on that when they follow such
+ * a call with a barrier. */
 static void make_copies_synchronous(void)
 {
     unsigned flags;
@@ -56,7 +58,7 @@ static void make_copies_synchronous(void)
 
 static void init_on_gpu(const char *call)
 {
-    oh_stop_watchdog(); /* a failure here is ours to explain */
+    oh_stop_watchdog(); /* so that this thread reports a failure, with the variables behind it */
     onehop_status_t status = onehop_init_end(oh_layer.world);
     explain_options(status);
     oh_require(call, status);
@@ -87,7 +89,8 @@ onehop_team_t *oh_ready_world(const char *call)
     return oh_layer.world;
 }
 
-/* False after a complaint. An OpenSHMEM job's PEs are its launcher's. */
+/* Chooses how the PEs meet. On an error, prints why and returns false. In an OpenSHMEM job the launcher supplies the
+ * PEs. */
 static bool configure(const char *call, unsigned flags, const nvshmemx_init_attr_t *attributes, onehop_config_t *config)
 {
     if (flags == 0 || flags == NVSHMEMX_INIT_WITH_SHMEM)
@@ -150,7 +153,8 @@ static int init(const char *call, unsigned flags, const nvshmemx_init_attr_t *at
     return code;
 }
 
-/* As in NVSHMEM, whose callers do not look at the result. A repeated init that fails harms nothing. */
+/* A failed first init ends the job, as it does in NVSHMEM, because programs do not check the result. A repeated init
+ * that fails leaves the world usable, and so only returns its error. */
 static int init_or_end(const char *call, unsigned flags, const nvshmemx_init_attr_t *attributes)
 {
     int code = init(call, flags, attributes);
@@ -210,10 +214,11 @@ void nvshmem_finalize(void)
 {
     if (!oh_layer.world || --oh_layer.references > 0)
         return;
-    /* A kernel that has failed never ends, so the watch must outlast this wait for the GPU. And here the world is still
-     * there to say whether a failure was another PE's nvshmem_global_exit. */
+    /* A kernel whose NVSHMEM call has failed never ends, so the watchdog must keep running during this wait for the
+     * GPU. onehop_drain also keeps the world, which can then say whether a failure was another PE's
+     * nvshmem_global_exit. */
     oh_require(__func__, onehop_drain(oh_layer.world));
-    if (oh_layer.is_on_gpu && !oh_layer.is_exiting_with_0) /* CUDA may be gone, and the process's end releases all */
+    if (oh_layer.is_on_gpu && !oh_layer.is_exiting_with_0) /* at exit CUDA may be gone, and nothing needs releasing */
         release_gpu_state();
     oh_stop_watchdog();
     onehop_team_t *world = oh_layer.world;

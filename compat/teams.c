@@ -1,4 +1,5 @@
-/* Team handles, which are places in two tables: of native teams here, and of their device handles on the GPU. */
+/* NVSHMEM's teams. An nvshmem_team_t is an index into two tables: the native teams on the host, and their device
+ * handles on the GPU. */
 #include "compat/layer.h"
 
 #include <sys/random.h>
@@ -54,7 +55,9 @@ onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team)
     return team < oh_layer.state.n_teams ? entries[team].native : NULL;
 }
 
-/* ---- Queries. Those by which a program chooses its GPU need no second stage. ---- */
+/* ---- Queries ----
+ * A program chooses its GPU by its position in the world or on its node, so those queries must not start the second
+ * stage of init. */
 
 int oh_nvshmem_host_my_pe(nvshmem_team_t team)
 {
@@ -91,7 +94,8 @@ static nvshmem_team_t find_free_handle(void)
     return NVSHMEM_TEAM_INVALID;
 }
 
-/* Gives a handle to `native`, which may be NULL, if all its members have one free and `size` is what each expected. */
+/* Gives the new team `native` an NVSHMEM handle, or does nothing if `native` is NULL. It fails on every member unless
+ * all members have a free handle and passed the team's real size as `size`. */
 static int assign_handle(const char *call, onehop_team_t *native, int size, const nvshmem_team_config_t *config,
                          long mask, nvshmem_team_t *team)
 {
@@ -99,7 +103,8 @@ static int assign_handle(const char *call, onehop_team_t *native, int size, cons
         return NVSHMEMX_SUCCESS;
     nvshmem_team_t handle = find_free_handle();
     int n_pes = onehop_n_pes(native);
-    /* Members may hold different numbers of teams. The refusal of a bad alignment reaches them all. */
+    /* Members may hold different numbers of teams, so they must vote. A member votes no by passing an alignment of 0 to
+     * an empty allocation, which then fails on every member. */
     void *nothing;
     bool fits = handle != NVSHMEM_TEAM_INVALID && n_pes == size;
     onehop_status_t status = onehop_malloc_aligned(native, fits, 0, &nothing);
@@ -124,7 +129,7 @@ static int assign_handle(const char *call, onehop_team_t *native, int size, cons
     return NVSHMEMX_SUCCESS;
 }
 
-/* The parent's native team, or NULL after a complaint. */
+/* Clears `*team`, and returns the parent's native team. If an argument is bad, prints why and returns NULL. */
 static onehop_team_t *begin_new_team(const char *call, nvshmem_team_t parent, nvshmem_team_t *team)
 {
     oh_ready_world(call);
@@ -149,7 +154,8 @@ int nvshmem_team_split_strided(nvshmem_team_t parent, int start, int stride, int
     int index = 0;
     while (is_valid && index < size && start + index * stride != onehop_my_pe(from))
         index++;
-    /* Programs make several teams at once, each PE naming its own; no two of those start at the same PE. */
+    /* Programs create several teams in one call, with each PE passing its own team's arguments. No two such teams start
+     * at the same PE, so `start` serves as the colour. */
     int code = oh_error_code_of(
         __func__, onehop_team_split(from, is_valid && index < size ? start : ONEHOP_NO_TEAM, index, &made));
     if (code == NVSHMEMX_SUCCESS && !is_valid)
@@ -170,7 +176,7 @@ int nvshmem_team_split_2d(nvshmem_team_t parent, int xrange, const nvshmem_team_
         return oh_report_error(NVSHMEMX_ERROR_INVALID_VALUE, __func__, "xrange is %d; it must be at least 1", xrange);
     int pe = onehop_my_pe(from), n_pes = onehop_n_pes(from), width = xrange < n_pes ? xrange : n_pes;
     int x = pe % width, row = pe - x, row_size = n_pes - row < width ? n_pes - row : width;
-    /* Both splits are collective, so the second is made whatever came of the first. */
+    /* Both splits are collective, so the second is made even if the first has failed. */
     int row_code = nvshmem_team_split_strided(parent, row, 1, row_size, xaxis_config, xaxis_mask, xaxis_team);
     int column_code =
         nvshmem_team_split_strided(parent, x, width, (n_pes - 1 - x) / width + 1, yaxis_config, yaxis_mask, yaxis_team);

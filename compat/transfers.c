@@ -1,4 +1,4 @@
-/* The host's transfers, atomics and waits. Those without a stream take the layer's own. */
+/* NVSHMEM's transfers, atomics and waits on the host. A call that takes no stream runs on the layer's own stream. */
 #include "compat/layer.h"
 
 #include <string.h>
@@ -63,7 +63,8 @@ void oh_nvshmem_host_store(oh_nvshmem_call_t call, void *dest, const void *value
     finish_call(call, OH_NVSHMEM_BLOCKING, onehop_store_on_stream(world, dest, value, bytes, pe, oh_stream_of(call)));
 }
 
-/* It returns a value, so it waits even on the program's stream. One element moves whole. */
+/* The call returns a value, so it waits even when it runs on the program's stream. A strided get is used because it
+ * moves its one element whole. */
 void oh_nvshmem_host_load(oh_nvshmem_call_t call, void *value, const void *source, size_t bytes, int pe)
 {
     onehop_team_t *world = oh_ready_world(call.name);

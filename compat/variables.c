@@ -1,4 +1,5 @@
-/* The NVSHMEM_* variables, as onehop's options. An option's own ONEHOP_* variable wins. */
+/* Translates the NVSHMEM_* environment variables into onehop's options. An option's own ONEHOP_* variable takes
+ * precedence. */
 #include "base/options/units.h"
 #include "compat/layer.h"
 
@@ -13,7 +14,7 @@
 #define APPEND(array, ...) snprintf((array) + strlen(array), sizeof(array) - strlen(array), __VA_ARGS__)
 
 enum {
-    TEXT_BYTES = 320 /* more than an option takes, so a cut value is refused */,
+    TEXT_BYTES = 320 /* longer than any option's value, so onehop refuses a value that was cut */,
     DEFAULT_MAX_TEAMS = 128,
     DEFAULT_TEAM_BYTES = 1 << 20
 };
@@ -36,7 +37,8 @@ static void refuse(reader_t *reader, const char *variable, const char *takes)
         oh_report_error(false, reader->call, "%s is \"%.80s\"; it takes %s", variable, value_of(variable), takes);
 }
 
-/* `variable` is NULL for one of this layer's defaults. */
+/* Sets an option, unless its ONEHOP_* variable is set. `variable` is the NVSHMEM variable behind the value, or NULL for
+ * a default of this layer. */
 static void set(reader_t *reader, const char *variable, const char *option, const char *value)
 {
     char native[64] = "ONEHOP_";
@@ -49,7 +51,7 @@ static void set(reader_t *reader, const char *variable, const char *option, cons
         APPEND(reader->settings->origins, " %s=%.80s (%s)", variable, value_of(variable), option);
 }
 
-/* -1 where it is unset. */
+/* Returns 1 or 0, or -1 if the variable is unset or bad. */
 static int read_switch(reader_t *reader, const char *variable)
 {
     static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "n", "y", "f", "t", "off", "on"};
@@ -65,7 +67,7 @@ static int read_switch(reader_t *reader, const char *variable)
 static bool read_number(reader_t *reader, const char *variable, uint64_t *number)
 {
     const char *text = value_of(variable);
-    if (!text || strcmp(text, "-1") == 0) /* NVSHMEM's word for its own choice */
+    if (!text || strcmp(text, "-1") == 0) /* in NVSHMEM, -1 asks for the default */
         return false;
     if (oh_parse_count(text, number) && *number <= 1 << 16)
         return true;
@@ -82,7 +84,7 @@ static void set_number(reader_t *reader, const char *variable, const char *optio
 
 /* ---- The heap ---- */
 
-/* What follows the letter of the unit is ignored, as NVSHMEM documents. */
+/* Text after the unit's letter is ignored, as NVSHMEM documents. */
 static void read_size(reader_t *reader, const char *variable, uint64_t *bytes)
 {
     const char *text = value_of(variable);
@@ -95,7 +97,8 @@ static void read_size(reader_t *reader, const char *variable, uint64_t *bytes)
         refuse(reader, variable, "a size up to 1T, such as 512M or 1.5G");
 }
 
-/* The native heap is the program's share, and room for every team that it may make. */
+/* The native heap must hold the program's symmetric memory, and the scratch space of every team that the program may
+ * create. */
 static void read_heap(reader_t *reader)
 {
     const uint64_t padding_per_team = 64 << 10;
@@ -112,13 +115,14 @@ static void read_heap(reader_t *reader)
              team_bytes);
     if (value_of("NVSHMEM_SYMMETRIC_SIZE") && !value_of("ONEHOP_HEAP_SIZE"))
         APPEND(settings->origins, " NVSHMEM_SYMMETRIC_SIZE=%.80s (heap_size)", value_of("NVSHMEM_SYMMETRIC_SIZE"));
-    set(reader, NULL, "channels", "1"); /* the one that is used then gets all of a team's scratch */
+    set(reader, NULL, "channels", "1"); /* the layer uses only channel 0, which so gets all the scratch */
     set(reader, NULL, "annex_size", "16G");
 }
 
 /* ---- The network ---- */
 
-/* From "mlx5_0:1,mlx5_1:1", where a mapping adds a count to each; a ^ in front excludes them. */
+/* Reads a list such as "mlx5_0:1,mlx5_1:1", of devices and ports. In NVSHMEM_HCA_PE_MAPPING each entry also has a
+ * count, which is ignored. A leading ^ excludes the listed devices. */
 static void read_nics(reader_t *reader)
 {
     const char *variable = value_of("NVSHMEM_HCA_LIST") ? "NVSHMEM_HCA_LIST" : "NVSHMEM_HCA_PE_MAPPING";
@@ -151,7 +155,7 @@ static void read_mode(reader_t *reader)
     int has_ibgda = read_switch(reader, "NVSHMEM_IB_ENABLE_IBGDA");
     if (has_ibgda == 1 && handler && strcasecmp(handler, "auto") != 0)
         set(reader, "NVSHMEM_IBGDA_NIC_HANDLER", "net", strcasecmp(handler, "gpu") == 0 ? "ibgda" : "ibgda-cpu");
-    else if (has_ibgda != 1 && transport && strcasecmp(transport, "none") == 0) /* it names only the CPU's transport */
+    else if (has_ibgda != 1 && transport && strcasecmp(transport, "none") == 0) /* a CPU transport, not IBGDA */
         set(reader, "NVSHMEM_REMOTE_TRANSPORT", "net", "none");
     else if (has_ibgda == 0)
         set(reader, "NVSHMEM_IB_ENABLE_IBGDA", "net", "proxy");
@@ -181,7 +185,8 @@ static void read_network(reader_t *reader)
     read_mode(reader);
 }
 
-/* `list` holds prefixes, or after a = whole names; a ^ in front of all excludes them. */
+/* `list` holds prefixes of interface names, or whole names if it starts with =. A leading ^ excludes the listed
+ * interfaces. */
 static bool allows_interface(const char *list, const char *name)
 {
     bool excludes = *list == '^', is_exact = list[excludes] == '=';
@@ -194,7 +199,7 @@ static bool allows_interface(const char *list, const char *name)
     return excludes;
 }
 
-/* NVSHMEM's unique ids reach other hosts without being asked to. */
+/* NVSHMEM's unique ids work across hosts by default, so the option `interface` defaults to auto here. */
 static void read_interface(reader_t *reader)
 {
     const char *variable = "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", *list = value_of(variable);
@@ -244,7 +249,7 @@ bool oh_read_variables(const char *call, oh_settings_t *settings)
     *settings = (oh_settings_t){0};
     reader_t reader = {call, settings, true};
     read_heap(&reader);
-    set(&reader, NULL, "patient", "on"); /* NVSHMEM's programs know no timeouts */
+    set(&reader, NULL, "patient", "on"); /* NVSHMEM programs do not expect timeouts */
     read_network(&reader);
     read_interface(&reader);
     read_log_file(&reader);

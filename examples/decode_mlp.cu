@@ -1,7 +1,9 @@
 /* A tensor-parallel decode step: y = down * relu(up * x), with the inner dimension sharded over the PEs. The second
- * GEMV all-reduces its own tiles, so the step is two kernels in a graph and has no collective of its own.
+ * matrix-vector product all-reduces its tiles inside its own kernel. So the step is a graph of two kernels, with no
+ * separate kernel for the collective.
  *
- *     onehop cc decode_mlp.cu -o decode_mlp && onehop run -n 4 ./decode_mlp */
+ *     onehop cc decode_mlp.cu -o decode_mlp && onehop run -n 4 ./decode_mlp
+ */
 #include <onehop/device.cuh>
 
 #include <initializer_list>
@@ -9,7 +11,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-constexpr int HIDDEN = 256, SHARD = 64; /* inner rows on each PE */
+constexpr int HIDDEN = 256, SHARD = 64; /* SHARD is each PE's part of the inner dimension */
 constexpr int WARPS = 8, TILE = 16, BLOCKS = 8, STEPS = 3;
 
 __device__ float warp_dot(const float *a, const float *b, int length)
@@ -22,7 +24,7 @@ __device__ float warp_dot(const float *a, const float *b, int length)
     return sum;
 }
 
-/* A warp for each row of this PE's shard. */
+/* Computes inner = relu(up * x). Each warp takes one row of this PE's shard of `up`. */
 __global__ void project_up(float *inner, const float *up, const float *x)
 {
     int row = blockIdx.x * WARPS + threadIdx.x / 32;
@@ -31,7 +33,8 @@ __global__ void project_up(float *inner, const float *up, const float *x)
         inner[row] = fmaxf(sum, 0);
 }
 
-/* Each block has a channel. A tile's partial sums travel while the block computes its next tile. */
+/* Computes y = down * inner, summed over all PEs. Each block uses its own channel. A tile's partial sums travel while
+ * the block computes its next tile. */
 __global__ void project_down(onehop_dev_t dev, float *y, const float *down, const float *inner)
 {
     __shared__ float partial[TILE];
@@ -67,7 +70,7 @@ static void check(cudaError_t error)
     }
 }
 
-/* The whole model, which any PE can make up. */
+/* The weights and inputs come from a formula, so every PE can compute the whole model and check its result. */
 enum matrix_t { UP, DOWN, INPUT };
 
 static float entry(matrix_t matrix, int row, int column)
@@ -75,7 +78,7 @@ static float entry(matrix_t matrix, int row, int column)
     return sinf(1.0f + matrix * 7.1f + row * 0.37f + column * 0.91f + row * column * 0.013f) / 8;
 }
 
-/* The part of a matrix that starts at that row and column. */
+/* Copies the part of a matrix that starts at `first_row` and `first_column` to the GPU. */
 static void upload(float *device, matrix_t matrix, int first_row, int rows, int first_column, int columns)
 {
     static float host[HIDDEN * SHARD];

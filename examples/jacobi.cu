@@ -1,5 +1,6 @@
-/* Laplace's equation by Jacobi iteration, written for NVSHMEM alone. Each PE has a band of rows, and its kernel puts
- * the band's edges into the neighbours' halos. Each PE then solves the whole grid by itself, and compares.
+/* Laplace's equation by Jacobi iteration, written with NVSHMEM's API only. Each PE has a band of rows, and its kernel
+ * puts the band's first and last rows into the neighbours' halos. To check the result, each PE then solves the whole
+ * grid by itself, and compares its band.
  *
  *     onehop cc --nvshmem jacobi.cu -o jacobi && onehop run -n 4 ./jacobi [ROWS COLUMNS STEPS]
  */
@@ -18,10 +19,11 @@ constexpr float TOLERANCE = 1e-4f;
 struct band_t {
     int first, rows, columns;
     int above, below;
-    int rows_above; /* that the PE above has */
+    int rows_above; /* the number of rows in the band above */
 };
 
-/* `arrived` counts the edges that have come from above and from below. A block takes a row. */
+/* One Jacobi step, with a block for each row. arrived[0] and arrived[1] count the halo rows that have come from the PE
+ * above and from the PE below. */
 __global__ void relax(band_t band, float *next, const float *now, uint64_t *arrived, int step, float *change)
 {
     int row = 1 + blockIdx.x;
@@ -40,7 +42,8 @@ __global__ void relax(band_t band, float *next, const float *now, uint64_t *arri
     if (change)
         atomicMax((int *)change, __float_as_int(max_change));
 
-    /* The edge that we waited for also says that its sender has finished with the halo that this overwrites. */
+    /* These puts overwrite a neighbour's halo. That is safe: the neighbour sent the row that this block waited for only
+     * after it had finished reading that halo. */
     const float *edge = next + row * band.columns;
     if (sends_up)
         nvshmemx_float_put_signal_block(next + (band.rows_above + 1) * band.columns, edge, band.columns, &arrived[1], 1,
@@ -80,7 +83,8 @@ static int first_row_of(int pe, int n_pes, int all_rows)
     return (int)((long)all_rows * pe / n_pes);
 }
 
-/* Solves `pe`'s part of `n_pes`, until the largest change is small. Gives its rows, and the steps that it took. */
+/* Solves the band of PE `pe` out of `n_pes`, until the largest change is below TOLERANCE or `*steps` steps are done.
+ * Returns the band's rows, and sets `*steps` to the number of steps taken. */
 static float *solve(int pe, int n_pes, int all_rows, int columns, int *steps, cudaStream_t stream)
 {
     int first = first_row_of(pe, n_pes, all_rows);
@@ -90,7 +94,7 @@ static float *solve(int pe, int n_pes, int all_rows, int columns, int *steps, cu
                    pe > 0 ? pe - 1 : NOBODY,
                    pe + 1 < n_pes ? pe + 1 : NOBODY,
                    first - first_row_of(pe - 1, n_pes, all_rows)};
-    size_t cells = (size_t)(all_rows / n_pes + 3) * columns; /* a symmetric size is the same on every PE */
+    size_t cells = (size_t)(all_rows / n_pes + 3) * columns; /* every PE must allocate the same size */
     float *grids = (float *)allocate(2 * cells, sizeof(float)), *change = (float *)allocate(2, sizeof(float));
     uint64_t *arrived = (uint64_t *)allocate(2, sizeof(uint64_t));
     set_edges<<<band.rows + 2, THREADS, 0, stream>>>(band, all_rows, grids, grids + cells);

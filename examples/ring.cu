@@ -1,4 +1,4 @@
-/* Each PE puts a message to the next one and signals it, then waits for its own, all inside one kernel.
+/* Inside one kernel, each PE puts a message with a signal to the next PE, and waits for the previous PE's message.
  *
  *     onehop cc ring.cu -o ring && onehop run -n 4 ./ring
  */

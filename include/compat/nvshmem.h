@@ -1,5 +1,5 @@
-/* NVSHMEM's API on onehop, extensions included, for C, C++, CUDA and NVRTC. docs/guide/nvshmem.md lists what differs.
- */
+/* NVSHMEM's API and its nvshmemx extensions on top of onehop, for C, C++, CUDA and NVRTC. docs/guide/nvshmem.md lists
+ * what differs from NVSHMEM. */
 #ifndef ONEHOP_NVSHMEM_H
 #define ONEHOP_NVSHMEM_H
 #include "onehop_nvshmem/atomics.h"

@@ -1,2 +1,2 @@
-/* NVSHMEM's extensions. */
+/* NVSHMEM's nvshmemx extensions, which nvshmem.h already declares. */
 #include "nvshmem.h"

@@ -1,4 +1,4 @@
-/* Remote atomics, from the host and from one thread. */
+/* NVSHMEM's remote atomics, for the host and for one thread of a kernel. */
 #ifndef ONEHOP_NVSHMEM_ATOMICS_H
 #define ONEHOP_NVSHMEM_ATOMICS_H
 #include "tables.h"
@@ -12,18 +12,20 @@
 
 #define OH_NVSHMEM_FETCHING(name, T, dtype, native, atomic)                                                            \
     OH_NVSHMEM_BOTH(T, name, (T *dest, T value, int pe), (return native(oh_nvshmem_world(), dest, value, pe)),         \
-                    (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, atomic, dtype, dest, &value, NULL, 1, pe); return value))
+                    (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, atomic, dtype, dest, &value, NULL, 1, pe);           \
+                     return value))
 
-#define OH_NVSHMEM_FETCH_SET_SWAP_ATOMICS(name, T, dtype)                                                                      \
+#define OH_NVSHMEM_FETCH_SET_SWAP_ATOMICS(name, T, dtype)                                                              \
     OH_NVSHMEM_BOTH(T, nvshmem_##name##_atomic_fetch, (const T *source, int pe),                                       \
                     (return onehop_fetch(oh_nvshmem_world(), source, pe)),                                             \
                     (T value = 0;                                                                                      \
-                     oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, ONEHOP_ATOMIC_FETCH, dtype, source, &value, NULL, 1, pe);  \
+                     oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, ONEHOP_ATOMIC_FETCH, dtype, source, &value, NULL, 1, \
+                                            pe);                                                                       \
                      return value))                                                                                    \
     OH_NVSHMEM_UPDATING(nvshmem_##name##_atomic_set, T, dtype, onehop_set, ONEHOP_ATOMIC_SWAP)                         \
     OH_NVSHMEM_FETCHING(nvshmem_##name##_atomic_swap, T, dtype, onehop_swap, ONEHOP_ATOMIC_SWAP)
 
-#define OH_NVSHMEM_INTEGER_ATOMICS(name, T, dtype)                                                                    \
+#define OH_NVSHMEM_INTEGER_ATOMICS(name, T, dtype)                                                                     \
     OH_NVSHMEM_UPDATING(nvshmem_##name##_atomic_add, T, dtype, onehop_add, ONEHOP_ATOMIC_ADD)                          \
     OH_NVSHMEM_FETCHING(nvshmem_##name##_atomic_fetch_add, T, dtype, onehop_fetch_add, ONEHOP_ATOMIC_ADD)              \
     OH_NVSHMEM_BOTH(void, nvshmem_##name##_atomic_inc, (T *dest, int pe),                                              \
@@ -33,8 +35,8 @@
                     (return nvshmem_##name##_atomic_fetch_add(dest, 1, pe)))                                           \
     OH_NVSHMEM_BOTH(T, nvshmem_##name##_atomic_compare_swap, (T *dest, T cond, T value, int pe),                       \
                     (return onehop_compare_swap(oh_nvshmem_world(), dest, cond, value, pe)),                           \
-                    (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, ONEHOP_ATOMIC_COMPARE_SWAP, dtype, dest, &value, &cond, 1, \
-                                            pe);                                                                       \
+                    (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, ONEHOP_ATOMIC_COMPARE_SWAP, dtype, dest, &value,     \
+                                            &cond, 1, pe);                                                             \
                      return value))
 
 #define OH_NVSHMEM_BITWISE_ATOMICS(name, T, dtype)                                                                     \

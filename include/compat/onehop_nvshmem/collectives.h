@@ -1,19 +1,19 @@
-/* Barriers, and the collectives that move data. */
+/* NVSHMEM's barriers, and its collectives that move data. */
 #ifndef ONEHOP_NVSHMEM_COLLECTIVES_H
 #define ONEHOP_NVSHMEM_COLLECTIVES_H
 #include "tables.h"
 
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses): T is a type */
-#define OH_NVSHMEM_WORLD_BARRIER(body)                                                                                \
+#define OH_NVSHMEM_WORLD_BARRIER(body)                                                                                 \
     OH_NVSHMEM_BOTH(void, nvshmem_##body##_all, (void), (oh_nvshmem_##body(ONEHOP_THREAD, NVSHMEM_TEAM_WORLD)),        \
-                    (oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, NVSHMEM_TEAM_WORLD)))                                      \
+                    (oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, NVSHMEM_TEAM_WORLD)))                                \
     OH_NVSHMEM_DEVICE(void, nvshmemx_##body##_all_warp, (void), oh_nvshmem_##body(ONEHOP_WARP, NVSHMEM_TEAM_WORLD))    \
     OH_NVSHMEM_DEVICE(void, nvshmemx_##body##_all_block, (void), oh_nvshmem_##body(ONEHOP_BLOCK, NVSHMEM_TEAM_WORLD))  \
     OH_NVSHMEM_HOST(void, nvshmemx_##body##_all_on_stream, (cudaStream_t stream),                                      \
                     oh_nvshmem_host_##body(OH_NVSHMEM_ON_STREAM, NVSHMEM_TEAM_WORLD))
 
-#define OH_NVSHMEM_COPYING(broadcast_stem, fcollect_stem, alltoall_stem, T, width)                                      \
+#define OH_NVSHMEM_COPYING(broadcast_stem, fcollect_stem, alltoall_stem, T, width)                                     \
     OH_NVSHMEM_COLLECTIVE(broadcast_stem, (nvshmem_team_t team, T *dest, const T *source, size_t nelems, int root),    \
                           broadcast, team, dest, source, nelems * (width), root)                                       \
     OH_NVSHMEM_COLLECTIVE(fcollect_stem, (nvshmem_team_t team, T *dest, const T *source, size_t nelems),               \
@@ -28,7 +28,7 @@
                           reducescatter, team, dest, source, nreduce, dtype, op)
 
 #define OH_NVSHMEM_TYPED_COLLECTIVES(name, T, dtype)                                                                   \
-    OH_NVSHMEM_COPYING(name##_broadcast, name##_fcollect, name##_alltoall, T, sizeof(T))                                \
+    OH_NVSHMEM_COPYING(name##_broadcast, name##_fcollect, name##_alltoall, T, sizeof(T))                               \
     OH_NVSHMEM_REDUCING(name##_sum, T, dtype, ONEHOP_SUM)                                                              \
     OH_NVSHMEM_REDUCING(name##_prod, T, dtype, ONEHOP_PROD)                                                            \
     OH_NVSHMEM_REDUCING(name##_min, T, dtype, ONEHOP_MIN)                                                              \

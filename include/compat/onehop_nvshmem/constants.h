@@ -1,12 +1,12 @@
-/* NVSHMEM's types and constants, with its values, and what the library shares with kernels. */
+/* NVSHMEM's types and constants, with NVSHMEM's values, and the state that libonehop-nvshmem shares with kernels. */
 #ifndef ONEHOP_NVSHMEM_CONSTANTS_H
 #define ONEHOP_NVSHMEM_CONSTANTS_H
 #include <onehop/types.h>
 
-/* Tells this implementation from NVIDIA's. */
+/* Lets a program tell this implementation from NVIDIA's. */
 #define ONEHOP_NVSHMEM 1
 
-/* Those of OpenSHMEM, and then of the NVSHMEM release whose API this is. */
+/* The version of OpenSHMEM, and then the version of the NVSHMEM release whose API these headers provide. */
 #define NVSHMEM_MAJOR_VERSION 1
 #define NVSHMEM_MINOR_VERSION 3
 #define NVSHMEM_VENDOR_MAJOR_VERSION 3
@@ -63,7 +63,7 @@ enum {
 
 typedef struct {
     int version;
-    int num_contexts; /* kept for nvshmem_team_get_config; it has no effect */
+    int num_contexts; /* only stored for nvshmem_team_get_config */
     nvshmemx_team_uniqueid_t uniqueid;
     char padding[48];
 } nvshmem_team_config_t;
@@ -92,7 +92,8 @@ typedef struct {
     char content[96];
 } nvshmemx_init_args_t;
 
-/* Programs pass it uninitialised but for one field, so only the fields that the flags name are read. */
+/* Programs often set one field and leave the others uninitialised, so init reads only the fields that its flags
+ * name. */
 typedef struct {
     int version;
     void *mpi_comm; /* points to an MPI_Comm */
@@ -110,13 +111,14 @@ typedef struct {
 
 /* ---- Not for callers ---- */
 
-/* The constant that each module holds. All zero until the library has filled it. */
+/* The state that each CUDA module holds in constant memory. It is all zero until libonehop-nvshmem has filled it. */
 typedef struct {
     onehop_dev_t world;
-    const onehop_dev_t *teams; /* by handle; one that is not in use has no PEs */
+    const onehop_dev_t *teams; /* indexed by nvshmem_team_t; an unused entry has n_pes 0 */
     int32_t n_teams, unused;
 } oh_nvshmem_state_t;
 
+/* The `form` of a transfer: blocking, or non-blocking (_nbi). */
 enum { OH_NVSHMEM_BLOCKING, OH_NVSHMEM_NBI };
 
 #endif

@@ -1,9 +1,10 @@
-/* What libonehop-nvshmem exports. No symbol has an NVSHMEM name, so a process may hold the real library as well. */
+/* The functions that libonehop-nvshmem exports. No symbol has an NVSHMEM name, so a process may also load the real
+ * NVSHMEM. */
 #ifndef ONEHOP_NVSHMEM_HOST_H
 #define ONEHOP_NVSHMEM_HOST_H
 #include "constants.h"
 
-/* Programs count on NVSHMEM's header for these. */
+/* Programs rely on nvshmem.h to include these headers. */
 #if __has_include(<cuda_runtime.h>)
 #include <cuda.h>
 #include <cuda_runtime.h>
@@ -21,6 +22,7 @@ extern "C" {
 struct CUmod_st;
 struct CUlib_st;
 
+/* Declares the function `name`, whose symbol has the prefix "onehop_". */
 #define OH_NVSHMEM_EXPORT(Result, name, parameters) Result name parameters __asm__("onehop_" #name)
 
 /* clang-format off */
@@ -66,7 +68,8 @@ OH_NVSHMEM_EXPORT(void, nvshmem_team_get_config, (nvshmem_team_t team, nvshmem_t
 OH_NVSHMEM_EXPORT(void, nvshmem_team_destroy, (nvshmem_team_t team));
 /* clang-format on */
 
-/* C would otherwise take these for undeclared functions, and only fail to link. */
+/* Calls that onehop does not provide. They are declared so that a use fails to compile. Otherwise C would declare them
+ * implicitly, and only fail to link. */
 #define OH_NVSHMEM_ABSENT(Result, name, parameters)                                                                    \
     Result name parameters __attribute__((error("onehop does not provide this call; see its docs/guide/nvshmem.md")))
 /* clang-format off */
@@ -75,21 +78,21 @@ OH_NVSHMEM_ABSENT(void *, nvshmemx_buffer_register_symmetric_at_preferred_addres
 OH_NVSHMEM_ABSENT(int, nvshmemx_qp_create, (int count, void *handles));
 /* clang-format on */
 
-/* The native team behind a handle, for moving a program to the native API step by step; NULL for an invalid one. It
- * stays this layer's to destroy. */
+/* Returns the native team behind an NVSHMEM handle, or NULL if the handle is invalid. It lets a program move to the
+ * native API step by step. The NVSHMEM layer still owns the team, so do not pass it to onehop_team_destroy. */
 onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team);
 
-/* ---- Not for callers: the host's side of the inline names ---- */
+/* ---- Not for callers: the host functions behind NVSHMEM's inline calls ---- */
 
 typedef struct {
-    const char *name; /* that the program called */
+    const char *name; /* the NVSHMEM function that the program called, for messages */
     int has_stream;
     cudaStream_t stream;
 } oh_nvshmem_call_t;
 
-/* A CUDA source file's copy of the state. */
+/* A CUDA translation unit, which holds a copy of oh_nvshmem_state_t. */
 typedef struct oh_nvshmem_unit {
-    int (*locate)(void **address); /* gives a cudaError_t */
+    int (*locate)(void **address); /* finds the copy's device address; returns a cudaError_t */
     void *filled_at;
     struct oh_nvshmem_unit *next;
 } oh_nvshmem_unit_t;
@@ -113,7 +116,7 @@ void oh_nvshmem_host_iget(oh_nvshmem_call_t call, size_t width, void *dest, cons
                           ptrdiff_t source_stride, size_t count, int pe);
 void oh_nvshmem_host_store(oh_nvshmem_call_t call, void *dest, const void *value, size_t bytes, int pe);
 void oh_nvshmem_host_load(oh_nvshmem_call_t call, void *value, const void *source, size_t bytes, int pe);
-/* `*value` is the operand, and with `fetches` gets the earlier value. `expected` may be NULL. */
+/* `*value` is the operand. If `fetches` is set, `*value` gets the word's previous value. `expected` may be NULL. */
 void oh_nvshmem_host_atomic(oh_nvshmem_call_t call, onehop_atomic_t atomic, onehop_dtype_t dtype, const void *dest,
                             void *value, const void *expected, int fetches, int pe);
 void oh_nvshmem_host_wait_all(oh_nvshmem_call_t call, onehop_dtype_t dtype, const void *words, size_t count,
@@ -137,7 +140,8 @@ int oh_nvshmem_host_launch(const void *kernel, dim3 grid, dim3 block, void **arg
                            cudaStream_t stream);
 int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks);
 
-/* A program with a static CUDA runtime is alone in knowing its __global__ functions; a handle is known to all. */
+/* With a static CUDA runtime, only the program's copy of the runtime knows the program's __global__ functions. So the
+ * library is passed a cudaKernel_t, which every copy understands. */
 static inline const void *oh_nvshmem_handle_of(const void *kernel)
 {
     cudaKernel_t handle;

@@ -1,15 +1,17 @@
-/* The device's side of the inline names: the state, and calls of the native API on it.
+/* The device functions behind NVSHMEM's inline calls. Each calls the native device API, with a handle from the module's
+ * copy of the state.
  *
- * Every call uses channel 0, whose network queues take any number of threads, so that a fence or a quiet covers them
- * all. The longer bodies are out of line, and shared by the types. */
+ * Every call uses channel 0, whose queue pairs accept any number of threads, so that one fence or quiet covers the
+ * operations of all threads. The longer functions are out of line, and shared by all element types. */
 #ifndef ONEHOP_NVSHMEM_KERNEL_CUH
 #define ONEHOP_NVSHMEM_KERNEL_CUH
 #include "constants.h"
 
 #include <onehop/device.cuh>
 
-/* One for each module: a source file, or with -rdc all that are linked together. The device linker merges the copies
- * of a template, and keeps its name, which nvshmemx_cumodule_init looks for. */
+/* Each module has one copy of the state. A module is one source file, or with -rdc all files that are linked together.
+ * With -rdc the state is a template, because the device linker merges a template's copies and keeps its name, which
+ * nvshmemx_cumodule_init looks up. */
 #if defined(__CUDACC_RDC__)
 #ifdef __CUDACC_RTC__
 template <int> __constant__ oh_nvshmem_state_t oh_nvshmem_linked_state;
@@ -26,7 +28,8 @@ static __constant__ oh_nvshmem_state_t oh_nvshmem_state;
 #ifndef __CUDACC_RTC__
 namespace
 {
-/* An object, since a constructor function would run before CUDA has registered the file. */
+/* Registers this file with libonehop-nvshmem. It is a static object, because a constructor function would run before
+ * CUDA has registered the file. */
 struct oh_nvshmem_this_unit {
     oh_nvshmem_unit_t unit;
 
@@ -44,7 +47,7 @@ struct oh_nvshmem_this_unit {
     {
         cudaError_t error = cudaGetSymbolAddress(address, oh_nvshmem_state);
         if (error != cudaSuccess)
-            cudaGetLastError(); /* which is not the program's to find */
+            cudaGetLastError(); /* clears the error, so that the program does not see it */
         return error;
     }
 } oh_nvshmem_unit_of_this_file;
@@ -58,7 +61,7 @@ struct oh_nvshmem_this_unit {
 #define OH_NVSHMEM_SHARED_BODY static OH_OUT_OF_LINE
 #endif
 
-/* PTX's system call behind assert, which NDEBUG must not remove. */
+/* The PTX system call behind assert. It is called directly, so that NDEBUG cannot remove the report. */
 #if defined(__CUDA_ARCH__) && !defined(__CUDACC_RTC__)
 extern "C" __device__ void __assertfail(const char *message, const char *file, unsigned line, const char *function,
                                         size_t char_size);
@@ -80,14 +83,15 @@ OH_NVSHMEM_INLINE const onehop_dev_t &oh_nvshmem_world()
     return oh_nvshmem_state.world;
 }
 
-/* The caller cannot be told of a failure, and must not go on with data that never came. The host ends the process. */
+/* Stops the thread for good after a failure. NVSHMEM's device calls cannot return an error, and the kernel must not go
+ * on with data that never arrived. The host's watchdog thread ends the process. */
 OH_NVSHMEM_INLINE void oh_nvshmem_require(onehop_status_t status)
 {
     while (__builtin_expect(status != ONEHOP_OK, 0))
         __nanosleep(1000000);
 }
 
-/* NULL for an invalid handle. */
+/* Returns the team's device handle, or NULL if `team` is invalid. */
 OH_NVSHMEM_INLINE const onehop_dev_t *oh_nvshmem_team(nvshmem_team_t team)
 {
     oh_nvshmem_require(oh_check_layout(oh_nvshmem_world()));
@@ -97,7 +101,8 @@ OH_NVSHMEM_INLINE const onehop_dev_t *oh_nvshmem_team(nvshmem_team_t team)
 
 /* ---- Transfers ---- */
 
-/* An element of a strided transfer, aligned as one of 16 bytes need not be. */
+/* An element of a strided transfer. It is made of words of at most 8 bytes, because a 16-byte element need not be
+ * aligned to 16. */
 template <size_t kWidth> struct oh_nvshmem_element {
     oh_bits<(kWidth < 8 ? kWidth : 8)> word[(kWidth + 7) / 8];
 };
@@ -116,7 +121,7 @@ OH_NVSHMEM_SHARED_BODY void oh_nvshmem_get(void *dest, const void *source, size_
                                                : onehop_get(oh_nvshmem_world(), kScope, dest, source, bytes, pe));
 }
 
-/* Any other value stays one that the native call refuses. */
+/* An invalid `op` maps to an invalid native operation, which the native call refuses. */
 OH_NVSHMEM_INLINE onehop_signal_op_t oh_nvshmem_signal_op(int op)
 {
     return (onehop_signal_op_t)(op - NVSHMEM_SIGNAL_SET);
@@ -167,7 +172,8 @@ OH_NVSHMEM_SHARED_BODY int oh_nvshmem_sync(onehop_scope_t scope, nvshmem_team_t 
     return oh_nvshmem_on_team(team, [&](const onehop_dev_t &dev) { return onehop_sync(dev, scope); });
 }
 
-/* Puts go through the world's handle, whichever team then meets. */
+/* The layer makes all puts through the world's handle, so a barrier of any other team needs a quiet on the world
+ * first. */
 OH_NVSHMEM_SHARED_BODY int oh_nvshmem_barrier(onehop_scope_t scope, nvshmem_team_t team)
 {
     if (team == NVSHMEM_TEAM_WORLD) {

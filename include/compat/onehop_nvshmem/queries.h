@@ -1,10 +1,10 @@
-/* What the host and a thread can ask, and how either ends the job. */
+/* NVSHMEM's queries and nvshmem_global_exit, for the host and for one thread of a kernel. */
 #ifndef ONEHOP_NVSHMEM_QUERIES_H
 #define ONEHOP_NVSHMEM_QUERIES_H
 #include "tables.h"
 
 #ifdef OH_NVSHMEM_HAS_DEVICE
-/* A bad PE, or an address that is not symmetric, is no error here. */
+/* A bad PE, or an address that is not symmetric, gives NULL and does not fail the world. */
 OH_NVSHMEM_INLINE void *oh_nvshmem_ptr(const void *symmetric, int pe)
 {
     const onehop_dev_t &dev = oh_nvshmem_world();
@@ -16,7 +16,8 @@ OH_NVSHMEM_INLINE void *oh_nvshmem_ptr(const void *symmetric, int pe)
 #endif
 
 /* clang-format off */
-#define OH_NVSHMEM_SAME_BODY(Result, name, parameters, ...) OH_NVSHMEM_BOTH(Result, name, parameters, (__VA_ARGS__), (__VA_ARGS__))
+#define OH_NVSHMEM_SAME_BODY(Result, name, parameters, ...)                                                            \
+    OH_NVSHMEM_BOTH(Result, name, parameters, (__VA_ARGS__), (__VA_ARGS__))
 
 OH_NVSHMEM_BOTH(int, nvshmem_my_pe, (void), (return oh_nvshmem_world().pe),
                 (return oh_nvshmem_host_my_pe(NVSHMEM_TEAM_WORLD)))
@@ -36,19 +37,20 @@ OH_NVSHMEM_BOTH(int, nvshmem_team_translate_pe, (nvshmem_team_t src_team, int sr
 OH_NVSHMEM_BOTH(void *, nvshmem_ptr, (const void *dest, int pe), (return oh_nvshmem_ptr(dest, pe)),
                 (return oh_nvshmem_host_ptr(dest, pe)))
 
-/* The heap has no multicast address, and NULL is how NVSHMEM says that. */
+/* The heap has no multicast address. NVSHMEM returns NULL in that case too. */
 OH_NVSHMEM_SAME_BODY(void *, nvshmemx_mc_ptr, (nvshmem_team_t team, const void *ptr), (void)team; (void)ptr; return 0)
 
 OH_NVSHMEM_SAME_BODY(void, nvshmem_info_get_version, (int *major, int *minor),
-                 *major = NVSHMEM_MAJOR_VERSION; *minor = NVSHMEM_MINOR_VERSION)
+                     *major = NVSHMEM_MAJOR_VERSION; *minor = NVSHMEM_MINOR_VERSION)
 OH_NVSHMEM_SAME_BODY(void, nvshmemx_vendor_get_version_info, (int *major, int *minor, int *patch),
-                 *major = NVSHMEM_VENDOR_MAJOR_VERSION; *minor = NVSHMEM_VENDOR_MINOR_VERSION;
-                 *patch = NVSHMEM_VENDOR_PATCH_VERSION)
+                     *major = NVSHMEM_VENDOR_MAJOR_VERSION; *minor = NVSHMEM_VENDOR_MINOR_VERSION;
+                     *patch = NVSHMEM_VENDOR_PATCH_VERSION)
 OH_NVSHMEM_SAME_BODY(void, nvshmem_info_get_name, (char *name),
-                 for (size_t i = 0; i < sizeof NVSHMEM_VENDOR_STRING; i++) name[i] = NVSHMEM_VENDOR_STRING[i])
+                     for (size_t i = 0; i < sizeof NVSHMEM_VENDOR_STRING; i++) name[i] = NVSHMEM_VENDOR_STRING[i])
 
 OH_NVSHMEM_BOTH(void, nvshmem_global_exit, (int status),
-                (oh_nvshmem_require(onehop_dev_abort(oh_nvshmem_world(), status))), (oh_nvshmem_host_global_exit(status)))
+                (oh_nvshmem_require(onehop_dev_abort(oh_nvshmem_world(), status))),
+                (oh_nvshmem_host_global_exit(status)))
 /* clang-format on */
 
 #endif

@@ -1,4 +1,5 @@
-/* The tables of types, and the macros that make a name for each place where it can be called. */
+/* NVSHMEM has a function for every combination of operation, element type and caller. This file holds the lists of
+ * types, and the macros that define a function for the host, for a stream, or for a thread, warp or block. */
 #ifndef ONEHOP_NVSHMEM_TABLES_H
 #define ONEHOP_NVSHMEM_TABLES_H
 #ifndef __CUDACC_RTC__
@@ -9,7 +10,7 @@
 #include "kernel.cuh"
 #endif
 
-/* ---- Types: X(the name's part, the type, its onehop_dtype_t) ---- */
+/* ---- Types. Each list calls X(the type's part of a function name, the C type, its onehop_dtype_t). ---- */
 
 /* clang-format off */
 #if defined(__cplusplus) && __has_include(<cuda_bf16.h>)
@@ -43,7 +44,7 @@
 
 #define OH_NVSHMEM_TYPES(X) OH_NVSHMEM_INTEGER_TYPES(X) OH_NVSHMEM_FLOAT_TYPES(X) OH_NVSHMEM_HALF_TYPES(X)
 
-/* ---- Places. Parameters come in parentheses, and a body is statements. ---- */
+/* ---- Macros that define functions. `parameters` is in parentheses, and a body is a list of statements. ---- */
 
 #define OH_NVSHMEM_LIST(...) __VA_ARGS__
 
@@ -64,12 +65,16 @@ static inline oh_nvshmem_call_t oh_nvshmem_call(const char *name, int has_stream
     return call;
 }
 #endif
+
+/* The oh_nvshmem_call_t of a plain host call, and of an _on_stream call. */
 #define OH_NVSHMEM_NO_STREAM oh_nvshmem_call(__func__, 0, NULL)
 #define OH_NVSHMEM_ON_STREAM oh_nvshmem_call(__func__, 1, stream)
 
-/* For the host and for one thread of a kernel. Each body comes in parentheses. */
+/* Defines a function that both the host and one thread of a kernel can call. The bodies `device` and `host` are each in
+ * parentheses. */
 #ifndef OH_NVSHMEM_HAS_DEVICE
-#define OH_NVSHMEM_BOTH(Result, name, parameters, device, host) OH_NVSHMEM_HOST(Result, name, parameters, OH_NVSHMEM_LIST host)
+#define OH_NVSHMEM_BOTH(Result, name, parameters, device, host)                                                        \
+    OH_NVSHMEM_HOST(Result, name, parameters, OH_NVSHMEM_LIST host)
 #elif defined(__CUDA_ARCH__)
 #define OH_NVSHMEM_BOTH(Result, name, parameters, device, host)                                                        \
     static __host__ __device__ __forceinline__ Result name parameters { OH_NVSHMEM_LIST device; }
@@ -78,20 +83,22 @@ static inline oh_nvshmem_call_t oh_nvshmem_call(const char *name, int has_stream
     static __host__ __device__ __forceinline__ Result name parameters { OH_NVSHMEM_LIST host; }
 #endif
 
-/* nvshmem_STEM, and nvshmemx_STEM_warp, _block and _on_stream. They call oh_nvshmem_BODY<scope, form>(arguments) or
- * oh_nvshmem_host_BODY(call, form, arguments). */
+/* Defines the transfers nvshmem_STEM, nvshmemx_STEM_warp, nvshmemx_STEM_block and nvshmemx_STEM_on_stream. They call
+ * oh_nvshmem_BODY<scope, form>(arguments) on the device, and oh_nvshmem_host_BODY(call, form, arguments) on the
+ * host. */
 #define OH_NVSHMEM_TRANSFER(stem, parameters, body, form, ...)                                                         \
     OH_NVSHMEM_BOTH(void, nvshmem_##stem, parameters, (oh_nvshmem_##body<ONEHOP_THREAD, form>(__VA_ARGS__)),           \
-                    (oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, form, __VA_ARGS__)))                                       \
+                    (oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, form, __VA_ARGS__)))                                 \
     OH_NVSHMEM_DEVICE(void, nvshmemx_##stem##_warp, parameters, oh_nvshmem_##body<ONEHOP_WARP, form>(__VA_ARGS__))     \
     OH_NVSHMEM_DEVICE(void, nvshmemx_##stem##_block, parameters, oh_nvshmem_##body<ONEHOP_BLOCK, form>(__VA_ARGS__))   \
     OH_NVSHMEM_HOST(void, nvshmemx_##stem##_on_stream, (OH_NVSHMEM_LIST parameters, cudaStream_t stream),              \
                     oh_nvshmem_host_##body(OH_NVSHMEM_ON_STREAM, form, __VA_ARGS__))
 
-/* The same for oh_nvshmem_BODY(scope, arguments) and oh_nvshmem_host_BODY(call, arguments), which give a status. */
+/* Defines the same four names for a collective. They return the status of oh_nvshmem_BODY(scope, arguments) on the
+ * device, and of oh_nvshmem_host_BODY(call, arguments) on the host. */
 #define OH_NVSHMEM_COLLECTIVE(stem, parameters, body, ...)                                                             \
     OH_NVSHMEM_BOTH(int, nvshmem_##stem, parameters, (return oh_nvshmem_##body(ONEHOP_THREAD, __VA_ARGS__)),           \
-                    (return oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, __VA_ARGS__)))                                      \
+                    (return oh_nvshmem_host_##body(OH_NVSHMEM_NO_STREAM, __VA_ARGS__)))                                \
     OH_NVSHMEM_DEVICE(int, nvshmemx_##stem##_warp, parameters, return oh_nvshmem_##body(ONEHOP_WARP, __VA_ARGS__))     \
     OH_NVSHMEM_DEVICE(int, nvshmemx_##stem##_block, parameters, return oh_nvshmem_##body(ONEHOP_BLOCK, __VA_ARGS__))   \
     OH_NVSHMEM_HOST(int, nvshmemx_##stem##_on_stream, (OH_NVSHMEM_LIST parameters, cudaStream_t stream),               \

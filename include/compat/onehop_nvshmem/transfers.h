@@ -1,4 +1,4 @@
-/* Puts, gets, signals and their ordering. */
+/* NVSHMEM's puts, gets and signals, and the calls that order them. */
 #ifndef ONEHOP_NVSHMEM_TRANSFERS_H
 #define ONEHOP_NVSHMEM_TRANSFERS_H
 #include "tables.h"
@@ -28,12 +28,13 @@
     OH_NVSHMEM_STRIDED(name##_iget, iget, T, sizeof(T))                                                                \
     OH_NVSHMEM_BOTH(void, nvshmem_##name##_p, (T *dest, T value, int pe),                                              \
                     (oh_nvshmem_require(onehop_store(oh_nvshmem_world(), dest, value, pe))),                           \
-                    (oh_nvshmem_host_store(OH_NVSHMEM_NO_STREAM, dest, &value, sizeof value, pe)))                           \
+                    (oh_nvshmem_host_store(OH_NVSHMEM_NO_STREAM, dest, &value, sizeof value, pe)))                     \
     OH_NVSHMEM_HOST(void, nvshmemx_##name##_p_on_stream, (T *dest, T value, int pe, cudaStream_t stream),              \
                     oh_nvshmem_host_store(OH_NVSHMEM_ON_STREAM, dest, &value, sizeof value, pe))                       \
     OH_NVSHMEM_BOTH(T, nvshmem_##name##_g, (const T *source, int pe),                                                  \
                     (return onehop_load(oh_nvshmem_world(), source, pe)),                                              \
-                    (T value; oh_nvshmem_host_load(OH_NVSHMEM_NO_STREAM, &value, source, sizeof value, pe); return value))   \
+                    (T value; oh_nvshmem_host_load(OH_NVSHMEM_NO_STREAM, &value, source, sizeof value, pe);            \
+                     return value))                                                                                    \
     OH_NVSHMEM_HOST(T, nvshmemx_##name##_g_on_stream, (const T *source, int pe, cudaStream_t stream),                  \
                     T value; oh_nvshmem_host_load(OH_NVSHMEM_ON_STREAM, &value, source, sizeof value, pe); return value)
 
@@ -55,10 +56,12 @@ OH_NVSHMEM_CONTIGUOUS(putmem, getmem, void, 1)
 
 OH_NVSHMEM_BOTH(void, nvshmemx_signal_op, (uint64_t *sig_addr, uint64_t value, int op, int pe),
                 (oh_nvshmem_require(onehop_signal(oh_nvshmem_world(), sig_addr, oh_nvshmem_signal_op(op), value, pe))),
-                (oh_nvshmem_host_put_signal(OH_NVSHMEM_NO_STREAM, OH_NVSHMEM_BLOCKING, NULL, NULL, 0, sig_addr, value, op, pe)))
+                (oh_nvshmem_host_put_signal(OH_NVSHMEM_NO_STREAM, OH_NVSHMEM_BLOCKING, NULL, NULL, 0, sig_addr,
+                                            value, op, pe)))
 OH_NVSHMEM_HOST(void, nvshmemx_signal_op_on_stream,
                 (uint64_t *sig_addr, uint64_t value, int op, int pe, cudaStream_t stream),
-                oh_nvshmem_host_put_signal(OH_NVSHMEM_ON_STREAM, OH_NVSHMEM_NBI, NULL, NULL, 0, sig_addr, value, op, pe))
+                oh_nvshmem_host_put_signal(OH_NVSHMEM_ON_STREAM, OH_NVSHMEM_NBI, NULL, NULL, 0, sig_addr,
+                                           value, op, pe))
 
 /* ---- Ordering ---- */
 
@@ -71,7 +74,8 @@ OH_NVSHMEM_HOST(void, nvshmemx_quiet_on_stream, (cudaStream_t stream), oh_nvshme
 OH_NVSHMEM_BOTH(void, nvshmemx_flush, (void), (oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_THREAD))),
                 (oh_nvshmem_host_quiet(OH_NVSHMEM_NO_STREAM)))
 OH_NVSHMEM_DEVICE(void, nvshmemx_flush_warp, (void), oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_WARP)))
-OH_NVSHMEM_DEVICE(void, nvshmemx_flush_block, (void), oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_BLOCK)))
+OH_NVSHMEM_DEVICE(void, nvshmemx_flush_block, (void),
+                  oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_BLOCK)))
 OH_NVSHMEM_HOST(void, nvshmemx_flush_on_stream, (cudaStream_t stream), oh_nvshmem_host_quiet(OH_NVSHMEM_ON_STREAM))
 /* clang-format on */
 

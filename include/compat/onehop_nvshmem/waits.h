@@ -1,4 +1,4 @@
-/* Waits and tests on this PE's own words. */
+/* NVSHMEM's waits and tests, which read words in this PE's own memory. */
 #ifndef ONEHOP_NVSHMEM_WAITS_H
 #define ONEHOP_NVSHMEM_WAITS_H
 #include "tables.h"
@@ -6,8 +6,9 @@
 #ifdef OH_NVSHMEM_HAS_DEVICE
 enum { OH_NVSHMEM_ALL, OH_NVSHMEM_ANY, OH_NVSHMEM_SOME };
 
-/* The native calls give the `first` word that holds, or the count. NVSHMEM's give SIZE_MAX for none, and a series of
- * them must come to every word that holds: so this looks again, from a place that the clock picks. */
+/* Turns the result of a native `any` call into NVSHMEM's. The native call gives the lowest index that satisfies the
+ * comparison, as `first`, or `count` if there is none. NVSHMEM gives SIZE_MAX for none, and requires that repeated
+ * calls sooner or later give every such index. So this function tests again, from an index that the clock picks. */
 template <class T>
 OH_NVSHMEM_INLINE size_t oh_nvshmem_pick(size_t first, const T *words, size_t count, const int *skip, onehop_cmp_t cmp,
                                          T value, const T *values)
@@ -52,7 +53,8 @@ OH_NVSHMEM_SHARED_BODY size_t oh_nvshmem_test(const T *words, size_t count, size
 /* clang-format off */
 /* NOLINTBEGIN(bugprone-macro-parentheses): T is a type */
 
-/* The forms on an array. `operand` is their last parameter, which gives the native call its `value` or `values`. */
+/* Defines the `all`, `any` and `some` forms of a wait or a test. `operand` declares their last parameter, which becomes
+ * the native call's `value` or `values`. */
 #define OH_NVSHMEM_ARRAY_FORMS(stem, suffix, body, AllResult, T, operand, value, values)                               \
     OH_NVSHMEM_DEVICE(AllResult, stem##_all##suffix, (T *ivars, size_t nelems, const int *status, int cmp, operand),   \
                       return (AllResult)body<OH_NVSHMEM_ALL, T>(ivars, nelems, nullptr, status, cmp, value, values))   \
@@ -78,25 +80,30 @@ OH_NVSHMEM_SHARED_BODY size_t oh_nvshmem_test(const T *words, size_t count, size
                                                          (onehop_cmp_t)cmp, cmp_value)))                               \
     OH_NVSHMEM_DEVICE(int, nvshmem_##name##_test, (T *ivar, int cmp, T cmp_value),                                     \
                       return onehop_test_all(oh_nvshmem_world(), ivar, 1, (onehop_cmp_t)cmp, cmp_value))               \
-    OH_NVSHMEM_HOST(void, nvshmemx_##name##_wait_until_on_stream, (T *ivar, int cmp, T cmp_value, cudaStream_t stream), \
-                    oh_nvshmem_host_wait_all(OH_NVSHMEM_ON_STREAM, dtype, ivar, 1, NULL, cmp, (uint64_t)cmp_value, NULL))
+    OH_NVSHMEM_HOST(void, nvshmemx_##name##_wait_until_on_stream,                                                      \
+                    (T *ivar, int cmp, T cmp_value, cudaStream_t stream),                                              \
+                    oh_nvshmem_host_wait_all(OH_NVSHMEM_ON_STREAM, dtype, ivar, 1, NULL, cmp, (uint64_t)cmp_value,     \
+                                             NULL))
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 OH_NVSHMEM_WAIT_TYPES(OH_NVSHMEM_WAITS)
 
 OH_NVSHMEM_DEVICE(uint64_t, nvshmem_signal_wait_until, (uint64_t *sig_addr, int cmp, uint64_t cmp_value),
                   uint64_t seen;
-                  oh_nvshmem_require(onehop_wait(oh_nvshmem_world(), ONEHOP_THREAD, sig_addr, (onehop_cmp_t)cmp, cmp_value, &seen));
+                  oh_nvshmem_require(onehop_wait(oh_nvshmem_world(), ONEHOP_THREAD, sig_addr, (onehop_cmp_t)cmp,
+                                                 cmp_value, &seen));
                   return seen)
 OH_NVSHMEM_HOST(void, nvshmemx_signal_wait_until_on_stream,
                 (uint64_t *sig_addr, int cmp, uint64_t cmp_value, cudaStream_t stream),
                 oh_nvshmem_host_wait_all(OH_NVSHMEM_ON_STREAM, ONEHOP_U64, sig_addr, 1, NULL, cmp, cmp_value, NULL))
 
-/* On the device it is a wait that always holds, so that who polls with it sees the signal's data. */
+/* On the device, nvshmem_signal_fetch is a wait whose comparison is always true. It is then an acquire, so a thread
+ * that polls with it sees the data that the signal covers. */
 OH_NVSHMEM_BOTH(uint64_t, nvshmem_signal_fetch, (const uint64_t *sig_addr),
                 (return nvshmem_signal_wait_until((uint64_t *)sig_addr, NVSHMEM_CMP_GE, 0)),
                 (uint64_t value;
-                 oh_nvshmem_host_load(OH_NVSHMEM_NO_STREAM, &value, sig_addr, sizeof value, oh_nvshmem_host_my_pe(NVSHMEM_TEAM_WORLD));
+                 oh_nvshmem_host_load(OH_NVSHMEM_NO_STREAM, &value, sig_addr, sizeof value,
+                                      oh_nvshmem_host_my_pe(NVSHMEM_TEAM_WORLD));
                  return value))
 /* clang-format on */
 
