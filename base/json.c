@@ -1,3 +1,4 @@
+/* The JSON writer of flight records, `onehop info` and `onehop bench`. */
 #include "base/json.h"
 
 #include <math.h>

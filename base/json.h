@@ -1,4 +1,4 @@
-/* Writes indented JSON. `key` is NULL inside an array and for the outermost value. */
+/* A writer of indented JSON. Pass NULL as `key` inside an array, and for the outermost value. */
 #ifndef ONEHOP_BASE_JSON_H
 #define ONEHOP_BASE_JSON_H
 #include <stdbool.h>
@@ -10,7 +10,7 @@ extern "C" {
 typedef struct {
     FILE *file;
     int depth;
-    bool has_items; /* the innermost open object or array */
+    bool has_items; /* whether the innermost open object or array has an item yet */
 } json_t;
 
 void json_open_object(json_t *json, const char *key);
@@ -18,7 +18,7 @@ void json_close_object(json_t *json);
 void json_open_array(json_t *json, const char *key);
 void json_close_array(json_t *json);
 
-/* NULL gives null. A byte that is not part of a UTF-8 character becomes U+FFFD. */
+/* A `text` of NULL gives null. A byte that is not part of a UTF-8 character becomes U+FFFD. */
 void json_string(json_t *json, const char *key, const char *text);
 void json_integer(json_t *json, const char *key, long long value);
 void json_bool(json_t *json, const char *key, bool value);

@@ -1,4 +1,5 @@
-/* What the baselines share: bounded grids, and the launch that our own kernels get. */
+/* What the baseline kernels share: limits on their grids, and a launch with the same programmatic dependent launch
+ * (PDL) settings as onehop's own kernels. */
 #ifndef TOOLS_BENCH_BASELINE_CUH
 #define TOOLS_BENCH_BASELINE_CUH
 #include "collectives/launch.cuh"
@@ -15,7 +16,7 @@ template <class Kernel> static onehop_status_t block_limit(onehop_team_t *team, 
 {
     int resident = 0;
     onehop_status_t status = onehop_max_resident_blocks(team, (const void *)kernel, BLOCK_THREADS, 0, &resident);
-    *blocks = max(1, min(resident / 2, limit)); /* half, for the successor that starts early */
+    *blocks = max(1, min(resident / 2, limit)); /* half, to leave room for the next kernel under PDL */
     return status;
 }
 

@@ -1,9 +1,10 @@
+/* The compute kernel of --overlap. */
 #include "compute.h"
 
 namespace
 {
 
-/* One block on each SM then has 32 KiB of loads in flight, and leaves three quarters of its threads free. */
+/* With one block on each SM, the SM has 32 KiB of loads in flight, and three quarters of its threads stay free. */
 constexpr int THREADS = 512, LOADS_IN_FLIGHT = 4;
 
 __global__ void __launch_bounds__(THREADS) multiply(float4 *weights, size_t mask, size_t first, size_t end)
@@ -19,7 +20,7 @@ __global__ void __launch_bounds__(THREADS) multiply(float4 *weights, size_t mask
         for (float4 w : loaded)
             sum += w.x * w.y + w.z * w.w;
     }
-    if (sum < 0) /* never, with positive weights; it keeps the work from being optimised away */
+    if (sum < 0) /* never true with positive weights; keeps the compiler from removing the work */
         weights->x = sum;
 }
 

@@ -6,8 +6,8 @@
 extern "C" {
 #endif
 
-/* Reads `bytes` of the `capacity` at `weights`, from `offset` on and round the end. All three are multiples of 16,
- * and the capacity is a power of two. */
+/* Reads `bytes` from the `capacity` bytes at `weights`, starting at `offset` and wrapping at the end. All three sizes
+ * are multiples of 16, and `capacity` is a power of two. */
 cudaError_t launch_compute(void *weights, size_t capacity, size_t offset, size_t bytes, int blocks,
                            cudaStream_t stream);
 

@@ -1,4 +1,5 @@
-/* onehop-bench: one PE of a launched job, or several as threads. `onehop bench` starts it. */
+/* The program onehop-bench, which `onehop bench` starts. It runs one PE of a launched job, or several PEs as
+ * threads. */
 #include "measure.h"
 #include "tools/bench/allreduce/allreduce.h"
 #include "tools/bench/calls/calls.h"

@@ -1,3 +1,4 @@
+/* Timing with CUDA graphs and events on GPUs, and reading the counters and the time model on the simulator. */
 #include "measure.h"
 
 #include "base/system.h"
@@ -22,7 +23,7 @@ static cudaGraphExec_t capture(const pe_t *pe, operation_t operation, int calls)
     require_cuda(cudaGraphDestroy(graph));
     require_cuda(cudaGraphUpload(executable, pe->stream));
     pe_finish(pe);
-    require_ok(onehop_host_barrier(pe->world)); /* the above allocates, which must not meet a peer's waiting kernel */
+    require_ok(onehop_host_barrier(pe->world)); /* the calls above allocate, so no peer's kernel may wait yet */
     return executable;
 }
 
@@ -35,7 +36,7 @@ typedef struct {
 typedef struct {
     timed_graph_t graphs[MAX_IN_TURN];
     int count;
-    cudaStream_t side; /* if there is one, the second graph runs there, beside the first */
+    cudaStream_t side; /* if set, the second graph runs on this stream, beside the first */
 } graph_set_t;
 
 static void replay(const timed_graph_t *timed, int slot, cudaStream_t stream)
@@ -173,8 +174,8 @@ typedef struct {
     gpusim_nic_counters_t nics;
 } counters_t;
 
-/* PEs that are threads on one GPU read the same counters, so all must be quiet at each reading. Later work
- * goes to the model's `next_window`. */
+/* PEs that are threads on one GPU read the same counters, so all PEs must be idle at each reading. The time model
+ * assigns later work to the window `next_window`. */
 static counters_t read_counters(const pe_t *pe, uint32_t next_window)
 {
     counters_t counters;
@@ -193,7 +194,7 @@ static uint64_t bytes_that_entered(const pe_t *pe, const counters_t *before, con
     for (int gpu = 0; gpu < GPUSIM_MAX_GPUS; gpu++)
         sent[gpu] = after->gpu.bytes_into[gpu] - before->gpu.bytes_into[gpu];
     uint64_t(*all)[GPUSIM_MAX_GPUS] = pe_gather(pe, sent, sizeof sent);
-    for (int sender = 0; sender < pe->n_pes; sender++) /* other nodes number their GPUs alike */
+    for (int sender = 0; sender < pe->n_pes; sender++) /* other nodes reuse the same GPU numbers */
         entered += pe->places[sender].is_mapped ? all[sender][after->gpu.gpu] : 0;
     free(all);
     return entered;

@@ -158,7 +158,7 @@ static void print_heading(const settings_t &settings, bool is_simulated, void *s
     printf("# %10s %12s %12s %12s %8s\n", "bytes", "put_us", "get_us", "pingpong_us", "wrong");
 }
 
-/* Bytes, or with K, M or G; 0 for anything else. */
+/* Parses a number with an optional suffix K, M or G. Returns 0 for any other text. */
 static size_t parse_count(const char *text)
 {
     char *end;

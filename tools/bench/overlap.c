@@ -1,3 +1,4 @@
+/* --overlap: sizes a compute kernel to match an operation, and times both alone and together. */
 #include "overlap.h"
 
 #include "base/system.h"
@@ -38,7 +39,7 @@ static void enqueue_pair(const pe_t *pe, const void *arguments)
     require_cuda(cudaStreamWaitEvent(pe->stream, compute->join, 0));
 }
 
-/* The same on all PEs. */
+/* Returns the same time on all PEs. */
 static double time_us(const pe_t *pe, operation_t operation, int calls)
 {
     if (!pe->simulated)

@@ -1,9 +1,11 @@
-/* How much an operation and a compute kernel of the same length slow each other. All of these are collective. */
+/* Measures how much an operation and a compute kernel of the same duration slow each other down. The functions are
+ * collective. */
 #ifndef TOOLS_BENCH_OVERLAP_H
 #define TOOLS_BENCH_OVERLAP_H
 #include "measure.h"
 
-/* For one call, measured or modelled; 0 where there is no figure. The model knows only when both have ended. */
+/* The times of one call, measured or modelled; 0 where there is no figure. The model gives no `beside` times, because
+ * it knows only when both kernels have ended. */
 typedef struct {
     bool has_run;
     double alone_us, compute_alone_us;
@@ -13,19 +15,19 @@ typedef struct {
 
 typedef struct {
     void *weights;
-    size_t capacity, bytes; /* of all weights, and of those that one kernel reads */
-    size_t *offset;         /* moves on with each kernel, so that it finds none of them in the L2 cache */
+    size_t capacity, bytes; /* the size of all weights, and of the part that one kernel reads */
+    size_t *offset;         /* advances with each kernel, so that its weights are not in the L2 cache */
     int blocks;
     double min_us;
     cudaStream_t stream;
     cudaEvent_t fork, join;
 } compute_t;
 
-/* They do nothing unless the settings ask for overlap. */
+/* Both do nothing without --overlap. */
 compute_t open_compute(const pe_t *pe);
 void close_compute(const compute_t *compute);
 
-/* On GPUs, each has a graph of `calls` calls. */
+/* On GPUs, the operation and the compute kernel each run in a graph of `calls` calls. */
 overlap_t find_overlap(const pe_t *pe, compute_t *compute, operation_t operation, int calls);
 
 #endif

@@ -1,3 +1,4 @@
+/* Starting and stopping a PE of a benchmark, and exchanging host data between PEs. */
 #include "pe.h"
 
 #include <dlfcn.h>

@@ -1,4 +1,4 @@
-/* One PE of a benchmark. Any error ends the process, with its cause. */
+/* One PE of a benchmark, and helpers for it. On any error, a helper prints the cause and ends the process. */
 #ifndef TOOLS_BENCH_PE_H
 #define TOOLS_BENCH_PE_H
 #include "tools/bench/settings/settings.h"
@@ -7,8 +7,8 @@
 #include <onehop.h>
 
 typedef struct {
-    int gpu;        /* named by its first PE */
-    bool is_mapped; /* by this PE; otherwise it is reached over the network */
+    int gpu;        /* identified by the first PE that uses it */
+    bool is_mapped; /* whether this PE maps that PE's heap; if not, it uses the network */
 } place_t;
 
 typedef struct {
@@ -32,7 +32,7 @@ void require_ok(onehop_status_t status);
 void require_cuda(cudaError_t error);
 void *allocate(size_t bytes);
 
-/* For a command line that does not suit the job. All PEs call it, and PE 0 says why. */
+/* Ends the job because the command line does not suit it. All PEs call, and PE 0 prints why. */
 __attribute__((noreturn, format(printf, 2, 3))) void refuse_job(const pe_t *pe, const char *format, ...);
 
 bool pe_spans_network(const pe_t *pe);
@@ -41,7 +41,8 @@ bool pe_spans_network(const pe_t *pe);
 void pe_finish(const pe_t *pe);
 void pe_copy(const pe_t *pe, void *to, const void *from, size_t bytes);
 
-/* Collective. Every PE's `bytes` of host memory, in PE order; to be freed. */
+/* These three are collective. pe_gather returns every PE's `bytes` of host memory, in PE order; the caller frees the
+ * result. */
 void *pe_gather(const pe_t *pe, const void *mine, size_t bytes);
 uint64_t pe_sum(const pe_t *pe, uint64_t mine);
 uint64_t pe_max(const pe_t *pe, uint64_t mine);

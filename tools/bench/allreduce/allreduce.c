@@ -1,3 +1,4 @@
+/* Runs the AllReduce benchmark: onehop's call, and on request the fused RMSNorm, the baselines and NCCL. */
 #include "allreduce.h"
 
 #include "base/system.h"
@@ -13,7 +14,7 @@ typedef struct {
     void *in, *out, *host;
     size_t count, bytes;
     int call;     /* makes each size's input new, so that a stale sum shows */
-    int *domains; /* by PE: the first of its NVLink domain */
+    int *domains; /* for each PE, the first PE of its NVLink domain */
     void *residual, *weight, *residual_out;
     uint32_t *pull_flags;
     void *ring_scratch;
@@ -66,7 +67,7 @@ static void enqueue_ring(const pe_t *pe, const void *arguments)
 }
 
 typedef struct {
-    const char *name; /* NULL where the library gives it */
+    const char *name; /* NULL: ask onehop_allreduce_algorithm */
     void (*enqueue)(const pe_t *pe, const void *arguments);
     uint64_t (*count_wrong)(const reduction_t *reduction, const void *result);
 } algorithm_t;
@@ -130,7 +131,7 @@ static cost_t find_cost(const pe_t *pe, message_t *message, algorithm_t algorith
     return cost;
 }
 
-/* What stands beside the plain call, in its row. */
+/* Adds the comparisons to the plain AllReduce's row: the call in place, NCCL, and the overlap. */
 static void add_comparisons(const pe_t *pe, message_t *message, row_t *row)
 {
     if (pe->settings->is_sweep) {
@@ -172,7 +173,7 @@ static void agree_on_min(const pe_t *pe, int *limit)
     free(limits);
 }
 
-/* The pull reads its peers' inputs in place, so with it the input is symmetric. */
+/* The pull baseline reads its peers' inputs in place, so the input must be symmetric. */
 static void set_up_baselines(const pe_t *pe, message_t *message, size_t max_bytes)
 {
     if (pe_spans_network(pe))

@@ -1,6 +1,9 @@
-/* The pull gets every advantage that our own kernel has: no fence, all peers in flight together, and the same early
- * launch. Without fences the PTX model does not order a peer's reads after the writing of the input, or before its
- * next change. It relies on hardware there, as the kernel that it stands for does. */
+/* The baseline barrier-pull. It gets every advantage that onehop's kernel has: no fence, loads from all peers in flight
+ * together, and programmatic dependent launch (PDL).
+ *
+ * Without fences, the PTX memory model does not order a peer's reads after the writing of the input, or before the
+ * input's next change. The kernel relies on the hardware for that order, as does the well-known kernel that it stands
+ * for. */
 #include "baseline.h"
 
 #include "collectives/formats.cuh"
@@ -11,7 +14,8 @@ namespace
 
 __global__ void empty() {}
 
-/* Among the blocks of one index. Only kernel boundaries order the data, so the flags are relaxed. */
+/* A barrier among the blocks that have the same index on every PE. Only kernel boundaries order the data, so the flags
+ * are relaxed. */
 OH_INLINE void barrier(const onehop_dev_t &dev, uint32_t *flags, uint32_t call_seq)
 {
     int pe = threadIdx.x;

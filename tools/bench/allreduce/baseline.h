@@ -1,4 +1,4 @@
-/* What onehop is measured against. */
+/* The baselines that onehop's AllReduce is measured against. */
 #ifndef ONEHOP_BENCH_ALLREDUCE_BASELINE_H
 #define ONEHOP_BENCH_ALLREDUCE_BASELINE_H
 #include <cuda_runtime_api.h>
@@ -7,20 +7,23 @@
 extern "C" {
 #endif
 
-/* What any kernel pays to be a node of a graph, when launched the ordinary way. */
+/* An empty kernel shows what any kernel pays to be a node of a graph, when it is launched without programmatic
+ * dependent launch (PDL). */
 cudaError_t launch_empty_kernel(cudaStream_t stream);
 
-/* The well-known custom AllReduce: a barrier, each PE reads every input, and a barrier before the inputs may change. */
+/* The baseline barrier-pull is the well-known custom AllReduce. After a barrier, each PE reads every PE's input. A
+ * second barrier ends the reading, so that the inputs may change. */
 enum { PULL_MAX_PES = 16, PULL_MAX_BLOCKS = 128, PULL_FLAG_BYTES = PULL_MAX_BLOCKS * 2 * PULL_MAX_PES * 4 };
 
-/* The largest grid that this PE can hold. All PEs must launch with the same limit. */
+/* Gives the largest grid that this PE can hold. All PEs must launch with the same limit. */
 onehop_status_t pull_block_limit(onehop_team_t *team, onehop_dtype_t dtype, int *blocks);
 
 /* `flags` and `in` are symmetric; `bytes` is a multiple of 16. */
 cudaError_t launch_pull(onehop_team_t *team, uint32_t *flags, int block_limit, void *out, const void *in, size_t bytes,
                         onehop_dtype_t dtype, cudaStream_t stream);
 
-/* The well-known ring with flags in its data. It rounds at every step, and each shard's sum starts at another PE. */
+/* The baseline flag-ring is the well-known ring, with flags in the data as in NCCL's LL protocol. It rounds at every
+ * step, and each shard's sum starts at a different PE. */
 enum { RING_MAX_BLOCKS = 256 };
 
 size_t ring_shard_bytes(size_t bytes, int n_pes);

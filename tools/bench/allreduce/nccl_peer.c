@@ -1,3 +1,4 @@
+/* Loads NCCL with dlopen, and creates a communicator of the benchmark's PEs. */
 #include "nccl_peer.h"
 
 #include "base/error.h"
@@ -7,7 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-/* These are NCCL 2's ABI, so that a build needs no nccl.h. The tests hold them to that header. */
+/* These definitions repeat NCCL 2's ABI, so that a build needs no nccl.h. The tests check them against that header. */
 typedef struct {
     char bytes[128];
 } unique_id_t;
@@ -28,7 +29,7 @@ typedef struct {
 
 #define GIVE_REASON(nccl, ...) snprintf((nccl)->status.why_not, sizeof(nccl)->status.why_not, __VA_ARGS__)
 
-/* Collective. All take the first PE's reason not to go on, if any has one. */
+/* Collective. If any PE has a reason not to run NCCL, every PE takes the first such reason. */
 static bool all_can_go_on(const pe_t *pe, nccl_t *nccl)
 {
     nccl_status_t *all = pe_gather(pe, &nccl->status, sizeof *all);
@@ -80,7 +81,7 @@ static void start(const pe_t *pe, nccl_t *nccl)
     free(ids);
     if (result) {
         GIVE_REASON(nccl, "ncclCommInitRank failed: %s", nccl->describe(result));
-        /* Said at once, since the others may wait inside NCCL until the world times out. */
+        /* Print the cause at once, because the other PEs may wait inside NCCL until the world times out. */
         fprintf(stderr, "onehop bench: on PE %d, %s. --no-nccl leaves it out.\n", pe->pe, nccl->status.why_not);
     }
     if (all_can_go_on(pe, nccl)) {

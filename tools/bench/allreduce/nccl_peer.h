@@ -4,8 +4,8 @@
 #include "tools/bench/pe.h"
 
 typedef struct {
-    char version[32];  /* empty unless it runs, */
-    char why_not[256]; /* and this empty if it was not wanted */
+    char version[32];  /* empty unless NCCL runs */
+    char why_not[256]; /* why NCCL does not run; empty if it runs, or was not wanted */
 } nccl_status_t;
 
 typedef struct {
@@ -17,11 +17,11 @@ typedef struct {
     const char *(*describe)(int result);
 } nccl_t;
 
-/* Collective. No graph that holds its calls may be left at the close. */
+/* Both are collective. Destroy every graph that holds NCCL calls before nccl_close. */
 nccl_t nccl_open(const pe_t *pe);
 void nccl_close(const pe_t *pe, nccl_t *nccl);
 
-/* With the settings' type and operation, on the PE's stream. */
+/* Enqueues ncclAllReduce on the PE's stream, with the settings' type and operation. */
 void nccl_allreduce(const pe_t *pe, const nccl_t *nccl, void *out, const void *in, size_t count);
 
 #endif

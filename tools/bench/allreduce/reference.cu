@@ -1,4 +1,5 @@
-/* Host code only: it is CUDA so that the toolkit's own conversions do the rounding. */
+/* The CPU reference of the AllReduce benchmark. It is host code, compiled as CUDA so that the toolkit's own conversions
+ * do the rounding. */
 #include "reference.h"
 
 #include <cuda_bf16.h>
@@ -11,11 +12,11 @@
 namespace
 {
 
-/* What a type is combined in. */
+/* The type in which elements of type T are combined. */
 template <class T> using wide_t = std::conditional_t<(sizeof(T) < sizeof(float)), float, T>;
 
-/* A sum's magnitudes span 2^8, so that another order would give other bits. Factors stay near 1, and integers odd, so
- * that a product neither overflows nor vanishes. */
+/* The terms of a sum span a factor of 2^8, so that another order of adding would give other bits. The factors of a
+ * product stay near 1, or are odd integers, so that the product neither overflows nor becomes 0. */
 template <class T> wide_t<T> input_of(onehop_op_t op, int pe, int call, size_t index)
 {
     uint64_t bits = (index + 1) * 0x9e3779b97f4a7c15ULL + ((uint64_t)call << 20 | pe) * 0xc2b2ae3d27d4eb4fULL;

@@ -1,4 +1,5 @@
-/* The benchmark's inputs, and the plain reduction that results must equal. Each is a function of PE, index and call. */
+/* The AllReduce benchmark's inputs, and the plain CPU reductions that check its results. Every input is a function of
+ * the PE, the index and the call. */
 #ifndef ONEHOP_BENCH_ALLREDUCE_REFERENCE_H
 #define ONEHOP_BENCH_ALLREDUCE_REFERENCE_H
 #include <onehop/types.h>
@@ -21,16 +22,17 @@ void fill_input(const reduction_t *reduction, int pe, void *input);
 /* The PEs whose inputs of call 0 serve as a norm's residual and weight. */
 enum { RESIDUAL_PE = 1 << 19, WEIGHT_PE };
 
-/* How many elements differ in any bit from the result in PE order and then in domain order, rounded once. */
+/* Counts the elements that differ in any bit from a reduction in PE order and then in domain order, rounded once. */
 uint64_t count_wrong(const reduction_t *reduction, const void *result);
 
-/* How many are further from the norm of that sum and the residual than rounding explains. */
+/* Counts the elements that are further from RMSNorm(sum + residual) than rounding explains. */
 uint64_t count_wrong_in_norm(const reduction_t *reduction, const void *result);
 
-/* As count_wrong, for a ring: shard s is summed from PE s onwards, and rounded after every term. */
+/* Like count_wrong, for the ring: shard s is summed from PE s onwards, and rounded after every term. */
 uint64_t count_wrong_in_ring(const reduction_t *reduction, const void *result);
 
-/* How many are further from the exact result than any order explains, even with rounding after every term. */
+/* Counts the elements that are further from the exact result than any order of reduction explains, even with rounding
+ * after every term. */
 uint64_t count_wrong_in_any_order(const reduction_t *reduction, const void *result);
 
 #ifdef __cplusplus

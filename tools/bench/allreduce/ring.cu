@@ -1,8 +1,9 @@
-/* A ring whose flags travel in the data: 2(N - 1) steps, with no barrier and no fence. Every step has slots of its
- * own, so nobody waits for room, and the next term is loaded while a step is awaited.
+/* The baseline flag-ring, whose flags travel in the data. It takes 2(N - 1) steps, with no barrier and no fence. Every
+ * step has its own slots, so a sender never waits for room. A thread loads its next input while it waits for a step's
+ * data.
  *
- * One set of slots is enough. A PE ends a call only after its neighbour has passed on the first N - 1 steps, and
- * reaches the later steps of the next call only after that neighbour has begun it. */
+ * One set of slots is enough for consecutive calls. A PE ends a call only after its neighbour has passed on the first N
+ * - 1 steps. And a PE reaches the later steps of the next call only after the neighbour has begun that call. */
 #include "baseline.h"
 
 #include "collectives/formats.cuh"
@@ -20,7 +21,7 @@ struct __align__(16) line_t
 };
 
 struct ring_t {
-    uint32_t *call_seqs; /* a warp's own, so that the grid may change */
+    uint32_t *call_seqs; /* one for each warp, so that the grid may change between calls */
     line_t *lines;
     uint2 *out;
     const uint2 *in;
@@ -65,7 +66,7 @@ template <class Format> OH_INLINE uint32_t add(uint32_t one, uint32_t other)
     return Format::round(sum);
 }
 
-/* Takes one unit of every shard round the ring. Shard s starts at PE s. */
+/* Takes one 8-byte unit of every shard round the ring. Shard s starts at PE s. */
 template <class Format>
 OH_INLINE bool go_round(const onehop_dev_t &dev, const ring_t &ring, size_t unit, uint32_t call_seq)
 {

@@ -1,3 +1,4 @@
+/* The heading, rows and totals of the table in the format of nccl-tests. */
 #include "sweep_table.h"
 
 #include "tools/bench/output/table.h"
@@ -27,7 +28,7 @@ static void print_cost(const pe_t *pe, const row_t *row, const cost_t *cost)
     print_cell(7, 0, cost->has_run, (double)cost->wrong);
 }
 
-/* A baseline's row, which has not run in place, is a comment. */
+/* A baseline has no in-place figures, so its row is printed as a comment. */
 void print_sweep_row(const pe_t *pe, const row_t *row)
 {
     const settings_t *settings = pe->settings;

@@ -1,4 +1,5 @@
-/* The AllReduce's table in nccl-tests' columns, so that what reads theirs can read ours. Lines are left open. */
+/* Prints the AllReduce's table with the columns of nccl-tests, so that scripts written for nccl-tests can read it. The
+ * caller ends each line. */
 #ifndef ONEHOP_BENCH_ALLREDUCE_SWEEP_TABLE_H
 #define ONEHOP_BENCH_ALLREDUCE_SWEEP_TABLE_H
 #include "tools/bench/output/row.h"

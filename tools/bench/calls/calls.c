@@ -1,3 +1,4 @@
+/* Runs the benchmarks of single device calls: prepares the data, finds the cost of one call, and checks the results. */
 #include "calls.h"
 
 #include "kernels.h"
@@ -18,7 +19,7 @@ typedef struct {
     unsigned run_seq; /* makes each run's data new, so that stale data shows */
 } trial_t;
 
-/* There is always a gap after a message, in which an overrun shows. */
+/* Leaves a gap after every message, so that an overrun is detected. */
 static size_t stride_for(size_t bytes)
 {
     return (bytes / LINE_BYTES + 1) * LINE_BYTES;
@@ -29,7 +30,7 @@ static size_t extent_of(const call_args_t *args)
     return (size_t)args->warps * args->stride;
 }
 
-/* Never 0, which is what an inbox starts with. */
+/* Never returns 0, which is the value that an inbox starts with. */
 static unsigned char byte_of(const trial_t *trial, int sender, size_t index)
 {
     uint64_t bits = (index + ((uint64_t)trial->run_seq << 52) + ((uint64_t)sender << 36)) * 0x9e3779b97f4a7c15;
@@ -53,7 +54,7 @@ static void prepare(trial_t *trial)
     require_ok(onehop_host_barrier(pe->world));
 }
 
-/* Whose message this PE's inbox must hold. */
+/* Returns the PE whose message must be in this PE's inbox, or NOBODY. */
 static int sender_to_me(const trial_t *trial)
 {
     const int me = trial->args.dev.pe, n_pes = trial->args.dev.n_pes, peer = trial->args.peer;
@@ -113,7 +114,8 @@ static uint64_t share_of(uint64_t more, uint64_t less, double parts)
     return more > less ? (uint64_t)llround((double)(more - less) / parts) : 0;
 }
 
-/* The difference of two kernels holds neither the launch, nor the PEs' skew, nor a final quiet. */
+/* The cost of a call is the difference between a longer and a shorter kernel. The launch, the skew between PEs and the
+ * final quiet cancel out. */
 static void find_cost(const trial_t *trial, call_row_t *row)
 {
     const pe_t *pe = trial->pe;
@@ -160,7 +162,7 @@ static int choose_warps(const pe_t *pe)
     return asked ? asked : channels < DEFAULT_WARPS ? channels : DEFAULT_WARPS;
 }
 
-/* The heap's blocks last until the world ends. */
+/* The symmetric blocks are released with the world. */
 static trial_t set_up(const pe_t *pe)
 {
     const settings_t *settings = pe->settings;
@@ -179,7 +181,8 @@ static trial_t set_up(const pe_t *pe)
     return trial;
 }
 
-/* In a team that spans nodes all atomics go through the NIC, and a quiet is long enough to hide a rate's last puts. */
+/* Chooses the team. In a team that spans nodes, all atomics go through the NIC, and a quiet takes long enough to hide
+ * the last puts of `rate`. So over NVLink, `atomic` and `rate` use the route's own team, as `barrier` always does. */
 static void take_route(trial_t *trial, const route_t *route)
 {
     const pe_t *pe = trial->pe;

@@ -3,7 +3,7 @@
 #define ONEHOP_BENCH_CALLS_CALLS_H
 #include "tools/bench/pe.h"
 
-/* Collective. False if any result on any PE was wrong. */
+/* Collective. Runs and prints every size. Returns false if any result on any PE was wrong. */
 bool bench_calls(const pe_t *pe);
 
 #endif

@@ -1,4 +1,5 @@
-/* Statuses go unread: a failure is sticky, ends every wait, and reaches the host through onehop_check. */
+/* The kernels of the benchmarks of single calls. They ignore statuses: a failure is permanent, ends every wait, and
+ * reaches the host through onehop_check. */
 #include "kernels.h"
 
 #include <onehop/device.cuh>
@@ -14,7 +15,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_quiet(const call_ar
     for (int round = 0; args.dev.pe == 0 && round < args.rounds; round++) {
         onehop_put_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, args.peer);
         if (threadIdx.x == 0)
-            onehop_quiet(args.dev); /* the others wait for it as they enter the next put */
+            onehop_quiet(args.dev); /* the other threads wait for this one on entering the next put */
     }
 }
 
@@ -24,7 +25,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS) get(const call_args_t args)
         onehop_get(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, args.peer);
 }
 
-/* The peer returns what it got, so a signal that overtook its data shows in PE 0's inbox. */
+/* The peer sends back what it received. So if a signal overtakes its data, PE 0's inbox is wrong. */
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const call_args_t args)
 {
     const bool serves = args.dev.pe == 0;
@@ -46,7 +47,7 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const call_args_t
     }
 }
 
-/* A round ends when every thread has its answer. */
+/* A round ends when every thread has its fetched value. */
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) fetch_and_add(const call_args_t args)
 {
     const uint64_t before = args.state->rounds_done;
@@ -85,7 +86,7 @@ __global__ void put_from_warps(const call_args_t args)
         onehop_quiet(dev);
 }
 
-/* Whole warps, with a thread for each 16 bytes: idle ones would only slow the block's barriers. */
+/* Returns whole warps, with a thread for each 16 bytes. Idle threads would only slow the block's barriers. */
 unsigned threads_to_copy(size_t bytes)
 {
     const size_t warp_bytes = WARP_THREADS * 16, warps = (bytes + warp_bytes - 1) / warp_bytes;

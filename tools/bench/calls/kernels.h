@@ -8,19 +8,19 @@
 extern "C" {
 #endif
 
-/* In device memory, since a graph repeats a kernel's arguments. */
+/* The state that changes between launches. It is in device memory, because a graph repeats a kernel's arguments. */
 typedef struct {
     uint64_t signal, rounds_done, wrong;
 } run_state_t;
 
-/* The pointers are symmetric. */
+/* A kernel's arguments. The pointers are symmetric. */
 typedef struct {
     onehop_dev_t dev;
-    int peer; /* PE 0's partner. All PEs launch, and those without a part do nothing */
+    int peer; /* PE 0's partner. All PEs launch, and PEs that take no part return at once */
     int rounds, warps;
-    size_t bytes, stride; /* of a message, and between the messages of two warps */
+    size_t bytes, stride; /* a message's size, and the distance between two warps' messages */
     char *source, *inbox;
-    char *snapshot; /* unless NULL, gets the inbox as it is right after the last barrier */
+    char *snapshot; /* unless NULL, gets a copy of the inbox right after the last barrier */
     run_state_t *state;
 } call_args_t;
 

@@ -1,3 +1,4 @@
+/* The table, the fitted latency and bandwidth, and the JSON of the benchmarks of single calls. */
 #include "output.h"
 
 #include "tools/bench/output/fit.h"
@@ -20,7 +21,7 @@ static const struct {
     [BENCH_RATE] = {"put-nbi", "Non-blocking puts from many warps at once"},
 };
 
-/* 0 where there is none, or where noise was larger than the calls. */
+/* Returns a row's time, or 0 if it has none, or if noise made the difference of the two kernels negative. */
 static double time_of(const pe_t *pe, const call_row_t *row)
 {
     double us = !pe->simulated ? row->timing.median_us : row->traffic.is_modelled ? row->traffic.model_us : 0;
@@ -32,7 +33,7 @@ static double gbps_of(const pe_t *pe, const call_row_t *row)
     return (double)row->bytes / time_of(pe, row) / 1000;
 }
 
-/* A rate's time is the gap between two messages. */
+/* In the benchmark `rate`, a row's time is the gap between two messages. */
 static bool is_rate(const pe_t *pe)
 {
     return pe->settings->benchmark == BENCH_RATE;

@@ -1,13 +1,14 @@
-/* The table or the JSON object of the benchmarks of single calls, as output.h describes. */
+/* Prints the table or the JSON object of the benchmarks of single calls. The table grows row by row, and the JSON is
+ * printed at the end. */
 #ifndef ONEHOP_BENCH_CALLS_OUTPUT_H
 #define ONEHOP_BENCH_CALLS_OUTPUT_H
 #include "routes.h"
 #include "tools/bench/measure.h"
 
-/* The cost is that of one call. */
+/* The result for one size. The cost is that of one call. */
 typedef struct {
     size_t bytes;
-    uint64_t wrong;    /* bytes and fetched values, on all PEs together */
+    uint64_t wrong;    /* wrong bytes and fetched values, summed over all PEs */
     timing_t timing;   /* on GPUs */
     traffic_t traffic; /* on the simulator */
 } call_row_t;

@@ -1,8 +1,9 @@
+/* Finds PE 0's first peer over NVLink, and its first peer over the network. */
 #include "routes.h"
 
 #include <stdlib.h>
 
-/* 0 where there is none. */
+/* The first peer of each kind, or 0 if there is none. */
 typedef struct {
     int same_gpu, other_gpu, network;
 } first_peers_t;
@@ -23,7 +24,8 @@ static first_peers_t first_peers_of_pe_0(const pe_t *pe)
     return first;
 }
 
-/* Not the node's team: an NVLink domain may be several nodes. */
+/* Returns the team of this PE's NVLink domain. The node's team would not do, because a domain may span several
+ * nodes. */
 static onehop_team_t *split_by_mapping(const pe_t *pe)
 {
     int first = 0;

@@ -1,3 +1,4 @@
+/* Runs the MoE benchmark: dispatches, plays the experts on the host, combines, and checks each phase. */
 #include "moe.h"
 
 #include "base/system.h"
@@ -8,7 +9,8 @@
 
 #include <stdlib.h>
 
-/* An object for fewer would flatter small batches, whose tables and grid follow from it. */
+/* The MoE object is always created for at least this many tokens. Its tables and grid follow from max_tokens, so a
+ * smaller object would flatter small batches. */
 enum { MIN_MAX_TOKENS = 128 };
 enum { OVERLAPPED_LAYERS = 10 }; /* in one graph */
 enum { DISPATCH, COMBINE, N_PHASES };
@@ -20,7 +22,7 @@ typedef struct {
     onehop_moe_dispatch_t dispatch;
     onehop_moe_combine_t combine;
     float *weights;
-    size_t n_local, rows, n_scales, row_bytes; /* `rows` of one expert, and the bytes of a BF16 one */
+    size_t n_local, rows, n_scales, row_bytes; /* `rows` is for one expert; `row_bytes` is for a BF16 row */
     char *host_rows;
     compute_t compute;
     context_t context;
@@ -156,7 +158,7 @@ static void run_algorithm(const pe_t *pe, layer_t *layer, bool is_baseline, row_
     output_row(pe, &layer->context, &rows[COMBINE]);
 }
 
-/* It has only as many slots as the routing needs. */
+/* The baseline gets only as many slots as this routing needs. */
 static void run_baseline(const pe_t *pe, layer_t *layer, row_t *rows)
 {
     const settings_t *settings = pe->settings;

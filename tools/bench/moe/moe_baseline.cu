@@ -1,3 +1,4 @@
+/* The kernels of the MoE baseline, whose protocol moe_baseline.h describes. */
 #include "moe_baseline.h"
 
 #include "device/moe/combine.cuh"
@@ -37,7 +38,7 @@ struct layout_t : moe_baseline_t {
     }
 };
 
-/* The threads write a token's message. */
+/* The block writes one token's message. */
 __device__ void stage(const layout_t &layout, const onehop_moe_dispatch_t &args, int token, char *message)
 {
     const oh_vector *x = (const oh_vector *)args.x + (size_t)token * layout.hidden / 8;

@@ -1,4 +1,5 @@
-/* Host code only: it is CUDA so that the toolkit's own conversions do the rounding. */
+/* The CPU reference of the MoE benchmark. It is host code, compiled as CUDA so that the toolkit's own conversions do
+ * the rounding. */
 #include "moe_reference.h"
 
 #include <cuda_bf16.h>
@@ -18,14 +19,14 @@ uint64_t hash(uint64_t a, uint64_t b, uint64_t c)
     return bits ^ bits >> 32;
 }
 
-/* Of either sign, and from 2^-7 to 2. */
+/* Returns a value of either sign, with a magnitude from 2^-7 to 2. */
 __nv_bfloat16 element_of(const moe_batch_t *batch, int expert, int origin, int channel)
 {
     uint64_t bits = hash((uint64_t)batch->call << 32 | (uint32_t)expert, origin, channel);
     return __ushort_as_bfloat16((unsigned short)(0x3c00 | (bits & 0x83ff)));
 }
 
-/* Skewed, expert e is as likely as 1 / (e + 1), so the first PE has most of the work. */
+/* With skewed routing, expert e is chosen in proportion to 1 / (e + 1), so the first PE has most of the work. */
 int draw_expert(const settings_t *settings, uint64_t bits)
 {
     double uniform = (double)(bits >> 11) * 0x1p-53;

@@ -1,4 +1,5 @@
-/* The MoE benchmark's routing and data, and the checks of its results. Each is a function of PE, index and call. */
+/* The MoE benchmark's routing and data, and the checks of its results. Every input is a function of the PE, the index
+ * and the call. */
 #ifndef ONEHOP_BENCH_MOE_MOE_REFERENCE_H
 #define ONEHOP_BENCH_MOE_MOE_REFERENCE_H
 #include "tools/bench/settings/settings.h"
@@ -10,14 +11,14 @@ typedef struct {
     const settings_t *settings;
     int n_pes, n_tokens, max_tokens, call;
     int64_t *ids;   /* [PE][token][top-k slot] */
-    float *weights; /* the same */
+    float *weights; /* the same shape */
 } moe_batch_t;
 
-/* Fills `ids` and `weights`. The experts of a token all differ, and depend on no call. */
+/* Fills `ids` and `weights`. A token's experts are all different, and are the same in every call. */
 void route_batch(const moe_batch_t *batch);
 int tokens_for(const moe_batch_t *batch, int pe, int expert);
 
-/* One BF16 row each. An `origin` is a PE * max_tokens + a token. */
+/* Each fills one BF16 row. `origin` identifies a token, as PE * max_tokens + token. */
 void fill_token(const moe_batch_t *batch, int origin, void *row);
 void fill_expert_output(const moe_batch_t *batch, int expert, int origin, void *row);
 
@@ -29,10 +30,10 @@ typedef struct {
     const float *scales;
 } moe_received_t;
 
-/* Elements and scales that differ in any bit, and all those of a row that is missing, or there in error. */
+/* Counts the elements and scales that differ in any bit. A missing or unexpected row counts in full. */
 uint64_t count_wrong_received(const moe_batch_t *batch, const moe_received_t *received);
 
-/* Elements that are further from the weighted sum than rounding explains. */
+/* Counts the elements that are further from the weighted sum than rounding explains. */
 uint64_t count_wrong_combined(const moe_batch_t *batch, int pe, const void *out);
 
 #ifdef __cplusplus

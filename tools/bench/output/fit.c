@@ -1,8 +1,10 @@
+/* The two fits of fit.h. */
 #include "fit.h"
 
 #include <math.h>
 
-/* Least squares of the relative errors. With absolute ones the largest sizes would decide the latency too. */
+/* The fit minimises the squares of the relative errors. With absolute errors, the largest sizes would decide the
+ * latency too. */
 static double weight_of(point_t point)
 {
     return 1 / (point.us * point.us);

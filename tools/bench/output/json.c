@@ -1,10 +1,12 @@
+/* Writes the JSON fields that every benchmark has, and the rows of the AllReduce and of MoE. */
 #include "json.h"
 
 #include <fcntl.h>
 #include <stdio.h>
 #include <unistd.h>
 
-/* Raise it, and keep reading the older ones, when a field changes its meaning or goes. */
+/* Raise the version when a field changes its meaning or is removed. `onehop report` must keep reading older
+ * versions. */
 enum { FORMAT_VERSION = 1 };
 
 static int real_stdout = -1;
@@ -16,7 +18,7 @@ void json_reserve_stdout(void)
         dup2(STDERR_FILENO, STDOUT_FILENO);
 }
 
-/* The farthest way that a PE's data goes. */
+/* Names the slowest transport that this job's data takes. */
 static const char *transport_name(const pe_t *pe)
 {
     return pe_spans_network(pe) ? "network" : pe->n_gpus > 1 ? "nvlink" : "same-gpu";

@@ -1,3 +1,4 @@
+/* The progress lines of --progress. */
 #include "progress.h"
 
 #include "base/deadline.h"

@@ -1,3 +1,4 @@
+/* The bandwidths and the NCCL ratio of a row. */
 #include "row.h"
 
 double cost_us(const cost_t *cost)

@@ -1,4 +1,4 @@
-/* A result of the AllReduce or of MoE, and the figures that follow from it. */
+/* One row of results of the AllReduce or MoE benchmark, and the figures that follow from it. */
 #ifndef ONEHOP_BENCH_OUTPUT_ROW_H
 #define ONEHOP_BENCH_OUTPUT_ROW_H
 #include "tools/bench/allreduce/nccl_peer.h"
@@ -9,22 +9,22 @@ typedef struct {
     size_t bytes;
     const char *algorithm;
     cost_t cost;
-    cost_t in_place, nccl; /* of the same call, where they have run */
+    cost_t in_place, nccl; /* the same call in place, and by NCCL, if they have run */
     overlap_t overlap;
 } row_t;
 
-/* What stands beside the rows. */
+/* The results that belong to the whole run, and not to one row. */
 typedef struct {
     timing_t empty_kernel;     /* on GPUs */
     size_t heap_bytes;         /* of the MoE object */
     const nccl_status_t *nccl; /* for the AllReduce */
 } context_t;
 
-/* Measured or modelled. These give 0 where there is no time. */
+/* These figures are measured or modelled, and are 0 where there is no time. */
 double cost_us(const cost_t *cost);
 double algbw_gbps(const row_t *row, const cost_t *cost);
 double busbw_gbps(const pe_t *pe, const row_t *row, const cost_t *cost);
-double nccl_ratio(const row_t *row); /* its time over ours; 0 if either was wrong */
+double nccl_ratio(const row_t *row); /* NCCL's time / onehop's; 0 if either was wrong */
 
 uint64_t count_wrong_in_rows(const row_t *rows, int n_rows);
 

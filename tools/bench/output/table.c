@@ -1,3 +1,4 @@
+/* Prints the results of the AllReduce and MoE benchmarks, as a table or as JSON. */
 #include "table.h"
 
 #include "json.h"
@@ -43,7 +44,7 @@ static bool shows_nccl(const context_t *context)
     return context->nccl && context->nccl->version[0];
 }
 
-/* In nccl-tests' table, all but the rows are comments. */
+/* In the format of nccl-tests, every line but a row is a comment. */
 static const char *margin(const pe_t *pe)
 {
     return pe->settings->is_sweep ? "# " : "";

@@ -3,12 +3,12 @@
 #define ONEHOP_BENCH_OUTPUT_TABLE_H
 #include "row.h"
 
-/* The table grows row by row. With --json, all comes at the end, so that a failed run prints none. */
+/* The table grows row by row. With --json, everything is printed at the end, so that a failed run prints no JSON. */
 void output_begin(const pe_t *pe, const context_t *context);
 void output_row(const pe_t *pe, const context_t *context, const row_t *row);
 void output_end(const pe_t *pe, const context_t *context, const row_t *rows, int n_rows);
 
-/* For every table. */
+/* All the benchmarks' tables use these two. */
 void print_cell(int width, int places, bool exists, double value);
 void end_table_line(void);
 

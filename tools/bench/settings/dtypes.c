@@ -1,3 +1,4 @@
+/* The tables of type and operation names. */
 #include "dtypes.h"
 
 #include "device/collective/layout.h"

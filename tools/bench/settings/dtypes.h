@@ -1,4 +1,4 @@
-/* The names of types and operations: ours, and those of nccl-tests. */
+/* The names of types and operations, in onehop and in nccl-tests. */
 #ifndef ONEHOP_BENCH_SETTINGS_DTYPES_H
 #define ONEHOP_BENCH_SETTINGS_DTYPES_H
 #include <onehop/types.h>
@@ -12,7 +12,7 @@ const char *dtype_nccl_name(onehop_dtype_t dtype);
 size_t dtype_bytes(onehop_dtype_t dtype);
 const char *op_name(onehop_op_t op);
 
-/* By either name, in any letter case. */
+/* These accept either name, in any letter case. */
 bool find_dtype(const char *name, onehop_dtype_t *dtype);
 bool find_op(const char *name, onehop_op_t *op);
 

@@ -1,3 +1,4 @@
+/* The table of models behind --preset. */
 #include "presets.h"
 
 #include <stddef.h>

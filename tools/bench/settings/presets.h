@@ -5,13 +5,13 @@
 typedef struct {
     const char *name;
     int hidden;
-    int experts, top_k; /* routed ones; 0 in a dense model */
+    int experts, top_k; /* routed experts only; 0 in a dense model */
 } preset_t;
 
-/* The last has no name. */
+/* The array ends with an entry that has no name. */
 extern const preset_t presets[];
 
-/* NULL if there is none. */
+/* Returns NULL if no preset has this name. */
 const preset_t *find_preset(const char *name);
 
 #endif

@@ -1,3 +1,4 @@
+/* Parses and checks the command line of onehop-bench. */
 #include "settings.h"
 
 #include "base/deadline.h"
@@ -188,7 +189,7 @@ enum {
     HIDDEN,
     BYTES,
     WARPS,
-    EXPERTS, /* from here on, for MoE alone */
+    EXPERTS, /* this and the later options are for MoE only */
     TOP_K,
     ROUTING,
     WEIGHTS,
@@ -231,7 +232,8 @@ static const struct option options[] = {{"validate", no_argument, NULL, VALIDATE
                                         {"cudagraph", required_argument, NULL, REPLAYS},
                                         {0}};
 
-/* The text of each option that was given, by its number; "" for a flag. They are read once the benchmark is known. */
+/* The argument of each option that was given, indexed by the option's number; "" for a flag. The arguments are parsed
+ * once the benchmark is known. */
 typedef char *given_t[END_OF_OPTIONS];
 
 static bool has_tokens(benchmark_t benchmark)

@@ -28,7 +28,7 @@ typedef struct {
     bool overlap;            /* also run beside a compute kernel */
     bool nccl;               /* also time NCCL, where it can run */
     int n_threads;           /* 0: this process is one PE of a launched job */
-    bool is_sweep;           /* the sizes were given as to nccl-tests */
+    bool is_sweep;           /* the sizes came from nccl-tests' flags, such as -b and -e */
     size_t sizes[MAX_SIZES]; /* tokens for the AllReduce and MoE; bytes for the others, and in a sweep */
     int n_sizes;
     int warps; /* 0: the default */
@@ -42,7 +42,7 @@ typedef struct {
     uint64_t progress_ns; /* 0: never */
 } settings_t;
 
-/* Exits with 0 after --help, and with 2 after a mistake. */
+/* Exits with status 0 after --help, and with status 2 if the command line is wrong. */
 settings_t parse_settings(int argc, char **argv);
 
 const char *benchmark_name(benchmark_t benchmark);

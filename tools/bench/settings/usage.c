@@ -1,3 +1,4 @@
+/* The text of --help, and the report of a wrong command line. */
 #include "usage.h"
 
 #include "presets.h"
