@@ -2,8 +2,7 @@
 #ifndef ONEHOP_DEVICE_DIAGNOSTICS_CUH
 #define ONEHOP_DEVICE_DIAGNOSTICS_CUH
 #include "../base/gpu/journal.h"
-#include "../base/gpu/wait.cuh"
-#include "layout.h"
+#include "handle.cuh"
 
 /* One thread's place in the flight record. Taking it is an L2 round trip, which the caller overlaps with another. */
 struct oh_journal_slot {
@@ -65,7 +64,7 @@ struct oh_stopwatch {
         first_ns = last_ns = 0;
         if (!is_on || (int64_t)waited_ns <= 0 || pe == dev.pe)
             return;
-        int world_pe = dev.internal.world_pes ? dev.internal.world_pes[pe] : pe;
+        int world_pe = oh_world_pe(dev, pe);
         oh_wait_stats_t *stats = dev.internal.health->waits + world_pe;
         uint64_t total_ns = oh_fetch_add(&stats->total_ns, waited_ns) + waited_ns;
         uint64_t longest_ns = max(oh_load_relaxed(&stats->longest_ns), waited_ns);

@@ -9,6 +9,17 @@ OH_INLINE bool oh_layout_matches(const onehop_dev_t &dev)
     return dev.internal.layout == ONEHOP_LAYOUT_VERSION;
 }
 
+OH_INLINE bool oh_is_world(const onehop_dev_t &dev)
+{
+    return dev.internal.team_id == 0;
+}
+
+/* The world's number for the team's member `pe`. */
+OH_INLINE int oh_world_pe(const onehop_dev_t &dev, int pe)
+{
+    return oh_is_world(dev) ? pe : __ldg(&OH_PEER_ENTRY(dev.internal.team, pe)->world_pe);
+}
+
 OH_INLINE bool oh_is_near(const onehop_dev_t &dev, int pe)
 {
     return __builtin_expect(OH_NEAR_ORIGIN(pe) - dev.internal.near_origin < dev.internal.near_count, 1);
@@ -28,9 +39,10 @@ template <class T> OH_INLINE T *oh_near_peer_address(const onehop_dev_t &dev, T 
 
 template <class T> OH_INLINE bool oh_look_up_peer_address(const onehop_dev_t &dev, T *own, int pe, T **copy)
 {
-    if (!oh_layout_matches(dev) || !dev.internal.peer_offsets || (uint32_t)pe >= (uint32_t)dev.n_pes)
+    /* With || in place of |, the in-kernel AllReduce takes four more registers. */
+    if (!oh_layout_matches(dev) || (!dev.internal.uses_peer_table | ((uint32_t)pe >= (uint32_t)dev.n_pes)))
         return false;
-    int64_t offset = __ldg((const long long *)dev.internal.peer_offsets + pe);
+    int64_t offset = __ldg(&OH_PEER_ENTRY(dev.internal.team, pe)->heap_offset);
     *copy = (T *)((uint64_t)own + offset); /* not as a pointer, since `own` may be NULL */
     return (uint32_t)offset != OH_NOT_MAPPED;
 }
@@ -93,8 +105,10 @@ OH_INLINE onehop_status_t oh_check_symmetric([[maybe_unused]] const onehop_dev_t
                                              [[maybe_unused]] int alignment)
 {
 #ifdef ONEHOP_DEBUG_CHECKS
-    uint64_t offset = (uint64_t)address - (uint64_t)dev.internal.heap, size = dev.internal.heap_bytes;
-    if (bytes && oh_layout_matches(dev) && (offset > size || bytes > size - offset || offset % alignment))
+    if (!bytes || !oh_layout_matches(dev))
+        return ONEHOP_OK;
+    uint64_t offset = (uint64_t)address - __ldg(&dev.internal.team->heap), size = __ldg(&dev.internal.team->heap_bytes);
+    if (offset > size || bytes > size - offset || offset % alignment)
         return oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_ADDRESS, alignment, (uint64_t)address, bytes, 0});
 #endif
     return ONEHOP_OK;
@@ -135,7 +149,7 @@ ONEHOP_DEVICE onehop_dev_t onehop_channel(onehop_dev_t dev, int channel)
     if (oh_check_layout(dev) == ONEHOP_OK)
         oh_refuse(dev, ONEHOP_ERR_INVALID, OH_BAD_CHANNEL, channel);
     dev.internal.near_count = 0; /* a handle that reaches no PE: its puts return the failure too */
-    dev.internal.peer_offsets = nullptr;
+    dev.internal.uses_peer_table = false;
     dev.internal.qps = nullptr;
     return dev;
 }
@@ -161,11 +175,11 @@ ONEHOP_DEVICE int onehop_translate_pe(onehop_dev_t from, int pe, onehop_dev_t to
 {
     if (oh_check_layout(from) || (uint32_t)pe >= (uint32_t)from.n_pes)
         return -1;
-    int world_pe = from.internal.world_pes ? __ldg(from.internal.world_pes + pe) : pe;
-    if (!to.internal.world_pes)
+    int world_pe = oh_world_pe(from, pe);
+    if (oh_is_world(to))
         return world_pe;
     int found = to.n_pes - 1;
-    while (found >= 0 && __ldg(to.internal.world_pes + found) != world_pe)
+    while (found >= 0 && oh_world_pe(to, found) != world_pe)
         found--;
     return found;
 }

@@ -11,7 +11,7 @@
 /* Mapped heaps lie a multiple of this apart, so a peer's address differs from ours only in its upper half. */
 #define OH_HEAP_SPACING ((uint64_t)1 << 32)
 
-/* In `peer_offsets`: no distance between heaps is odd. */
+/* The `heap_offset` of a PE whose heap is not mapped here. No distance between heaps is odd. */
 enum { OH_NOT_MAPPED = 1 };
 
 /* A team has one for each channel and PE, then one more row for stream-ordered barriers. */
@@ -22,5 +22,42 @@ typedef struct oh_barrier_slot {
 
 /* The bits of a handle's `diagnostics`. */
 enum { OH_TIMES_WAITS = 1, OH_CHECKS_DATA = 2 };
+
+/* This PE's place among the team's NVLink domains, which are in the order of their first members. */
+typedef struct {
+    int32_t first, size; /* of this PE's domain, in OH_MEMBERS_BY_DOMAIN */
+    int32_t local_index; /* this PE's index in its domain */
+    int32_t domain;      /* the index of this PE's domain */
+    int32_t n_owners;    /* the smallest domain's size: the first `n_owners` members of each domain own a shard */
+} oh_domains_t;
+
+/* The part of a team that is too large or too seldom read for the handle. It starts the team's scratch, and the three
+ * tables below follow it. The host writes all of them once, so kernels may read them with __ldg. */
+typedef struct oh_team_descriptor {
+    uint64_t heap, heap_bytes;      /* the range of this PE's symmetric addresses, annex included */
+    struct oh_checksums *checksums; /* [LL buffer][PE], with the stream-ordered buffers last; NULL without the option */
+    oh_domains_t domains;
+    uint32_t reserved[5];
+} oh_team_descriptor_t;
+
+typedef struct {
+    int64_t heap_offset; /* from this PE's heap to the member's, or OH_NOT_MAPPED */
+    int32_t world_pe, reserved;
+} oh_peer_entry_t;
+
+/* The peer table has an entry for each member. It directly follows the descriptor, so reading an entry takes one load.
+ * The constant is added last, which lets the compiler fold it into that load. */
+#define OH_PEER_ENTRY(descriptor, pe)                                                                                  \
+    ((const oh_peer_entry_t *)(descriptor) + (pe) + sizeof(oh_team_descriptor_t) / sizeof(oh_peer_entry_t))
+
+/* The members, domain by domain. The first member of every domain but the first has OH_STARTS_DOMAIN set. */
+#define OH_MEMBERS_BY_DOMAIN(descriptor, n_pes) ((const int32_t *)OH_PEER_ENTRY(descriptor, (uint32_t)(n_pes)))
+enum { OH_STARTS_DOMAIN = 1 << 30 };
+
+/* This PE's rail, if this PE owns a shard: from each domain, the member with this PE's `local_index`. */
+#define OH_RAIL_MEMBERS(descriptor, n_pes) (OH_MEMBERS_BY_DOMAIN(descriptor, n_pes) + (uint32_t)(n_pes))
+
+#define OH_DESCRIPTOR_AND_TABLES_BYTES(n_pes)                                                                          \
+    (sizeof(oh_team_descriptor_t) + (uint32_t)(n_pes) * (sizeof(oh_peer_entry_t) + 2 * sizeof(int32_t)))
 
 #endif

@@ -30,7 +30,7 @@ OH_INLINE bool oh_is_network_peer(const onehop_dev_t &dev, int pe)
 
 OH_INLINE oh_qp oh_qp_at(const onehop_dev_t &dev, int pe, uint32_t qp_index)
 {
-    uint32_t world_pe = dev.internal.world_pes ? __ldg(dev.internal.world_pes + pe) : pe;
+    uint32_t world_pe = oh_world_pe(dev, pe);
     return {dev.internal.qps + (world_pe * dev.internal.n_qps + qp_index), dev.internal.timeout_ns};
 }
 

@@ -5,7 +5,7 @@
 #include <onehop/types.h>
 
 /* Calls are numbered from 1 within their team, channel and series, so a number means one call on all members.
- * MoE's are numbered for each object, and their signature has the phase for its `op` and the object for its `detail`.
+ * MoE's are numbered for each object, and their signature has the phase for its `kind` and the object for its `detail`.
  */
 typedef enum { OH_SERIES_COLLECTIVE = 1, OH_SERIES_BARRIER, OH_SERIES_DISPATCH, OH_SERIES_COMBINE } oh_series_t;
 

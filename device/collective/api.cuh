@@ -34,8 +34,8 @@ OH_INLINE oh_ll_call oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, v
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 0, 0, OH_MAX_COLLECTIVE_BYTES / element_bytes, count});
     /* The mask lets the compiler read the other fields of the signature, and drop the code for other types. */
     uint64_t bytes = (is_too_long ? 0 : count * element_bytes) & OH_MAX_COLLECTIVE_BYTES;
-    return {OH_SIGNATURE(bytes, kind, OH_DTYPE_FOR_SIG(dtype, op) & 15, op & 3, root), (char *)out, (const char *)in,
-            bytes};
+    uint32_t detail = kind == OH_BROADCAST ? root : op & 3;
+    return {OH_SIGNATURE(bytes, kind, OH_DTYPE_FOR_SIG(dtype, op) & 15, detail), (char *)out, (const char *)in, bytes};
 }
 
 template <class T>
@@ -82,7 +82,7 @@ OH_INLINE oh_ll_call oh_split_call_of(const onehop_dev_t &dev, T *out, const T *
     if (count > capacity)
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 1, 0, capacity, count});
     oh_ll_call call = oh_reduction_of(dev, OH_ALLREDUCE, out, in, count, op);
-    call.signature |= OH_SIGNATURE(0, 0, 0, 0, 1); /* the whole call may take another algorithm */
+    call.signature |= OH_SIGNATURE(0, 0, 0, OH_SIG_SPLIT_CALL); /* the whole call may take another algorithm */
     return call;
 }
 

@@ -26,17 +26,26 @@ typedef enum {
     OH_AFTER_REFUSALS /* any of them; `detail` counts the refused calls, and `bytes` is a hash of the rest */
 } oh_collective_t;
 
-/* What all PEs must agree on in a call. `detail` is a root or a hidden size, of which 15 bits count. */
+/* A call's signature: what all PEs must agree on. From bit 0 up it has 40 bits of `bytes`, 5 of `kind`, 4 of `dtype`
+ * and 15 of `detail`, whose meaning depends on the kind:
+ *   OH_ALLREDUCE, OH_REDUCE_SCATTER   the operation's low 2 bits, and OH_SIG_SPLIT_CALL
+ *   OH_BROADCAST                      the root
+ *   OH_ALLREDUCE_RMSNORM              the hidden size / 8; the operation is always a sum
+ *   OH_AFTER_REFUSALS                 the number of refused calls */
 #define OH_MAX_COLLECTIVE_BYTES (((uint64_t)1 << 40) - 1)
+#define OH_MAX_SIG_KIND 31U
 #define OH_MAX_SIG_DETAIL 0x7fffU
-#define OH_SIGNATURE(bytes, kind, dtype, op, detail)                                                                   \
-    ((uint64_t)(bytes) | (uint64_t)(kind) << 40 | (uint64_t)(dtype) << 43 | (uint64_t)(op) << 47 |                     \
-     (uint64_t)(detail) << 49)
+#define OH_SIGNATURE(bytes, kind, dtype, detail)                                                                       \
+    ((uint64_t)(bytes) | (uint64_t)(kind) << 40 | (uint64_t)(dtype) << 45 | (uint64_t)(detail) << 49)
 #define OH_SIG_BYTES(signature) (OH_MAX_COLLECTIVE_BYTES & (signature))
-#define OH_SIG_KIND(signature) ((uint32_t)((signature) >> 40) & 7)
-#define OH_SIG_DTYPE(signature) ((uint32_t)((signature) >> 43) & 15)
-#define OH_SIG_OP(signature) ((uint32_t)((signature) >> 47) & 3)
+#define OH_SIG_KIND(signature) ((uint32_t)((signature) >> 40) & OH_MAX_SIG_KIND)
+#define OH_SIG_DTYPE(signature) ((uint32_t)((signature) >> 45) & 15)
 #define OH_SIG_DETAIL(signature) ((uint32_t)((signature) >> 49))
+#define OH_SIG_OP(signature)                                                                                           \
+    (OH_SIG_KIND(signature) == OH_ALLREDUCE_RMSNORM ? (uint32_t)ONEHOP_SUM : OH_SIG_DETAIL(signature) & 3)
+
+/* In `detail`: the call is onehop_allreduce_send or onehop_allreduce_receive. */
+enum { OH_SIG_SPLIT_CALL = 4 };
 
 /* A bitwise reduction is the same in every type, so a signature holds this one, and the low bits of the operation. */
 enum { OH_DTYPE_BITS = 14 };
@@ -82,23 +91,10 @@ enum { OH_LL_STATE_BYTES = 128, OH_LL_HEADER_BYTES = 16, OH_MIN_LL_SLOT_BYTES = 
 /* Over NVLink, half of a slot is tags. */
 #define OH_LL_SLOT_PAYLOAD(slot_bytes) (((slot_bytes)-OH_LL_HEADER_BYTES) / 2)
 
-/* With OH_CHECKS_DATA, the barrier slots are followed by one of these for each mailbox and PE. */
-typedef struct {
+/* With option checksums, the team's descriptor points to one of these for each LL buffer and PE. */
+typedef struct oh_checksums {
     uint64_t sent, received; /* so far in this call */
 } oh_checksums_t;
-
-/* A team's NVLink domains. It lies just before the barrier slots, and the two lists just before it. Domains are in
- * the order of their first members. The first `n_owners` members of each own a shard of a sum. */
-typedef struct {
-    int32_t first, size; /* of this PE's domain, in `members` */
-    int32_t local_index; /* of this PE in its domain */
-    int32_t domain;
-    int32_t n_owners, unused[3];
-    /* int32_t members[n_pes]: domain by domain, with OH_STARTS_DOMAIN on the first of each but the first
-     * int32_t rail[n_pes]: each domain's member in this PE's place, if this PE is an owner */
-} oh_domains_t;
-
-enum { OH_STARTS_DOMAIN = 1 << 30 };
 
 #ifdef __CUDACC__
 #define OH_HOST_DEVICE __host__ __device__ inline

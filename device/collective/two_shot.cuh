@@ -24,7 +24,7 @@ struct oh_shards {
         if (!oh_spans_domains(dev))
             return;
         const oh_domains_t *domains = oh_domains_of(dev);
-        rail = {members.list + dev.n_pes, dev.internal.n_domains};
+        rail = {OH_RAIL_MEMBERS(dev.internal.team, dev.n_pes), dev.internal.n_domains};
         members = {members.list + __ldg(&domains->first), (uint32_t)__ldg(&domains->size)};
         owners = {members.list, (uint32_t)__ldg(&domains->n_owners)};
         local_index = __ldg(&domains->local_index);

@@ -44,7 +44,7 @@ OH_INLINE bool oh_moe_record_call(const oh_moe_call &call, oh_series_t series, o
         onehop_dev_t on_stream = call.dev;
         on_stream.internal.channel = on_stream.internal.n_channels;
         oh_journal_slot(on_stream).fill(on_stream, series, call.round + 1,
-                                        OH_SIGNATURE(bytes, 0, 0, phase, call.moe.object_number));
+                                        OH_SIGNATURE(bytes, phase, 0, call.moe.object_number));
     }
     /* The test is not oh_times_waits, which depends on how this kernel was compiled. A peer that makes the call from
      * the host waits for this PE's `calls_begun` in any case. */

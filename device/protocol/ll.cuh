@@ -37,13 +37,13 @@ OH_INLINE bool oh_spans_domains([[maybe_unused]] const onehop_dev_t &dev)
 
 OH_INLINE const oh_domains_t *oh_domains_of(const onehop_dev_t &dev)
 {
-    return (const oh_domains_t *)dev.internal.barrier_slots - 1;
+    return &dev.internal.team->domains;
 }
 
 /* In the order of a reduction. */
 OH_INLINE oh_peers oh_all_members(const onehop_dev_t &dev)
 {
-    return {oh_spans_domains(dev) ? (const int32_t *)oh_domains_of(dev) - 2 * dev.n_pes : nullptr, (uint32_t)dev.n_pes};
+    return {oh_spans_domains(dev) ? OH_MEMBERS_BY_DOMAIN(dev.internal.team, dev.n_pes) : nullptr, (uint32_t)dev.n_pes};
 }
 
 struct oh_ll_buffer {
@@ -51,6 +51,7 @@ struct oh_ll_buffer {
     const oh_group group;
     const uint64_t signature;
     char *memory = nullptr;
+    oh_checksums_t *checksum_table = nullptr;
     uint64_t header = signature; /* what all PEs must send */
     uint32_t epoch = 0;
     onehop_status_t status = ONEHOP_OK; /* this thread's, until `agree`. Once it is a failure, nothing is sent. */
@@ -73,10 +74,12 @@ struct oh_ll_buffer {
         return !has_waited && dev.internal.channel <= dev.internal.n_channels;
     }
 
+    /* A stream-ordered handle points to LL buffers of its own, whose channels are numbered from `n_channels`. */
     OH_INLINE void find_memory()
     {
+        const uint32_t index = dev.internal.channel - (is_on_stream ? dev.internal.n_channels : 0);
         memory = dev.internal.ll_buffers +
-                 dev.internal.channel * OH_LL_BUFFER_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
+                 index * OH_LL_BUFFER_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
     }
 
     /* By one thread. No branch may lie between its accesses, or ptxas makes a round trip of each. */
@@ -105,6 +108,8 @@ struct oh_ll_buffer {
         if (status)
             return share_status();
         find_memory();
+        if (oh_has_checksums(dev)) /* loaded once, beside the epoch, so that no later access waits for it */
+            checksum_table = dev.internal.team->checksums;
         epoch = oh_load_relaxed(&state()->epoch);
         if (group.rank == 0)
             status = !resumes && should_record() ? claim<true>(false) : claim<false>(resumes);
@@ -113,16 +118,16 @@ struct oh_ll_buffer {
 
     static OH_INLINE uint64_t after_refusals(uint32_t count, uint64_t hash)
     {
-        return OH_SIGNATURE(hash & OH_MAX_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, 0, min(count, OH_MAX_SIG_DETAIL));
+        return OH_SIGNATURE(hash & OH_MAX_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, min(count, OH_MAX_SIG_DETAIL));
     }
 
     /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
      * go into the header, where they match only if every PE has had as many. */
     OH_INLINE void open_on_stream()
     {
+        is_on_stream = true;
         find_memory();
         const uint32_t n_refused = oh_load_relaxed(&state()->n_refused);
-        is_on_stream = true;
         open();
         if (n_refused)
             header = after_refusals(n_refused, oh_checksum(n_refused, signature));
@@ -132,6 +137,7 @@ struct oh_ll_buffer {
      * spares them the wait, and may be late or overwritten. */
     OH_INLINE void note_refusal()
     {
+        is_on_stream = true;
         find_memory();
         const uint32_t count = min(oh_fetch_add(&state()->n_refused, 1u) + 1, OH_MAX_SIG_DETAIL);
         const uint64_t notice = oh_pair_of(oh_load_relaxed(&state()->epoch), dev.pe << 16 | count);
@@ -207,8 +213,7 @@ struct oh_ll_buffer {
 
     OH_INLINE oh_checksums_t *checksums(int pe) const
     {
-        oh_barrier_slot_t *end = dev.internal.barrier_slots + (dev.internal.n_channels + 1) * dev.n_pes;
-        return (oh_checksums_t *)end + dev.internal.channel * dev.n_pes + pe;
+        return checksum_table + (uint32_t)(dev.internal.channel * dev.n_pes + pe);
     }
 
     OH_INLINE uint64_t checksum_of(uint32_t half, uint32_t unit, uint64_t value) const

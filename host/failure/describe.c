@@ -12,9 +12,15 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const kinds[8] = {
+static const char *const kinds[] = {
     "a collective",  "an AllReduce", "a reduce-scatter",          "an all-gather",
     "an all-to-all", "a broadcast",  "an AllReduce with RMSNorm", "a call after refused ones"};
+
+/* A signature that was corrupted in transit can have any kind. */
+static uint32_t known_kind(uint64_t signature)
+{
+    return OH_SIG_KIND(signature) < OH_COUNT_OF(kinds) ? OH_SIG_KIND(signature) : 0;
+}
 
 static oh_phrase_t name_peer(oh_world_t *world, uint32_t team_id, int pe)
 {
@@ -69,7 +75,7 @@ oh_phrase_t oh_name_call(uint64_t signature)
                                         "U32",   "U64",  "I8",   "U8",   "I16",  "U16", "bytes"};
     static const char *const operations[] = {" (sum)", " (min)", " (max)", " (product)",
                                              " (and)", " (or)",  " (xor)", ""};
-    uint32_t kind = OH_SIG_KIND(signature), dtype = OH_SIG_DTYPE(signature) % (OH_DTYPE_BITS + 1),
+    uint32_t kind = known_kind(signature), dtype = OH_SIG_DTYPE(signature) % (OH_DTYPE_BITS + 1),
              detail = OH_SIG_DETAIL(signature);
     oh_phrase_t name;
     if (kind == 0 || kind == OH_AFTER_REFUSALS) {
@@ -81,7 +87,7 @@ oh_phrase_t oh_name_call(uint64_t signature)
         snprintf(ending, sizeof ending, kind == OH_BROADCAST ? " (root %u)" : " (hidden %u)",
                  kind == OH_BROADCAST ? detail : 8 * detail);
     snprintf(name.text, sizeof name.text, "%s of %" PRIu64 " %s%s",
-             kind == OH_ALLREDUCE && detail ? "the halves of an AllReduce" : kinds[kind],
+             kind == OH_ALLREDUCE && (detail & OH_SIG_SPLIT_CALL) ? "the halves of an AllReduce" : kinds[kind],
              OH_SIG_BYTES(signature) / (dtype % OH_DTYPE_BITS ? OH_DTYPE_BYTES(dtype) : 1), types[dtype],
              *ending || !dtype ? ending : operations[4 * (dtype == OH_DTYPE_BITS) + OH_SIG_OP(signature)]);
     return name;
@@ -105,7 +111,7 @@ static const char *timeout_remedy(const oh_world_t *world)
 
 const char *oh_name_kind(uint64_t signature)
 {
-    return strchr(kinds[OH_SIG_KIND(signature)], ' ') + 1;
+    return strchr(kinds[known_kind(signature)], ' ') + 1;
 }
 
 oh_incident_facts_t oh_facts_of(const oh_incident_t *incident, const onehop_team_t *team)

@@ -149,7 +149,7 @@ static void write_call(json_t *json, const oh_journal_entry_t *entry)
     } else if (entry->series == OH_SERIES_COLLECTIVE) {
         json_string(json, "call", oh_name_call(entry->signature).text);
     } else {
-        uint32_t phase = OH_SIG_OP(entry->signature);
+        uint32_t phase = OH_SIG_KIND(entry->signature);
         json_string(json, "call", oh_entry_kind(entry));
         json_integer(json, "object", OH_SIG_DETAIL(entry->signature));
         json_string(json, "phase", phase == ONEHOP_MOE_SEND ? "send" : phase == ONEHOP_MOE_RECV ? "receive" : "both");

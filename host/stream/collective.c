@@ -18,16 +18,15 @@ onehop_status_t onehop_host_barrier(onehop_team_t *team)
     return oh_monitor_final_status(team->world, oh_host_agree(&team->host_group, OH_CALL_HOST_BARRIER, drained));
 }
 
-/* The handle on the channel that no kernel of the user's can name. Its mailboxes follow on from there. */
+/* The handle of stream-ordered calls: it has the first channel that no user's kernel can name, and its own LL buffers.
+ */
 static onehop_dev_t stream_handle(const onehop_team_t *team)
 {
     onehop_dev_t dev = team->dev;
     struct onehop_dev_internal *handle = &dev.internal;
     handle->channel = handle->n_channels;
     handle->slot_bytes = team->stream_slot_bytes;
-    handle->ll_buffers =
-        (char *)((uintptr_t)team->stream_ll_buffers -
-                 (uint64_t)handle->channel * OH_LL_BUFFER_BYTES(dev.n_pes, handle->n_domains, handle->slot_bytes));
+    handle->ll_buffers = team->stream_ll_buffers;
     return dev;
 }
 
@@ -258,7 +257,8 @@ static onehop_status_t check_arguments(const oh_entry_t *entry, const arguments_
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "%s: `out` and `in` overlap; the shorter must be the longer, one PE's part of it, or apart",
                         entry->name);
-    *signature = OH_SIGNATURE(bytes, call->kind, OH_DTYPE_FOR_SIG(call->dtype, call->op), call->op & 3, call->root);
+    uint32_t detail = reduces ? call->op & 3 : (uint32_t)call->root;
+    *signature = OH_SIGNATURE(bytes, call->kind, OH_DTYPE_FOR_SIG(call->dtype, call->op), detail);
     return ONEHOP_OK;
 }
 

@@ -95,6 +95,6 @@ onehop_status_t onehop_allreduce_rmsnorm_on_stream(onehop_team_t *team, const on
                       .epsilon = call.epsilon,
                       .is_fp8_output = call.out_dtype == ONEHOP_FP8_E4M3};
     uint64_t signature =
-        OH_SIGNATURE(call.tokens * norm.token_bytes, OH_ALLREDUCE_RMSNORM, call.dtype, ONEHOP_SUM, call.hidden / 8);
+        OH_SIGNATURE(call.tokens * norm.token_bytes, OH_ALLREDUCE_RMSNORM, call.dtype, call.hidden / 8);
     return oh_enqueue_collective(&entry, checked, signature, NULL, call.in, &norm);
 }

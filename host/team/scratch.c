@@ -8,7 +8,7 @@
 
 /* Offsets into a team's scratch. They depend only on what all PEs agree on. */
 typedef struct {
-    uint64_t world_pes, members, barrier_slots; /* the tables come first, and the peers' offsets first among them */
+    uint64_t barrier_slots, checksums; /* the descriptor and its tables come before these, at offset 0 */
     uint64_t parities, readers, ll_buffers, stream_ll_buffers;
     uint64_t stats, slots; /* these start armed */
     uint64_t norm_input, end;
@@ -61,21 +61,18 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
     uint64_t norm_input_bytes = budget / 32, for_lamport = has_lamport ? budget / 2 : 0;
     uint64_t for_channels = has_lamport ? budget / 3 : budget / 2,
              for_streams = budget - norm_input_bytes - for_lamport - for_channels;
-    layout_t layout = {.world_pes = n * sizeof(int64_t),
-                       .slot_bytes = slot_bytes_for(for_channels, n_channels, n_pes, n_domains)};
+    layout_t layout = {.slot_bytes = slot_bytes_for(for_channels, n_channels, n_pes, n_domains)};
     layout.n_stream_ll_buffers = (uint32_t)OH_MAX(
         1, OH_MIN((uint64_t)world->max_stream_ll_buffers, for_streams / OH_LL_BUFFER_BYTES(n_pes, n_domains, 1024)));
     layout.stream_slot_bytes = slot_bytes_for(for_streams, layout.n_stream_ll_buffers, n_pes, n_domains);
     if (has_lamport)
         size_lamport(world, for_lamport, n, &layout);
 
-    uint64_t lists_bytes = 2 * n * sizeof(int32_t) + sizeof(oh_domains_t),
-             norm_chunks = (uint64_t)layout.n_warps * OH_NORM_PASSES;
-    place_after(&layout.end, layout.world_pes + n * sizeof(int32_t) + lists_bytes);
-    layout.members = layout.end - lists_bytes;
+    uint64_t norm_chunks = (uint64_t)layout.n_warps * OH_NORM_PASSES;
     uint64_t n_checksums = world->options.checksums ? (n_channels + layout.n_stream_ll_buffers) * n : 0;
-    layout.barrier_slots = place_after(&layout.end, (n_channels + 1) * n * sizeof(oh_barrier_slot_t) +
-                                                        n_checksums * sizeof(oh_checksums_t));
+    place_after(&layout.end, OH_DESCRIPTOR_AND_TABLES_BYTES(n_pes));
+    layout.barrier_slots = place_after(&layout.end, (n_channels + 1) * n * sizeof(oh_barrier_slot_t));
+    layout.checksums = place_after(&layout.end, n_checksums * sizeof(oh_checksums_t));
     layout.parities = place_after(&layout.end, layout.n_warps * sizeof(uint32_t));
     layout.readers = place_after(&layout.end, norm_chunks * sizeof(uint32_t));
     layout.ll_buffers = place_after(&layout.end, n_channels * OH_LL_BUFFER_BYTES(n_pes, n_domains, layout.slot_bytes));
@@ -114,11 +111,12 @@ static int count_domains(const onehop_team_t *team)
     return count;
 }
 
-static void list_domains(const onehop_team_t *team, int32_t *members)
+static void list_domains(const onehop_team_t *team, oh_team_descriptor_t *descriptor)
 {
     int n_pes = team->host_group.n_pes, me = team->host_group.pe, n_listed = 0, n_domains = 0;
-    int32_t *rail = members + n_pes;
-    oh_domains_t *domains = (oh_domains_t *)(rail + n_pes);
+    int32_t *members = (int32_t *)OH_MEMBERS_BY_DOMAIN(descriptor, n_pes);
+    int32_t *rail = (int32_t *)OH_RAIL_MEMBERS(descriptor, n_pes);
+    oh_domains_t *domains = &descriptor->domains;
     *domains = (oh_domains_t){.n_owners = n_pes};
     for (int pe = 0; pe < me; pe++)
         domains->local_index += domain_of(team, pe) == domain_of(team, me);
@@ -134,27 +132,39 @@ static void list_domains(const onehop_team_t *team, int32_t *members)
         members[start] |= start ? OH_STARTS_DOMAIN : 0;
         domains->n_owners = OH_MIN(domains->n_owners, size);
         if (domain_of(team, first) == domain_of(team, me))
-            *domains = (oh_domains_t){start, size, domains->local_index, n_domains, domains->n_owners, {0}};
+            *domains = (oh_domains_t){start, size, domains->local_index, n_domains, domains->n_owners};
         n_domains++;
     }
 }
 
+/* Fills a zeroed host copy of the descriptor and of the tables that follow it. */
+static void fill_descriptor(const onehop_team_t *team, oh_checksums_t *checksums, oh_team_descriptor_t *descriptor)
+{
+    const oh_heap_t *heap = &team->world->heap;
+    descriptor->heap = (uintptr_t)oh_heap_base(heap);
+    /* The descriptor never changes, so it covers the whole annex from the start. */
+    descriptor->heap_bytes =
+        oh_heap_annex_bytes(heap) ? oh_heap_bytes(heap) + oh_heap_annex_bytes(heap) : oh_heap_allocatable_bytes(heap);
+    descriptor->checksums = team->world->options.checksums ? checksums : NULL;
+    oh_peer_entry_t *peers = (oh_peer_entry_t *)OH_PEER_ENTRY(descriptor, 0);
+    for (int pe = 0; pe < team->host_group.n_pes; pe++) {
+        peers[pe].world_pe = team->host_group.world_pes[pe];
+        peers[pe].heap_offset = oh_heap_offset_to(team->world, peers[pe].world_pe);
+    }
+    list_domains(team, descriptor);
+}
+
 cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
 {
-    int n_pes = team->host_group.n_pes;
     layout_t layout = layout_of(team, count_domains(team));
     cudaStream_t stream = team->world->gpu.stream;
-    char *tables = calloc(layout.barrier_slots, 1);
-    if (!tables)
+    oh_team_descriptor_t *descriptor = calloc(layout.barrier_slots, 1);
+    if (!descriptor)
         return cudaErrorMemoryAllocation;
-    for (int pe = 0; pe < n_pes; pe++) {
-        ((int64_t *)tables)[pe] = oh_heap_offset_to(team->world, team->host_group.world_pes[pe]);
-        ((int32_t *)(tables + layout.world_pes))[pe] = team->host_group.world_pes[pe];
-    }
-    list_domains(team, (int32_t *)(tables + layout.members));
+    fill_descriptor(team, (oh_checksums_t *)(scratch + layout.checksums), descriptor);
     /* A copy from pageable memory has read its source when it returns. */
-    cudaError_t error = cudaMemcpyAsync(scratch, tables, layout.barrier_slots, cudaMemcpyHostToDevice, stream);
-    free(tables);
+    cudaError_t error = cudaMemcpyAsync(scratch, descriptor, layout.barrier_slots, cudaMemcpyHostToDevice, stream);
+    free(descriptor);
     if (error == cudaSuccess)
         error = cudaMemsetAsync(scratch + layout.barrier_slots, 0, layout.stats - layout.barrier_slots, stream);
     if (error == cudaSuccess && layout.norm_input > layout.stats)
@@ -170,8 +180,7 @@ void oh_scratch_adopt(onehop_team_t *team, char *scratch)
     struct onehop_dev_internal *handle = &team->dev.internal;
     team->scratch = scratch;
     handle->barrier_slots = (oh_barrier_slot_t *)(scratch + layout.barrier_slots);
-    handle->peer_offsets = (const int64_t *)scratch;
-    handle->world_pes = team == &world->team ? NULL : (const int32_t *)(scratch + layout.world_pes);
+    handle->team = (const oh_team_descriptor_t *)scratch;
     handle->ll_buffers = scratch + layout.ll_buffers;
     handle->slot_bytes = layout.slot_bytes;
     handle->n_domains = (unsigned short)n_domains;

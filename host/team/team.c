@@ -11,7 +11,18 @@
 #include <stdlib.h>
 
 _Static_assert(sizeof(onehop_dev_t) == 128, "the handle's size is ABI");
-_Static_assert(ONEHOP_LAYOUT_VERSION < 256, "OH_NEAR_ORIGIN has 8 bits for it");
+_Static_assert(sizeof(oh_team_descriptor_t) == 64, "a new field takes its bytes from `reserved`");
+_Static_assert(ONEHOP_LAYOUT_VERSION < 256, "OH_NEAR_ORIGIN has 8 bits for the version");
+
+/* A kernel of any layout reads these fields to find and report a mismatch. */
+#define ASSERT_OFFSET(field, offset) _Static_assert(offsetof(onehop_dev_t, field) == (offset), #field " must not move")
+ASSERT_OFFSET(pe, 0);
+ASSERT_OFFSET(n_pes, 4);
+ASSERT_OFFSET(internal.health, 8);
+ASSERT_OFFSET(internal.layout, 16);
+ASSERT_OFFSET(internal.team_id, 20);
+ASSERT_OFFSET(internal.near_origin, 24);
+ASSERT_OFFSET(internal.near_count, 28);
 
 static int64_t offset_to(const onehop_team_t *team, int pe)
 {
@@ -42,18 +53,13 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
     uint64_t algorithm = world->options.allreduce == OH_NVLS ? OH_ALGORITHM_AUTO : world->options.allreduce;
     unsigned diagnostics =
         (world->options.stragglers ? OH_TIMES_WAITS : 0) | (world->options.checksums ? OH_CHECKS_DATA : 0);
-    /* Programs keep copies of a handle, so it covers the whole annex from the start. */
     const oh_heap_t *heap = &world->heap;
-    uint64_t heap_bytes =
-        oh_heap_annex_bytes(heap) ? oh_heap_bytes(heap) + oh_heap_annex_bytes(heap) : oh_heap_allocatable_bytes(heap);
     uint64_t annex = oh_heap_annex_bytes(heap) ? oh_heap_annex_start(heap) : UINT64_MAX;
     team->dev = (onehop_dev_t){.pe = team->host_group.pe,
                                .n_pes = team->host_group.n_pes,
                                .internal = {.health = world->monitor.health,
                                             .layout = ONEHOP_LAYOUT_VERSION,
                                             .annex_upper = (uint32_t)(annex >> 32),
-                                            .heap = oh_heap_base(heap),
-                                            .heap_bytes = heap_bytes,
                                             .timeout_ns = world->options.timeout,
                                             .n_channels = world->n_channels,
                                             .peer_atomics = oh_heap_has_peer_atomics(heap),
@@ -69,9 +75,8 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
         else
             n_mapped++;
     }
-    /* This spares a look at the table, which attached buffers always need. */
-    if (n_mapped == team->dev.internal.near_count && !oh_heap_annex_bytes(heap))
-        team->dev.internal.peer_offsets = NULL;
+    /* Without the table, a call to a network peer spares a load. Attached buffers always need the table. */
+    team->dev.internal.uses_peer_table = n_mapped != team->dev.internal.near_count || oh_heap_annex_bytes(heap);
 }
 
 void oh_team_adopt_network(onehop_team_t *team)

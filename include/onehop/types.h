@@ -16,7 +16,7 @@ typedef unsigned long long uint64_t;
  * another version than the library's, older or newer, fail with ONEHOP_ERR_MISMATCH. Only tests define it themselves.
  */
 #ifndef ONEHOP_LAYOUT_VERSION
-#define ONEHOP_LAYOUT_VERSION 2
+#define ONEHOP_LAYOUT_VERSION 3
 #endif
 
 typedef enum {
@@ -88,31 +88,30 @@ typedef enum {
 /* Which threads make a device call together, with equal arguments. */
 typedef enum { ONEHOP_THREAD = 0, ONEHOP_WARP = 1, ONEHOP_BLOCK = 2 } onehop_scope_t;
 
-/* Not for callers. The fields up to `near_count` keep their place in every layout, so that a kernel built against
- * another one can still report it. */
+/* Not for callers; docs/internals/handle.md describes it. The fields up to `near_count` keep their place in every
+ * layout, so that a kernel built against another layout can still report the mismatch. */
 struct onehop_dev_internal {
     struct oh_health *health;
-    uint32_t layout;
-    uint32_t team_id;
-    /* The heaps of `near_count` consecutive PEs, this one among them, lie `near_stride` times OH_HEAP_SPACING apart.
-     * `near_origin` is OH_NEAR_ORIGIN of the first. */
+    uint32_t layout;  /* the library's ONEHOP_LAYOUT_VERSION */
+    uint32_t team_id; /* 0 for the world */
+    /* The near run: the heaps of `near_count` consecutive PEs, this PE among them, lie `near_stride` times
+     * OH_HEAP_SPACING apart. `near_origin` is OH_NEAR_ORIGIN of the run's first PE. */
     uint32_t near_origin, near_count;
     uint32_t annex_upper; /* the upper half of the annex's first address, whose lower half is 0; all ones for none */
     int32_t near_stride;
-    const int64_t *peer_offsets; /* the distance to each PE's heap; NULL where the near run serves all */
+    const struct oh_team_descriptor *team; /* the cold fields and the tables, in device memory */
     struct oh_barrier_slot *barrier_slots;
-    char *heap;
-    uint64_t heap_bytes;
-    uint64_t timeout_ns;
+    char *ll_buffers;        /* one LL buffer for each channel */
+    struct oh_qp_state *qps; /* [world PE][qp_index]; NULL for a team that needs no network, or has none */
+    uint64_t timeout_ns;     /* 0 for none */
     int32_t channel, n_channels;
-    uint32_t peer_atomics;    /* whether the links carry atomics */
-    uint32_t n_qps;           /* queues to each PE, a power of two */
-    struct oh_qp_state *qps;  /* [world PE][lane]; NULL for a team that needs no network, or has none */
-    const int32_t *world_pes; /* NULL for the world */
-    char *ll_buffers;         /* one for each channel */
-    uint32_t slot_bytes;
-    unsigned short n_domains; /* of NVLink */
+    uint32_t slot_bytes;      /* of each slot of an LL buffer */
+    unsigned short n_domains; /* the NVLink domains that the team spans */
     unsigned char algorithm, diagnostics;
+    uint32_t n_qps;                /* queue pairs to each PE, a power of two */
+    unsigned char uses_peer_table; /* 0 if the near run has every mapped heap, and there is no annex */
+    unsigned char peer_atomics;    /* whether the links between mapped heaps carry atomics */
+    unsigned char reserved[26];    /* zero; a new hot field takes its bytes from here */
 };
 
 /* A team as a kernel sees it. Passed by value, so its size, 128 bytes, is ABI. Only `pe` and `n_pes` are public. */
