@@ -1,5 +1,6 @@
-/* The stream-ordered collectives through mailboxes: any type, operation and team. Each block takes a slice of the
- * message, and runs what a user's kernel would. */
+/* The stream-ordered kernel of the LL protocol, for every collective, type, operation and team. Each block has its own
+ * LL buffer, takes a slice of the message, and runs the code that a user's kernel would (device/collective/run.cuh).
+ * See docs/internals/allreduce.md. */
 #include "collectives/launch.cuh"
 #include "collectives/rmsnorm.cuh"
 
@@ -11,7 +12,8 @@ namespace
 
 constexpr uint32_t THREADS = 256, WARPS = THREADS / OH_WARP_THREADS;
 
-/* `sums` is the block's own, and gets the residual added. */
+/* Applies RMSNorm to one token, whose sum is in `norm_input`, the block's own scratch. The first round adds the
+ * residual there and gathers the statistics. The second round stores the output. */
 template <class Format> __device__ void normalise_token(const oh_norm_t &norm, char *norm_input, size_t token)
 {
     __shared__ oh_norm_stats by_chunk[OH_WARP_THREADS];
@@ -53,14 +55,15 @@ template <class Format> __device__ void normalise_token(const oh_norm_t &norm, c
 
 struct plan_t {
     oh_ll_call call;
-    uint64_t slice_bytes; /* that a block takes at a time */
+    uint64_t slice_bytes; /* bytes that a block takes at a time */
     oh_algorithm_t algorithm;
     bool pdl_trigger;
-    oh_norm_t norm; /* if it has an output, a slice is whole tokens, whose sums go to `sums` */
+    oh_norm_t norm; /* used if `norm.out` is set; a slice is then whole tokens, reduced into `norm_input` */
     char *norm_input;
 };
 
-/* The code of options stragglers and checksums would cost every call registers, so it has a kernel of its own. */
+/* The code for the options stragglers and checksums would cost every call registers, so DIAGNOSES makes it a kernel of
+ * its own. */
 template <bool DIAGNOSES>
 __global__ void __launch_bounds__(THREADS, OH_LL_BLOCKS_PER_SM) ll_kernel(onehop_dev_t dev, const plan_t plan)
 {
@@ -118,7 +121,8 @@ cudaError_t oh_launch_refusal(oh_launch_t launch, const onehop_dev_t *dev)
     return oh_launch(launch, refusal, 1, 1, *dev);
 }
 
-/* A thread takes 8 bytes at a time, so a slice shorter than this would leave some idle. */
+/* Spreads the message over all LL buffers. A thread takes 8 bytes at a time, so a slice below THREADS * 8 bytes would
+ * leave threads idle. */
 static uint64_t slice_bytes_of(const oh_ll_scratch_t *scratch, uint64_t bytes)
 {
     return max(divide_up(divide_up(bytes, scratch->n_buffers), OH_VECTOR_BYTES) * OH_VECTOR_BYTES,

@@ -1,4 +1,4 @@
-/* The in-kernel collectives that move data. */
+/* The bodies of the device API's collectives that move data. All of them use the LL protocol; see run.cuh. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_API_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_API_CUH
 #include "../atomic.cuh"
@@ -21,7 +21,7 @@ template <> struct oh_dtype_of<float> { static constexpr onehop_dtype_t kValue =
 template <> struct oh_dtype_of<double> { static constexpr onehop_dtype_t kValue = ONEHOP_FP64; };
 /* clang-format on */
 
-/* A bad argument fails the world here, so the call sends nothing. */
+/* Checks the arguments, and describes the call. A bad argument fails the world here, so the call sends nothing. */
 OH_INLINE oh_ll_call oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, void *out, const void *in, size_t count,
                                 uint32_t element_bytes, uint32_t dtype = 0, onehop_op_t op = ONEHOP_SUM, int root = 0)
 {
@@ -32,7 +32,8 @@ OH_INLINE oh_ll_call oh_call_of(const onehop_dev_t &dev, oh_collective_t kind, v
         oh_refuse_peer(dev, root);
     else if (is_too_long)
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 0, 0, OH_MAX_COLLECTIVE_BYTES / element_bytes, count});
-    /* The mask lets the compiler read the other fields of the signature, and drop the code for other types. */
+    /* The mask shows the compiler that `bytes` cannot reach the signature's other fields. It can then treat those
+     * fields as constants, and drop the code for other types. */
     uint64_t bytes = (is_too_long ? 0 : count * element_bytes) & OH_MAX_COLLECTIVE_BYTES;
     uint32_t detail = kind == OH_BROADCAST ? root : op & 3;
     return {OH_SIGNATURE(bytes, kind, OH_DTYPE_FOR_SIG(dtype, op) & 15, detail), (char *)out, (const char *)in, bytes};
@@ -82,7 +83,8 @@ OH_INLINE oh_ll_call oh_split_call_of(const onehop_dev_t &dev, T *out, const T *
     if (count > capacity)
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_COUNT, 1, 0, capacity, count});
     oh_ll_call call = oh_reduction_of(dev, OH_ALLREDUCE, out, in, count, op);
-    call.signature |= OH_SIGNATURE(0, 0, 0, OH_SIG_SPLIT_CALL); /* the whole call may take another algorithm */
+    /* A split call must not match onehop_allreduce on a peer, which may take another algorithm. */
+    call.signature |= OH_SIGNATURE(0, 0, 0, OH_SIG_SPLIT_CALL);
     return call;
 }
 
@@ -107,7 +109,8 @@ ONEHOP_DEVICE onehop_status_t onehop_allreduce_receive(onehop_dev_t dev, onehop_
     oh_ll_buffer ll = {dev, oh_group_enter(scope), call.signature};
     if (ll.open(true)) {
         oh_run_stage(ll, call, oh_one_shot_stage(dev, call, OH_LL_RECEIVE, oh_units_in(call.bytes)), 0, call.bytes);
-        if (oh_has_checksums(dev)) /* an audit would wait for the peers' receive, which may itself wait for this one */
+        /* Not oh_verify_checksums: it would wait for the peers' receive, which may itself be waiting for this one. */
+        if (oh_has_checksums(dev))
             oh_compare_checksums(ll, oh_units_in(call.bytes));
         ll.end_step();
     }

@@ -1,19 +1,20 @@
-/* What the host and the kernels share about collectives. */
+/* What the host and the kernels share about collectives: a call's signature, the layout of an LL buffer, and the choice
+ * of an LL algorithm. docs/internals/allreduce.md has the buffer diagrams. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_LAYOUT_H
 #define ONEHOP_DEVICE_COLLECTIVE_LAYOUT_H
 #include "../layout.h"
 
-/* Every byte of a slot has this value while nothing has arrived in it. */
+/* Every byte of an empty Lamport slot has this value. */
 enum { OH_SENTINEL_BYTE = 0xff };
 
-/* The places of the option `allreduce`. */
+/* In the order of the choices of option `allreduce`. */
 typedef enum {
     OH_ALGORITHM_AUTO,
     OH_ONE_SHOT,
     OH_TWO_SHOT,
     OH_STREAMED,
     OH_SPLIT_RAILS,
-    OH_NVLS, /* never in a handle */
+    OH_NVLS, /* never in a handle: only stream-ordered calls can use it */
 } oh_algorithm_t;
 
 typedef enum {
@@ -23,7 +24,7 @@ typedef enum {
     OH_ALLTOALL,
     OH_BROADCAST,
     OH_ALLREDUCE_RMSNORM,
-    OH_AFTER_REFUSALS /* any of them; `detail` counts the refused calls, and `bytes` is a hash of the rest */
+    OH_AFTER_REFUSALS /* any call after refused ones; `bytes` is a hash of its own signature */
 } oh_collective_t;
 
 /* A call's signature: what all PEs must agree on. From bit 0 up it has 40 bits of `bytes`, 5 of `kind`, 4 of `dtype`
@@ -47,7 +48,8 @@ typedef enum {
 /* In `detail`: the call is onehop_allreduce_send or onehop_allreduce_receive. */
 enum { OH_SIG_SPLIT_CALL = 4 };
 
-/* A bitwise reduction is the same in every type, so a signature holds this one, and the low bits of the operation. */
+/* A bitwise reduction is the same in every integer type. So its signature holds this pseudo-type, which also tells the
+ * operation's low 2 bits apart from those of a sum, minimum or maximum. */
 enum { OH_DTYPE_BITS = 14 };
 #define OH_DTYPE_FOR_SIG(dtype, op) ((op) >= ONEHOP_AND ? (uint32_t)OH_DTYPE_BITS : (uint32_t)(dtype))
 
@@ -64,21 +66,24 @@ enum { OH_DTYPE_BITS = 14 };
      : (dtype) == ONEHOP_FP64 || (dtype) == ONEHOP_I64 || (dtype) == ONEHOP_U64 ? 8u                                   \
                                                                                 : 4u)
 
-/* A mailbox is this, and with several NVLink domains a count for each PE; then two generations of a slot for each
- * sender; and with several domains as many slots again, from which the NIC sends. */
+/* An LL buffer has these parts, in order:
+ *   - this state, padded to OH_LL_STATE_BYTES;
+ *   - with several NVLink domains, an oh_ll_counters_t for each PE;
+ *   - the receive slots, [parity][sender];
+ *   - with several domains, the send slots that the NIC reads, [parity][receiver]. */
 typedef struct {
-    uint32_t is_busy; /* a call is using it, or a send awaits its receive */
-    uint32_t epoch;   /* steps so far */
-    uint64_t calls;   /* for the flight recorder */
-    /* In the first stream-ordered mailbox: */
-    uint32_t n_refused; /* calls that the host has refused since the last one */
-    uint64_t notice;    /* of any PE's last refusal: its epoch, above that 16 bits of `n_refused`, and then the PE */
+    uint32_t is_busy; /* a call is using the buffer, or a send awaits its receive */
+    uint32_t epoch;   /* steps so far; it gives the flag and the parity */
+    uint64_t calls;   /* calls so far, for the flight recorder */
+    /* The next two are used only in the first stream-ordered LL buffer. */
+    uint32_t n_refused; /* calls that the host has refused since the last accepted call */
+    uint64_t notice;    /* a peer's last refusal; from bit 0 up: 32 bits of epoch, 16 of `n_refused`, 16 of PE */
 } oh_ll_state_t;
 
 typedef struct {
-    uint64_t arrived; /* added to by that PE's NIC */
+    uint64_t arrived; /* messages from this peer; its NIC adds 1 after each */
     uint64_t consumed;
-    uint64_t wqe_ends[2]; /* by generation: of a message to that PE that our NIC may still be reading, or 0 */
+    uint64_t wqe_ends[2]; /* by parity: the write to this peer whose send slot the NIC may still be reading, or 0 */
 } oh_ll_counters_t;
 
 enum { OH_LL_STATE_BYTES = 128, OH_LL_HEADER_BYTES = 16, OH_MIN_LL_SLOT_BYTES = 128 };
@@ -88,12 +93,12 @@ enum { OH_LL_STATE_BYTES = 128, OH_LL_HEADER_BYTES = 16, OH_MIN_LL_SLOT_BYTES = 
 #define OH_LL_BUFFER_BYTES(n_pes, n_domains, slot_bytes)                                                               \
     (OH_LL_SLOTS_OFFSET(n_pes, n_domains) + (uint64_t)((n_domains) > 1 ? 4 : 2) * (uint32_t)(n_pes) * (slot_bytes))
 
-/* Over NVLink, half of a slot is tags. */
+/* The data bytes that fit a slot. Over NVLink, flags take half of the room. */
 #define OH_LL_SLOT_PAYLOAD(slot_bytes) (((slot_bytes)-OH_LL_HEADER_BYTES) / 2)
 
 /* With option checksums, the team's descriptor points to one of these for each LL buffer and PE. */
 typedef struct oh_checksums {
-    uint64_t sent, received; /* so far in this call */
+    uint64_t sent, received; /* checksums of the units so far in this call */
 } oh_checksums_t;
 
 #ifdef __CUDACC__
@@ -102,10 +107,11 @@ typedef struct oh_checksums {
 #define OH_HOST_DEVICE static inline
 #endif
 
-/* The AllReduce through mailboxes that the time model favours. `bytes` go through one of `n_ll_buffers`. */
+/* Chooses the LL AllReduce that the time model favours, when each of `n_ll_buffers` carries `bytes`. */
 OH_HOST_DEVICE oh_algorithm_t oh_choose_ll_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_ll_buffers)
 {
-    /* What a link moves in the time of a second crossing, and a NIC in that of two NVLink crossings or of its own. */
+    /* The break-even points. `link_bytes` is what NVLink moves in the time of a second crossing. The other two are what
+     * a NIC moves in the time of two NVLink crossings, and in the time of a second network crossing. */
     const uint64_t link_bytes = 512 << 10, nic_bytes = 64 << 10, nic_crossing_bytes = 256 << 10;
     uint64_t n_pes = (uint64_t)dev->n_pes, n_domains = dev->internal.n_domains, total = bytes * n_ll_buffers;
     if (dev->internal.algorithm != OH_ALGORITHM_AUTO)
@@ -116,7 +122,7 @@ OH_HOST_DEVICE oh_algorithm_t oh_choose_ll_algorithm(const onehop_dev_t *dev, ui
                    : OH_TWO_SHOT;
     if (bytes <= OH_LL_SLOT_PAYLOAD(dev->internal.slot_bytes) && n_pes * total <= nic_bytes)
         return OH_ONE_SHOT;
-    /* Splitting spares each NIC about n_domains - 2 shards. */
+    /* Splitting the rails saves each NIC about n_domains - 2 shards. */
     return n_domains > 2 && (n_domains - 2) * n_domains * total > nic_crossing_bytes * n_pes ? OH_SPLIT_RAILS
                                                                                              : OH_TWO_SHOT;
 }

@@ -1,4 +1,8 @@
-/* The stages of one-shot over the LL protocol. */
+/* One-shot over the LL protocol: every PE sends to every PE (OH_LL_SEND), and then reduces or copies what it has
+ * received (OH_LL_RECEIVE). Every collective can take this form. docs/internals/allreduce.md says why it is safe.
+ *
+ * Stream-ordered sums of BF16, FP16 and FP32 in one NVLink domain use the Lamport one-shot instead, which is in
+ * collectives/allreduce_lamport.cuh. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_ONE_SHOT_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_ONE_SHOT_CUH
 #include "stage.cuh"

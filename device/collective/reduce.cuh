@@ -1,5 +1,5 @@
-/* The arithmetic of reductions, on units of 8 bytes. The type and the operation are values, which fold away where the
- * caller's are constant. */
+/* The arithmetic of reductions over the LL protocol, on units of 8 bytes. The type and the operation are run-time
+ * values, and the compiler drops the other cases where the caller passes constants. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_REDUCE_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_REDUCE_CUH
 #include "../../base/gpu/ptx.cuh"
@@ -13,7 +13,7 @@ OH_INLINE float oh_float_from_e4m3(uint32_t bits)
     return __uint_as_float(__float_as_uint(magnitude) | (bits & 0x80) << 24);
 }
 
-/* To the nearest, and at most to 448. */
+/* Rounds to the nearest value, and saturates at 448. */
 OH_INLINE uint32_t oh_round_to_e4m3(float value)
 {
     if (value != value)
@@ -34,7 +34,7 @@ OH_INLINE uint32_t oh_round_to_e4m3_pair(float low, float high)
 #endif
 }
 
-/* A unit part of the way through a reduction: narrow floats as FP32, and all else as it is. */
+/* A partial result of one unit. Narrow floats are widened to FP32, and all other types stay as they are. */
 struct oh_partial {
     uint64_t word[4];
 };
@@ -58,7 +58,7 @@ struct oh_reduction {
     onehop_dtype_t dtype;
     onehop_op_t op;
 
-    /* The words of a partial that count. */
+    /* How many words of an oh_partial this type uses. */
     OH_INLINE uint32_t width() const
     {
         return dtype == ONEHOP_FP8_E4M3 ? 4 : dtype <= ONEHOP_FP16 ? 2 : 1;
@@ -96,7 +96,7 @@ struct oh_reduction {
         return unit;
     }
 
-    /* A NaN wins, and of equal values the earlier. */
+    /* The minimum or maximum. A NaN wins, and of two equal values the first wins. */
     template <class T> OH_INLINE T choose(T a, T b) const
     {
         return (op == ONEHOP_MIN ? b < a : b > a) || b != b ? b : a;
@@ -119,7 +119,7 @@ struct oh_reduction {
         return op == ONEHOP_SUM ? a + b : op == ONEHOP_PROD ? a * b : choose<T>(a ^ flip, b ^ flip) ^ flip;
     }
 
-    /* Each value is moved to the top of 32 bits, where it wraps and compares as a wide one does. */
+    /* Moves each 8- or 16-bit value to the top of 32 bits, where it wraps and compares as a 32-bit value does. */
     OH_INLINE uint64_t of_narrow_integers(uint64_t a, uint64_t b) const
     {
         uint32_t bits = 8 * OH_DTYPE_BYTES(dtype), spare = 32 - bits;
@@ -156,7 +156,7 @@ struct oh_reduction {
     }
 };
 
-/* ---- A caller's buffer, at any alignment. It reads as zeros past its end. ---- */
+/* ---- The caller's buffer, at any alignment. Bytes past its end read as zero. ---- */
 
 OH_INLINE uint64_t oh_load_unit(const char *buffer, uint32_t bytes, uint32_t unit)
 {

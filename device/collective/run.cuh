@@ -1,11 +1,12 @@
-/* The loop that runs stages. */
+/* Runs a collective over the LL protocol: oh_run_steps cuts the call into steps, and oh_run_stage runs each stage that
+ * one_shot.cuh or two_shot.cuh describes. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_RUN_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_RUN_CUH
 #include "../protocol/checksum.cuh"
 #include "one_shot.cuh"
 #include "two_shot.cuh"
 
-/* Combines a unit of `peers`, which is `width` words of each. */
+/* Reduces one unit from each of a rail's `peers`, from index `first` on. Each has sent the unit as `width` words. */
 OH_INLINE oh_partial oh_read_rail(const oh_ll_buffer &ll, const oh_reduction &reduction, const oh_peers &peers,
                                   uint32_t first, uint32_t half, uint32_t unit, uint32_t width)
 {
@@ -24,7 +25,8 @@ OH_INLINE oh_partial oh_read_rail(const oh_ll_buffer &ll, const oh_reduction &re
     return total;
 }
 
-/* Runs a stage of the step that takes `bytes` from `at` on. With `seals`, one more unit carries the checksum. */
+/* Runs one stage of the step that covers `bytes` of the call from offset `at`. With `appends_checksum`, each message
+ * ends with one more unit, which holds its checksum. */
 OH_INLINE void oh_run_stage(oh_ll_buffer &ll, const oh_ll_call &call, const oh_ll_stage &stage, uint64_t at,
                             uint32_t bytes, bool appends_checksum = false)
 {
@@ -32,13 +34,15 @@ OH_INLINE void oh_run_stage(oh_ll_buffer &ll, const oh_ll_call &call, const oh_l
     const oh_ll_side &from = stage.from, &to = stage.to;
     const bool has_senders = from.peers.count != 0, sends_partials = to.is_rail && !from.is_rail;
     const uint32_t width = sends_partials ? reduction.width() : 1;
-    if (has_senders && (from.is_rail || !to.peers.count)) /* where the wait is long, and hides this one */
+    /* These stages wait long for their senders anyway, which hides the wait for the NIC. */
+    if (has_senders && (from.is_rail || !to.peers.count))
         ll.reclaim_send_slots();
     if (has_senders && !ll.await_headers(from.peers, from.half, stage.wait_depth, from.is_rail))
         return;
     if (!to.is_rail)
         ll.send_header(to.peers, to.half);
-    /* Each PE goes round from its neighbour to itself, so that they do not all send to one at a time. */
+    /* Each PE starts with its neighbour and ends with itself, so that the PEs do not all send to the same peer at
+     * once. */
     const uint32_t own_index = to.is_rail ? 0 : to.peers.list ? __ldg(&oh_domains_of(ll.dev)->local_index) : ll.dev.pe;
 #pragma unroll 1
     for (uint32_t i = ll.group.rank; i < stage.units; i += ll.group.size) {
@@ -80,7 +84,7 @@ OH_INLINE void oh_run_stage(oh_ll_buffer &ll, const oh_ll_call &call, const oh_l
 
 /* ---- A whole call ---- */
 
-/* All ones are NaN in every floating-point type. */
+/* After a failure, fills the output with all ones, which are NaN in every floating-point type. */
 OH_INLINE void oh_poison_output(const onehop_dev_t &dev, const oh_group &group, const oh_ll_call &call)
 {
 #pragma unroll 1
@@ -90,7 +94,8 @@ OH_INLINE void oh_poison_output(const onehop_dev_t &dev, const oh_group &group, 
             oh_store_generic((unsigned char *)call.out + call.part_at(part) + i, (unsigned char)0xff);
 }
 
-/* In as many steps as the slots require, and at least one. `algorithm` is for an AllReduce; all else is one-shot. */
+/* Runs a call in as many steps as the slots require, and in at least one. Only an AllReduce may pass an `algorithm`
+ * other than one-shot. */
 OH_INLINE void oh_run_steps(oh_ll_buffer &ll, const oh_ll_call &call, oh_algorithm_t algorithm)
 {
     const onehop_dev_t &dev = ll.dev;

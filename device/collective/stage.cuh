@@ -1,9 +1,10 @@
-/* A call of the LL protocol, and the description of one of its stages. */
+/* The types that describe a collective over the LL protocol: a call, and the stages of its steps. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_STAGE_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_STAGE_CUH
 #include "../protocol/ll.cuh"
 
-/* A group's share of a call: `bytes` at `in` and `out`, and in a buffer with a part for each PE, as many in each. */
+/* The part of a call that one group runs: `bytes` at `in` and at `out`. Where a buffer has a part for each PE, as in
+ * all-to-all, the group takes `bytes` of each part. */
 struct oh_ll_call {
     uint64_t signature;
     char *out;
@@ -47,11 +48,9 @@ struct oh_ll_call {
 };
 
 /* ---- A step, as stages ----
- * One-shot is SEND and COLLECT. By shards, the members of a domain SCATTER each shard to its owner, which SERVEs it,
- * and they GATHER the results. The owners of a shard, one in each domain, form a rail, and trade their partial results
- * before they ANNOUNCE. With split rails each first reduces one PIECE: a second crossing, but far fewer bytes.
- *
- * A stage awaits some PEs, makes units of what they sent, and sends those on. All run through one copy of that code. */
+ * In a stage, a group waits for some PEs, reduces or copies the units that they sent, and sends the result on.
+ * one_shot.cuh and two_shot.cuh describe their stages as data. oh_run_stage in run.cuh runs them all, so that a user's
+ * kernel holds only one copy of that code. */
 
 enum oh_ll_stage_name : uint32_t {
     OH_LL_SEND,
@@ -64,18 +63,18 @@ enum oh_ll_stage_name : uint32_t {
     OH_LL_DONE
 };
 
-/* The other end of a stage. */
+/* The source or the destination of a stage. */
 struct oh_ll_side {
-    oh_peers peers; /* none for the caller's buffer */
+    oh_peers peers; /* empty for the caller's own buffer */
     uint32_t half;
-    bool is_partitioned; /* each unit concerns one peer, or one PE's part of the buffer, not all */
-    bool is_rail;        /* untagged, and this PE's message to itself stays where it was written */
+    bool is_partitioned; /* each unit belongs to one peer, or to one PE's part of the buffer, and not to all */
+    bool is_rail;        /* the units have no flags, and this PE reads its own message from its send slot */
 };
 
 struct oh_ll_stage {
     oh_ll_side from, to;
     uint32_t units, part_units;
-    uint32_t wait_depth; /* the waits in a row that may hold up the senders */
+    uint32_t wait_depth; /* how many waits in a row may hold up the senders */
     oh_ll_stage_name next;
 };
 

@@ -1,4 +1,15 @@
-/* The stages of two-shot over the LL protocol. */
+/* The two-shot AllReduce over the LL protocol, within one NVLink domain and across several. docs/internals/allreduce.md
+ * has the diagrams, and says why it is safe.
+ *
+ * Each shard of the message has an owner in every domain. The owners of one shard form a rail. The stages are:
+ *   OH_LL_SCATTER          every PE sends each shard to its owner in the domain.
+ *   OH_LL_REDUCE_SHARD     the owner reduces the shard. With one domain, it sends the result to all members.
+ *                          Otherwise it sends the partial result along its rail.
+ *   OH_LL_REDUCE_SUBSHARD  split rails only: each PE of the rail finishes one subshard, and sends it along the rail.
+ *                          That costs a second network crossing, but far fewer bytes.
+ *   OH_LL_BROADCAST        several domains only: the owner completes the shard, and sends it to its domain.
+ *   OH_LL_GATHER           every PE copies all shards to the output.
+ * Inputs and partial results travel in half 0 of a slot, and finished results in half 1. */
 #ifndef ONEHOP_DEVICE_COLLECTIVE_TWO_SHOT_CUH
 #define ONEHOP_DEVICE_COLLECTIVE_TWO_SHOT_CUH
 #include "stage.cuh"
@@ -8,12 +19,14 @@ OH_INLINE uint32_t oh_shard_units(uint32_t units, uint32_t n_shards)
     return (units + n_shards - 1) / n_shards;
 }
 
-/* Of `units` in shares of `share`, those in share `place`. */
+/* The size of shard `index`, when `units` are cut into shards of `shard` units. The last shards may be short or
+ * empty. */
 OH_INLINE uint32_t oh_units_in_shard(uint32_t units, uint32_t shard, uint32_t index)
 {
     return min(shard, units - min(units, index * shard));
 }
 
+/* The PEs of this PE's domain, those of them that own a shard, and this PE's rail. */
 struct oh_shards {
     oh_peers members, owners, rail;
     uint32_t local_index, domain;
@@ -31,7 +44,8 @@ struct oh_shards {
         domain = __ldg(&domains->domain);
     }
 
-    /* The most that a step takes. A half slot holds a shard with its tags, or its partial results without. */
+    /* The most bytes that one step takes. Half a slot must hold a shard with its flags, or the shard's partial results
+     * without flags. */
     OH_INLINE uint32_t step_bytes(const onehop_dev_t &dev, const oh_reduction &reduction) const
     {
         uint32_t words = (dev.internal.slot_bytes / 2 - OH_LL_HEADER_BYTES) / 8;

@@ -1,16 +1,21 @@
-/* How one group on each PE exchanges data in a collective, keeping every bit. docs/guide/collectives.md has the rules.
+/* The LL (low-latency) protocol, by which one group of threads on each PE exchanges the data of a collective. Unlike
+ * the Lamport protocol, it keeps every bit. docs/internals/allreduce.md has the buffer diagrams and the rules.
  *
- * A mailbox has a slot for each sender, in two generations that alternate step by step; a step may use a slot as two
- * halves. Over NVLink every 4 bytes travel with the step's tag, and so need no fence. Over the network a slot is put
- * whole, followed by an add. A message begins with the call's signature, and is sent even when it holds nothing else.
- */
+ * An LL buffer has a slot for each sender, double buffered by the parity of the step. Two-shot uses each slot as two
+ * halves. A message is a header, which holds the call's signature, and then units of 8 bytes.
+ *
+ * Over NVLink, every 4 bytes share an 8-byte word with the step's flag, so the receiver needs no fence. Over the
+ * network, a message is one write without flags, followed by an atomic add that the receiver acquires.
+ *
+ * No barrier is needed. A message is sent even if it holds only its header, so no PE finishes a step before all have
+ * begun it. A PE is therefore at most one step ahead of a peer, and then it writes to the slots of the other parity. */
 #ifndef ONEHOP_DEVICE_PROTOCOL_LL_CUH
 #define ONEHOP_DEVICE_PROTOCOL_LL_CUH
 #include "../collective/reduce.cuh"
 #include "../diagnostics.cuh"
 #include "../rma.cuh"
 
-/* `count` PEs: those in `list`, or without one the first. */
+/* A set of `count` PEs: the entries of `list`, or PEs 0 to count - 1 if `list` is null. */
 struct oh_peers {
     const int32_t *list;
     uint32_t count;
@@ -40,35 +45,38 @@ OH_INLINE const oh_domains_t *oh_domains_of(const onehop_dev_t &dev)
     return &dev.internal.team->domains;
 }
 
-/* In the order of a reduction. */
+/* All members of the team, in the order in which a reduction combines them. */
 OH_INLINE oh_peers oh_all_members(const onehop_dev_t &dev)
 {
     return {oh_spans_domains(dev) ? OH_MEMBERS_BY_DOMAIN(dev.internal.team, dev.n_pes) : nullptr, (uint32_t)dev.n_pes};
 }
 
+/* One thread's view of an LL buffer during a call. All threads of the group call open, share_status, send_header,
+ * post_writes, await_headers, end_step and close together. */
 struct oh_ll_buffer {
     const onehop_dev_t &dev;
     const oh_group group;
     const uint64_t signature;
     char *memory = nullptr;
     oh_checksums_t *checksum_table = nullptr;
-    uint64_t header = signature; /* what all PEs must send */
+    uint64_t header = signature; /* the header that every PE must send */
     uint32_t epoch = 0;
-    onehop_status_t status = ONEHOP_OK; /* this thread's, until `agree`. Once it is a failure, nothing is sent. */
+    onehop_status_t status = ONEHOP_OK; /* this thread's own until share_status; after a failure nothing is sent */
     bool is_on_stream = false;
-    bool has_waited = false; /* in this call, also in an earlier kernel */
+    bool has_waited = false; /* the call has waited already, in this kernel or an earlier one */
 
     OH_INLINE oh_ll_state_t *state() const
     {
         return (oh_ll_state_t *)memory;
     }
 
+    /* Synchronises the group, and gives all its threads the failure of any. Returns whether there is none. */
     OH_INLINE bool share_status()
     {
         return (status = oh_group_leave(dev, group, status)) == ONEHOP_OK;
     }
 
-    /* A call is recorded and timed once: in its first mailbox, and up to its first wait. */
+    /* A call is recorded and timed only once: in the first LL buffer that it uses, and up to its first wait. */
     OH_INLINE bool should_record() const
     {
         return !has_waited && dev.internal.channel <= dev.internal.n_channels;
@@ -82,7 +90,8 @@ struct oh_ll_buffer {
                  index * OH_LL_BUFFER_BYTES(dev.n_pes, dev.internal.n_domains, dev.internal.slot_bytes);
     }
 
-    /* By one thread. No branch may lie between its accesses, or ptxas makes a round trip of each. */
+    /* Marks the buffer busy, and with kRecords enters the call in the flight recorder. One thread calls it. No branch
+     * may lie between its memory accesses, or ptxas waits for each access in turn. */
     template <bool kRecords> OH_INLINE onehop_status_t claim(bool should_be_busy) const
     {
         const uint64_t call_seq = kRecords ? oh_fetch_add(&state()->calls, (uint64_t)1) + 1 : 0;
@@ -97,7 +106,7 @@ struct oh_ll_buffer {
                                                      : oh_refuse(dev, ONEHOP_ERR_INVALID, OH_COLLECTIVES_OVERLAP, 0);
     }
 
-    /* `resumes` takes over from a call that has sent, and has left the mailbox busy. */
+    /* Begins a call. With `resumes`, it continues after onehop_allreduce_send, which has left the buffer busy. */
     OH_INLINE bool open(bool resumes = false)
     {
         status = oh_check_layout(dev);
@@ -116,13 +125,15 @@ struct oh_ll_buffer {
         return share_status();
     }
 
+    /* The header of a call that follows `count` refused calls. */
     static OH_INLINE uint64_t after_refusals(uint32_t count, uint64_t hash)
     {
         return OH_SIGNATURE(hash & OH_MAX_COLLECTIVE_BYTES, OH_AFTER_REFUSALS, 0, min(count, OH_MAX_SIG_DETAIL));
     }
 
-    /* A PE that skips a call that the host refused would pair its next one with its peers' earlier one. So the refusals
-     * go into the header, where they match only if every PE has had as many. */
+    /* Begins a stream-ordered call. If the host has refused a call on this PE only, this PE's next call would pair with
+     * the peers' earlier one. So the header includes the number of refusals, and matches only if every PE has had as
+     * many. */
     OH_INLINE void open_on_stream()
     {
         is_on_stream = true;
@@ -133,8 +144,9 @@ struct oh_ll_buffer {
             header = after_refusals(n_refused, oh_checksum(n_refused, signature));
     }
 
-    /* By one thread. That next call may never come, so peers that are in the refused one also get a notice. It only
-     * spares them the wait, and may be late or overwritten. */
+    /* Counts a call that the host has refused. One thread calls it. This PE's next call may never come, so peers that
+     * are waiting in the refused call also get a notice. The notice only spares them the timeout, and may be late or
+     * overwritten. */
     OH_INLINE void note_refusal()
     {
         is_on_stream = true;
@@ -148,7 +160,7 @@ struct oh_ll_buffer {
                 onehop_store(dev, &state()->notice, notice, pe);
     }
 
-    /* Whether some PE has had more calls refused before this one. */
+    /* Whether `notice` says that a peer has had more calls refused before this step than this PE has. */
     OH_INLINE bool has_more_refusals(uint64_t notice) const
     {
         return (uint32_t)notice == epoch && (notice >> 32 & 0xffff) > (header == signature ? 0 : OH_SIG_DETAIL(header));
@@ -162,7 +174,7 @@ struct oh_ll_buffer {
         return pe;
     }
 
-    /* After the last step has ended. */
+    /* Ends a call, after its last end_step. */
     OH_INLINE onehop_status_t close()
     {
         if (group.rank == 0 && !status) {
@@ -180,11 +192,13 @@ struct oh_ll_buffer {
         close();
     }
 
+    /* This step's flag, in the upper half of a word. Its top bit is set, so a cleared word never has it. */
     OH_INLINE uint64_t flag() const
     {
         return (uint64_t)(epoch | 0x80000000) << 32;
     }
 
+    /* This step's slot for receiving from `pe`, or with `outgoing`, the send slot for `pe`. */
     OH_INLINE char *slot(int pe, uint32_t half, bool outgoing = false) const
     {
         uint32_t bytes = dev.internal.slot_bytes, index = (2 * outgoing + epoch % 2) * dev.n_pes + pe;
@@ -203,13 +217,13 @@ struct oh_ll_buffer {
         return oh_spans_domains(dev) && !oh_peer_offset(dev, pe, &offset);
     }
 
-    /* The untagged units of a message that crosses the network. */
+    /* The units of a message that crosses the network, which have no flags. */
     OH_INLINE uint64_t *unflagged(int pe, uint32_t half, bool outgoing) const
     {
         return (uint64_t *)(slot(pe, half, outgoing) + OH_LL_HEADER_BYTES);
     }
 
-    enum : uint32_t { kHeader = ~0u }; /* the unit before the first */
+    enum : uint32_t { kHeader = ~0u }; /* the header's index: the unit before unit 0 */
 
     OH_INLINE oh_checksums_t *checksums(int pe) const
     {
@@ -221,7 +235,8 @@ struct oh_ll_buffer {
         return oh_checksum(flag() | 2 * unit | half, value);
     }
 
-    /* Every unit of data passes each of these once, and between them is all that option checksums covers. */
+    /* Each unit is added to a checksum once when it is sent, and once when it is received. Option checksums does not
+     * detect corruption of a unit outside that span. */
     OH_INLINE uint64_t checksum_sent(int pe, uint32_t half, uint32_t unit, uint64_t value) const
     {
         if (oh_has_checksums(dev))
@@ -242,6 +257,8 @@ struct oh_ll_buffer {
         checksum_sent(pe, half, unit, value);
     }
 
+    /* Stores a unit with its flags on `pe`. A unit for the network, or with `is_unflagged`, goes to the local send slot
+     * instead, where it waits for post_writes. */
     OH_INLINE void send_no_checksum(int pe, uint32_t half, uint32_t unit, uint64_t value,
                                     bool is_unflagged = false) const
     {
@@ -254,7 +271,7 @@ struct oh_ll_buffer {
             unflagged(pe, half, true)[unit] = value;
     }
 
-    /* Starts the messages to `peers`. */
+    /* Starts this step's messages to `peers`. */
     OH_INLINE void send_header(const oh_peers &peers, uint32_t half) const
     {
 #pragma unroll 1
@@ -262,7 +279,7 @@ struct oh_ll_buffer {
             send_no_checksum(peers.pe(i), half, kHeader, header);
     }
 
-    /* Ends them, which sends those that cross the network. */
+    /* Ends this step's messages to `peers`, by posting those that cross the network. Each has `units` units. */
     OH_INLINE void post_writes(const oh_peers &peers, uint32_t half, uint32_t units)
     {
         if (!oh_spans_domains(dev) || !share_status())
@@ -283,8 +300,8 @@ struct oh_ll_buffer {
         }
     }
 
-    /* Frees the outgoing slots of the step before for the next one. Every step calls it, while its own messages are
-     * on their way. */
+    /* Waits until the NIC has read the previous step's send slots, so that the next step can reuse them. Every step
+     * calls this while its own messages are on their way. */
     OH_INLINE void reclaim_send_slots()
     {
 #pragma unroll 1
@@ -311,7 +328,8 @@ struct oh_ll_buffer {
         return {OH_WAITED_IN_COLLECTIVE, pe, 0, signature, 0};
     }
 
-    /* `pe` may itself be held up by `relays` waits in a row. Each gets a head start at naming the PE that is absent. */
+    /* Waits for the header from `pe`, and compares it with this PE's. `pe` may itself be held up by `wait_depth` waits
+     * in a row. Each adds a quarter to the timeout, so that the wait closest to a missing PE reports that PE first. */
     OH_INLINE void await_header(int pe, uint32_t half, uint32_t wait_depth)
     {
         onehop_dev_t extended = dev;
@@ -324,7 +342,7 @@ struct oh_ll_buffer {
         auto poll = [&] {
             if (is_on_stream)
                 notice = oh_load_relaxed(&state()->notice);
-            /* The acquire shows this thread, and then its group, the message before the add. */
+            /* The acquire shows this thread, and then its group, the message that was written before the add. */
             bool has_arrived = by_network ? oh_load_acquire(&counters_of(pe)->arrived) >= expected
                                           : has_flag(packets = oh_load_relaxed((const oh_vector64 *)slot(pe, half)));
             if (!has_arrived)
@@ -384,8 +402,8 @@ struct oh_ll_buffer {
         status = oh_wait_until(dev, status, poll, [&] { return timeout_for(peers.pe(first + missing)); });
     }
 
-    /* Combines a unit of `peers` from `first` on: in their order within a domain, and then in the order of the domains.
-     * With `is_raw` it gives the one PE's unit as it is. */
+    /* Receives one unit from each of `peers`, from index `first` on, and reduces them: in PE order within a domain, and
+     * then in the order of the domains. With `is_raw`, it returns the unit of peer `first` unchanged. */
     OH_INLINE oh_partial reduce(const oh_reduction &reduction, const oh_peers &peers, uint32_t first, uint32_t half,
                                 uint32_t unit, bool is_raw)
     {
@@ -413,8 +431,8 @@ struct oh_ll_buffer {
         return has_earlier ? reduction.combine(earlier, in_domain) : in_domain;
     }
 
-    /* A tag comes round again after 2^31 steps, and a word may have lain untouched since; so the last step of each
-     * generation clears it. */
+    /* Ends a step. A flag repeats after 2^31 steps, and a word that short calls left alone could then still have it. So
+     * the last step of each parity before the wrap clears its slots. */
     OH_INLINE void end_step()
     {
         if (share_status() && (epoch | 0x80000001) == ~0u) {
@@ -425,10 +443,11 @@ struct oh_ll_buffer {
                 for (uint32_t i = group.rank; i < vectors; i += group.size)
                     oh_store_relaxed((oh_vector *)slot(pe, 0) + i, oh_vector{});
             }
-            if (is_on_stream && group.rank == 0) /* its epoch comes round too */
+            if (is_on_stream && group.rank == 0) /* the epoch in an old notice would repeat too */
                 oh_store_relaxed(&state()->notice, (uint64_t)0);
-            /* The clearing, before a peer that has seen our next step writes here. Survives mutation: no seed has made
-             * --check land the clearing that late; the same fence between the steps of a sum is caught. */
+            /* Shows the clearing to a peer that has seen this PE's next step, before that peer writes here.
+             * Survives mutation: no seed has made --check land the clearing that late; the same fence between Lamport
+             * steps is caught. */
             oh_fence_acq_rel_sys();
             oh_group_sync(group);
         }

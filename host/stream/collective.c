@@ -1,4 +1,5 @@
-/* The collective entry points, and the choice of algorithm. */
+/* The host's entry points of the collectives: they check the arguments, choose the protocol and the algorithm, and
+ * enqueue the kernel. docs/internals/allreduce.md describes the protocols. */
 #include "host/stream/collective.h"
 
 #include "base/system.h"
@@ -18,8 +19,8 @@ onehop_status_t onehop_host_barrier(onehop_team_t *team)
     return oh_monitor_final_status(team->world, oh_host_agree(&team->host_group, OH_CALL_HOST_BARRIER, drained));
 }
 
-/* The handle of stream-ordered calls: it has the first channel that no user's kernel can name, and its own LL buffers.
- */
+/* The handle of stream-ordered calls. It has its own LL buffers, and the first channel that no user's kernel can
+ * name. */
 static onehop_dev_t stream_handle(const onehop_team_t *team)
 {
     onehop_dev_t dev = team->dev;
@@ -51,7 +52,7 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
                                   &(oh_sequenced_call_t){team->admission_client, 0, launch_barrier, team}, NULL);
 }
 
-/* ---- Choosing. Every PE must come to the same, so only agreed values count. ---- */
+/* ---- The choice of algorithm. Every PE must choose the same, so only values on which all agree may count. ---- */
 
 static bool uses_lamport(const onehop_team_t *team, onehop_dtype_t dtype, onehop_op_t op)
 {
@@ -63,7 +64,8 @@ bool oh_norm_uses_ll(const onehop_team_t *team, onehop_dtype_t dtype, uint64_t t
     return dtype == ONEHOP_FP32 || token_bytes > (uint64_t)team->lamport.n_warps * OH_CHUNK_BYTES;
 }
 
-/* Two-shot spares each link (N - 1)(N - 2) / N times the message, and costs a crossing and an L2 round trip. */
+/* On N PEs, two-shot saves each link (N - 1)(N - 2) / N times the message. It costs one more NVLink crossing and an L2
+ * round trip, in which a link could move `break_even_bytes`. */
 static oh_algorithm_t choose_lamport_algorithm(const onehop_team_t *team, uint64_t bytes)
 {
     const uint64_t break_even_bytes = 300 << 10;
@@ -76,7 +78,8 @@ static oh_algorithm_t choose_lamport_algorithm(const onehop_team_t *team, uint64
     return forced == OH_STREAMED || bytes > step_bytes ? OH_STREAMED : OH_TWO_SHOT;
 }
 
-/* The switch spares each link (N - 3) / N times the message, and costs a fence, two crossings and a local copy. */
+/* On N PEs, NVLS saves each link (N - 3) / N times the message. It costs a fence, two crossings and a local copy, in
+ * which a link could move `break_even_bytes`. */
 static bool uses_nvls(const onehop_team_t *team, uint64_t bytes)
 {
     const uint64_t break_even_bytes = 2 << 20;
@@ -129,6 +132,7 @@ static bool uses_ll(const call_t *call)
            !uses_lamport(call->team, dtype, (onehop_op_t)OH_SIG_OP(call->signature));
 }
 
+/* The fraction of this PE's part of the GPU that the call's grid holds, for admission. */
 static float share_of_gpu(const call_t *call)
 {
     const onehop_team_t *team = call->team;
@@ -178,7 +182,8 @@ static cudaError_t launch_refusal(oh_launch_t config, const void *team)
 onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, uint64_t signature, void *out,
                                       const void *in, const oh_norm_t *norm)
 {
-    /* A failed world still runs the kernel, which then only writes NaN: old data in `out` would pass for a result. */
+    /* In a failed world the kernel still runs, and only writes NaN. Otherwise old data in `out` could pass for a
+     * result. */
     onehop_team_t *team = entry->team;
     onehop_status_t failure = oh_monitor_check(team->world);
     const oh_sequenced_call_t refusal = {team->admission_client, 0, launch_refusal, team};
@@ -196,7 +201,7 @@ onehop_status_t oh_read_args(const oh_entry_t *entry, const char *type, const vo
     return oh_read_sized(type, args, call, size);
 }
 
-/* Memory that a graph allocates does not exist during its capture, so only an eager call can tell a host pointer. */
+/* Memory that a graph allocates does not exist during the capture. So only an eager call can detect a host pointer. */
 static bool is_out_of_reach(const oh_gpu_t *gpu, const void *buffer, cudaStream_t stream)
 {
     OH_ON_GPU(gpu);
@@ -222,7 +227,7 @@ typedef struct {
     void *out;
     const void *in;
     size_t count;
-    onehop_dtype_t dtype; /* 0 for bytes */
+    onehop_dtype_t dtype; /* 0 for calls that only move bytes */
     onehop_op_t op;
     int root;
 } arguments_t;

@@ -1,3 +1,4 @@
+/* Lays out a team's scratch, which holds its descriptor, its barrier slots and the buffers of its collectives. */
 #include "host/team/scratch.h"
 
 #include "base/system.h"
@@ -8,9 +9,9 @@
 
 /* Offsets into a team's scratch. They depend only on what all PEs agree on. */
 typedef struct {
-    uint64_t barrier_slots, checksums; /* the descriptor and its tables come before these, at offset 0 */
+    uint64_t barrier_slots, checksums; /* the descriptor and its tables come first, at offset 0 */
     uint64_t parities, readers, ll_buffers, stream_ll_buffers;
-    uint64_t stats, slots; /* these start armed */
+    uint64_t stats, slots; /* these two are filled with the sentinel at first */
     uint64_t norm_input, end;
     uint32_t slot_bytes, stream_slot_bytes, n_stream_ll_buffers, n_warps, n_chunks;
 } layout_t;
@@ -35,7 +36,8 @@ static uint32_t slot_bytes_for(uint64_t bytes, uint64_t n_ll_buffers, int n_pes,
     return (uint32_t)OH_MAX(OH_MIN(slot, max_slot_bytes) / OH_MIN_LL_SLOT_BYTES, 1) * OH_MIN_LL_SLOT_BYTES;
 }
 
-/* Two-shot needs a row for each PE and one more; with twice the PEs, its lanes all add in every step. */
+/* Divides `bytes` among the Lamport warps. For each parity, a warp needs at least n_pes + 1 chunks to run two-shot.
+ * With 2 * n_pes chunks, every warp would own a pass in every step. This aims at 1.5 * n_pes or more. */
 static void size_lamport(const oh_world_t *world, uint64_t bytes, uint64_t n_pes, layout_t *layout)
 {
     uint64_t all_chunks = bytes / 2 / OH_CHUNK_BYTES, max_warps = (uint64_t)world->max_lamport_warps;
@@ -50,8 +52,9 @@ static uint64_t place_after(uint64_t *end, uint64_t bytes)
     return start;
 }
 
-/* Within one domain, half the budget is for sums with sentinels, and a third for the channels' mailboxes. Only
- * mailboxes carry checksums, so with those they take every call. */
+/* Within one domain, half the budget is for the Lamport slots, and a third for the channels' LL buffers. With several
+ * domains there are no Lamport slots. There are none with option checksums either, because only LL carries
+ * checksums. */
 static layout_t layout_of(const onehop_team_t *team, int n_domains)
 {
     const oh_world_t *world = team->world;
@@ -111,6 +114,7 @@ static int count_domains(const onehop_team_t *team)
     return count;
 }
 
+/* Fills in the descriptor's `domains`, its list of members by domain, and this PE's rail. */
 static void list_domains(const onehop_team_t *team, oh_team_descriptor_t *descriptor)
 {
     int n_pes = team->host_group.n_pes, me = team->host_group.pe, n_listed = 0, n_domains = 0;
