@@ -57,6 +57,8 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
             failure = (onehop_status_t)__shfl_sync(~0u, (int)failure, __ffs(failed) - 1);
     }
 
+    /* Copies this warp's chunks into its local input slots, and multicasts this PE's ready flag. The alias fence shows
+     * those stores to the switch's reads through the multicast address. */
     OH_INLINE void stage_input() const
     {
 #pragma unroll 1
@@ -81,6 +83,8 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
         }
     }
 
+    /* Waits for every PE's ready flag, and resets it. The acquire shows this warp that PE's inputs, and the alias fence
+     * carries that over to this warp's reads through the multicast address. */
     OH_INLINE void await_ready_flags()
     {
 #pragma unroll 1
@@ -98,6 +102,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
         oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent. */
     }
 
+    /* Has the switch add the chunks that this PE owns, and multicasts each sum. */
     OH_INLINE void reduce_own_chunks() const
     {
         const uint32_t n_pes = dev.n_pes;
