@@ -1,10 +1,11 @@
-/* Remote atomics. The NIC's and the GPU's are not atomic against each other, so a team that has a network sends all of
- * them through the target's NIC. */
+/* Remote atomics. A NIC's atomics and a GPU's are not atomic with respect to each other. So a team that uses the
+ * network sends every atomic through the target's NIC, even to an NVLink peer or to this PE. */
 #ifndef ONEHOP_DEVICE_ATOMIC_CUH
 #define ONEHOP_DEVICE_ATOMIC_CUH
 #include "rma.cuh"
 
-/* The type that PTX works in: an integer as its unsigned bits, a float as itself. */
+/* oh_integer<T> and oh_addend<T> are the types that PTX works in: unsigned bits for an integer, and for an add also
+ * float and double. */
 /* clang-format off */
 template <class T, class = int> struct oh_is_integer { enum { kValue = 0 }; };
 template <class T> struct oh_is_integer<T, decltype((int)(T() % T()))> { enum { kValue = !__is_class(T) }; };
@@ -21,17 +22,18 @@ template <> struct oh_addend_of<double> { typedef double type; };
 /* clang-format on */
 template <class T> using oh_addend = typename oh_addend_of<T>::type;
 
-/* A bad PE or layout passes here, for oh_access_peer to name. */
+/* Checks that the GPU may do an atomic on `pe` itself. In a team without a network, a bad PE or layout passes this
+ * check, and oh_access_peer reports it. */
 OH_INLINE onehop_status_t oh_check_atomics(const onehop_dev_t &dev, int pe)
 {
-    if (dev.internal.qps) /* the PE is bad, or the network is compiled away */
+    if (dev.internal.qps) /* the NIC was not used, so the PE is bad or ONEHOP_NO_NETWORK is defined */
         return oh_refuse_peer(dev, pe);
     bool unsupported =
         !dev.internal.peer_atomics && pe != dev.pe && (uint32_t)pe < (uint32_t)dev.n_pes && oh_layout_matches(dev);
     return unsupported ? oh_refuse(dev, ONEHOP_ERR_UNSUPPORTED, OH_NO_PEER_ATOMICS, pe) : ONEHOP_OK;
 }
 
-/* `earlier` is NULL where the caller does not want it. */
+/* Has the target's NIC do the atomic. `old_value` is NULL if the caller does not want the word's old value. */
 template <class T>
 OH_INLINE onehop_status_t oh_update_by_nic(const onehop_dev_t &dev, oh_update_kind kind, const T *dst, T value,
                                            T expected, int pe, T *old_value)
@@ -48,7 +50,7 @@ OH_INLINE onehop_status_t oh_update_by_nic(const onehop_dev_t &dev, oh_update_ki
     });
 }
 
-/* Has the NIC do `kind`, or calls `update` with `pe`'s word and the operand, both as Word. */
+/* Does one atomic: `kind` through the NIC, or else `update(remote word, operand)` on the mapped heap. */
 template <class Word, class T, class Update>
 OH_INLINE onehop_status_t oh_update(const onehop_dev_t &dev, oh_update_kind kind, T *dst, T value, int pe,
                                     Update update, Word expected = 0, Word *old_value = nullptr)
@@ -112,7 +114,8 @@ template <class T> ONEHOP_DEVICE T onehop_fetch(onehop_dev_t dev, const T *src, 
     static_assert(sizeof(T) == 4 || sizeof(T) == 8, "atomics take 32- and 64-bit values");
     if (!oh_has_qp_to(dev, pe))
         return onehop_load(dev, src, pe);
-    /* A read behind the earlier atomics. An add of 0 would rewrite the word, and could undo a store. */
+    /* An RDMA read, fenced behind the earlier atomics. An add of 0 would write the word back, and could undo a
+     * store. */
     oh_net_result result = {};
     oh_over_network(dev, src, sizeof(T), sizeof(T), pe,
                     [&](const oh_qp &qp) { return (result = oh_net_load(qp, src, sizeof(T), OH_WQE_FENCED)).valid; });

@@ -1,5 +1,8 @@
-/* The barrier: each PE stores its count of arrivals to every peer, and waits for theirs. That crosses the link once,
- * needs no atomics on NVLink, and shows at once who is missing. */
+/* The barrier: each PE stores its count of arrivals to every peer, and waits for every peer's count. That takes one
+ * crossing of the link, needs no atomics over NVLink, and shows at once which PE is missing.
+ *
+ * A count only grows, has one writer, and is compared with >=. So no slot is ever reset, and a peer that is already in
+ * the next barrier does no harm. See docs/internals/handle.md. */
 #ifndef ONEHOP_DEVICE_BARRIER_CUH
 #define ONEHOP_DEVICE_BARRIER_CUH
 #include "diagnostics.cuh"
@@ -19,7 +22,7 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
         oh_barrier_slot_t *slots = oh_barrier_slots(dev);
         onehop_status_t status = oh_status(dev);
         uint64_t arrivals = slots[pe].own_arrivals + 1, *count = &slots[dev.pe].peer_arrivals, *remote;
-        oh_fence_acq_rel_sys(); /* shows the group's earlier writes to each peer that acquires its count */
+        oh_fence_acq_rel_sys(); /* shows the group's earlier writes to each peer that acquires this PE's count */
         if (status)
             return status;
 #pragma unroll 1
@@ -29,8 +32,8 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
                 oh_store_relaxed(remote, arrivals);
             else if (!oh_has_network(dev))
                 break;
-            else if (!oh_net_add_uncoalesced(oh_qp_to(dev, pe), count,
-                                             1)) /* a write could land after the next barrier's */
+            /* Over the network the count is raised by an add, since a write could land after the next barrier's. */
+            else if (!oh_net_add_uncoalesced(oh_qp_to(dev, pe), count, 1))
                 return oh_status(dev);
         }
         if (pe >= dev.n_pes) {
@@ -39,10 +42,10 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
             return ONEHOP_OK;
         }
     }
-    return oh_refuse_peer(dev, pe); /* which also names a foreign layout */
+    return oh_refuse_peer(dev, pe); /* this also reports another layout */
 }
 
-/* Each thread awaits the PEs that it announced itself to. */
+/* Each thread waits for the PEs to which it sent the count in oh_announce_arrival. */
 OH_INLINE onehop_status_t oh_await_arrivals(const onehop_dev_t &dev, const oh_group &group, onehop_status_t failure)
 {
     int pe = group.rank;
@@ -52,7 +55,7 @@ OH_INLINE onehop_status_t oh_await_arrivals(const onehop_dev_t &dev, const oh_gr
     uint64_t arrivals = slots[pe].own_arrivals;
     oh_stopwatch watch = {oh_times_waits(dev)};
     auto poll = [&] {
-        /* The acquire shows this thread, and then its group, what that PE wrote before it arrived. */
+        /* The acquire shows this thread, and then its group, what `pe` wrote before it arrived. */
         for (; pe < dev.n_pes && oh_load_acquire(&slots[pe].peer_arrivals) >= arrivals; pe += group.size)
             watch.charge(dev, pe);
         watch.tick();
@@ -66,8 +69,8 @@ OH_INLINE onehop_status_t oh_arrive_and_wait(const onehop_dev_t &dev, const oh_g
     return oh_group_leave(dev, group, oh_await_arrivals(dev, group, oh_announce_arrival(dev, group)));
 }
 
-/* Enters a group whose operations are complete, but for plain NVLink stores, which the arrival's fence covers. A
- * failure is sticky, so the arrival finds it. */
+/* Completes the group's puts and enters the group. Plain NVLink stores are left to the fence in oh_announce_arrival. No
+ * status is returned: a failure stays in the failure word, where the arrival finds it. */
 OH_INLINE oh_group oh_quiet_and_enter(const onehop_dev_t &dev, onehop_scope_t scope, bool all_channels)
 {
     oh_tma_store_wait();
@@ -75,7 +78,7 @@ OH_INLINE oh_group oh_quiet_and_enter(const onehop_dev_t &dev, onehop_scope_t sc
     if (oh_has_network(dev)) {
         if (oh_status(dev) == ONEHOP_OK)
             oh_quiet_qps(dev, group, all_channels);
-        oh_group_sync(group); /* no PE hears of our arrival while a put to another is on its way */
+        oh_group_sync(group); /* no PE may see this PE arrive while a put to another PE is in flight */
     }
     return group;
 }

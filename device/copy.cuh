@@ -1,16 +1,18 @@
-/* A group's copy between local memory and a mapped heap. */
+/* A copy by a group of threads, between local memory and a mapped heap. */
 #ifndef ONEHOP_DEVICE_COPY_CUH
 #define ONEHOP_DEVICE_COPY_CUH
 #include "group.cuh"
 
 /* clang-format off */
+/* The two directions of a copy. kSkewedDepth is the number of vectors that a thread loads before its first store, when
+ * the source and the destination are aligned differently. */
 struct oh_to_heap {
-    enum { kSkewedDepth = 1 }; /* its loads are near, and a second would take a put past 64 registers */
+    enum { kSkewedDepth = 1 }; /* local loads are quick, and a depth of 2 would take a put past 64 registers */
     template <class Bits> static OH_INLINE Bits load(const Bits *local) { return oh_load_generic(local); }
     template <class Bits> static OH_INLINE void store(Bits *heap, Bits value) { oh_store_global(heap, value); }
 };
 
-/* Relaxed loads pass the L1 cache, so a second get never returns the first one's data. */
+/* Relaxed loads bypass the L1 cache, so a second get never returns stale data from the first. */
 struct oh_from_heap {
     enum { kSkewedDepth = 2 };
     template <class Bits> static OH_INLINE Bits load(const Bits *heap) { return oh_load_relaxed(heap); }
@@ -18,14 +20,14 @@ struct oh_from_heap {
 };
 /* clang-format on */
 
-/* A value of any plain type, as the widest pieces that its alignment allows. */
+/* A value of any plain type, as the widest words that its alignment allows. */
 template <class T> struct oh_words {
     enum { kWidth = alignof(T) < 16 ? alignof(T) : 16, kCount = sizeof(T) / kWidth };
     typedef oh_bits<kWidth> word_t;
     word_t word[kCount];
 };
 
-/* Through a union, so that To needs no default constructor. */
+/* The cast goes through a union, so that To needs no default constructor. */
 template <class To, class From> OH_INLINE To oh_bit_cast(const From &from)
 {
     union holder {
@@ -36,7 +38,8 @@ template <class To, class From> OH_INLINE To oh_bit_cast(const From &from)
     return to.value;
 }
 
-/* The 16 bytes that start `skew` bytes into `low`. Selects, since an indexed array would go to the stack. */
+/* The 16 bytes that start `skew` bytes into `low` and go on into `high`. It uses selects, because an array with a
+ * variable index would go to the stack. */
 OH_INLINE oh_vector oh_realign(oh_vector low, oh_vector high, uint32_t skew)
 {
     uint32_t word[8] = {low.word[0],  low.word[1],  low.word[2],  low.word[3],
@@ -54,7 +57,7 @@ OH_INLINE oh_vector oh_realign(oh_vector low, oh_vector high, uint32_t skew)
     return aligned;
 }
 
-/* Stores `count` items, loading kDepth of them before the first store so that their latencies overlap. */
+/* Copies `count` items. A thread loads kDepth items before its first store, so that their latencies overlap. */
 template <int kDepth, class Count, class Load, class Store>
 OH_INLINE void oh_copy_items(const oh_group &group, Count count, Load load, Store store)
 {
@@ -72,7 +75,7 @@ OH_INLINE void oh_copy_items(const oh_group &group, Count count, Load load, Stor
     }
 }
 
-/* The same for vectors, with pointers that advance: that takes half the instructions of an index for each item. */
+/* As oh_copy_items, for vectors. It advances pointers, which takes half the instructions of an index for each item. */
 template <int kDepth, class Load, class Store>
 OH_INLINE void oh_copy_vectors(const oh_group &group, oh_vector *dst, const oh_vector *src, size_t count, Load load,
                                Store store)
@@ -94,8 +97,9 @@ OH_INLINE void oh_copy_vectors(const oh_group &group, oh_vector *dst, const oh_v
     }
 }
 
-/* Moves the body in 16-byte accesses whatever the two alignments, and the few bytes at each end singly. No access
- * leaves either range. */
+/* Copies the body in 16-byte accesses, whatever the two alignments are, and the few bytes at each end one by one. No
+ * access goes outside the source or the destination. `skew` is the source's misalignment where the destination is
+ * aligned. */
 template <class Direction> OH_INLINE void oh_copy(const oh_group &group, void *to, const void *from, size_t bytes)
 {
     unsigned char *dst = (unsigned char *)to;
@@ -147,7 +151,8 @@ OH_INLINE void oh_copy_strided(const oh_group &group, T *dst, const T *src, ptrd
         });
 }
 
-/* Who shares the work of filling `dst`. Each thread has a stack of its own, and must fill that alone. */
+/* The threads that share the work of writing `dst`. If `dst` is on the stack, each thread has its own `dst`, and must
+ * write all of it. */
 OH_INLINE oh_group oh_writers_of(const oh_group &group, const void *dst)
 {
     return __isLocal(dst) ? oh_group_of(ONEHOP_THREAD) : group;

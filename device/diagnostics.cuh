@@ -1,10 +1,11 @@
-/* What a collective calls to enter the flight record, to account for a wait, and to report corruption. */
+/* What collectives call to write the flight recorder's journal, to time a wait, and to report corrupt data. */
 #ifndef ONEHOP_DEVICE_DIAGNOSTICS_CUH
 #define ONEHOP_DEVICE_DIAGNOSTICS_CUH
 #include "../base/gpu/journal.h"
 #include "handle.cuh"
 
-/* One thread's place in the flight record. Taking it is an L2 round trip, which the caller overlaps with another. */
+/* A journal entry that one thread has reserved. The constructor's atomic takes an L2 round trip, which the caller
+ * should overlap with another. */
 struct oh_journal_slot {
     uint64_t position;
     oh_vector64 *entry;
@@ -14,7 +15,7 @@ struct oh_journal_slot {
         oh_health_t *health = dev.internal.health;
         int ring = dev.internal.channel < dev.internal.n_channels ? OH_KERNEL_RING : OH_STREAM_RING;
         position = oh_fetch_add(&health->ring_lengths[ring], (uint64_t)1) + 1;
-        /* The compiler would put off a plain load until `fill`, which makes it a second round trip. */
+        /* The compiler would delay a plain load until `fill`, where it would cost a second round trip. */
         oh_journal_t *journal = (oh_journal_t *)oh_load_relaxed((const uint64_t *)&health->journal);
         entry = (oh_vector64 *)&journal->rings[ring][position % OH_RING_ENTRIES];
     }
@@ -28,7 +29,8 @@ struct oh_journal_slot {
     }
 };
 
-/* The two options below would make an in-kernel AllReduce half as large again, so a kernel must ask for them. */
+/* The code for options stragglers and checksums would make an in-kernel AllReduce half as large again, so a kernel has
+ * it only if ONEHOP_DIAGNOSTICS is defined. */
 #ifdef ONEHOP_DIAGNOSTICS
 constexpr unsigned OH_COMPILED_DIAGNOSTICS = OH_TIMES_WAITS | OH_CHECKS_DATA;
 #else
@@ -42,13 +44,14 @@ OH_INLINE bool oh_times_waits(const onehop_dev_t &dev)
     return dev.internal.diagnostics & OH_COMPILED_DIAGNOSTICS & OH_TIMES_WAITS;
 }
 
-/* Times one thread's wait for one PE, which must not itself be waiting for others in this call. The clock is read in
- * the poll: after the loop, a thread has also waited for the rest of its warp. */
+/* Times one thread's wait for one PE. That PE must not itself be waiting for others in this call, or it would be blamed
+ * for their delay. The clock is read inside the poll, because after the loop a thread has also waited for the rest of
+ * its warp. */
 struct oh_stopwatch {
     const bool is_on;
     uint64_t first_ns = 0, last_ns = 0;
 
-    /* After each poll that fails. */
+    /* Call this after each poll that fails. */
     OH_INLINE void tick()
     {
         if (!is_on)
@@ -57,7 +60,8 @@ struct oh_stopwatch {
         first_ns = first_ns ? first_ns : last_ns;
     }
 
-    /* Puts the wait down to member `pe`, and starts afresh. Host memory has no atomics, so it gets a copy. */
+    /* Adds the wait to the totals for member `pe`, and resets the stopwatch. Atomics do not work on host memory, so the
+     * totals are kept in device memory and copied to the host. */
     OH_INLINE void charge(const onehop_dev_t &dev, int pe)
     {
         uint64_t waited_ns = last_ns - first_ns;
@@ -80,20 +84,22 @@ OH_INLINE bool oh_has_checksums(const onehop_dev_t &dev)
     return dev.internal.diagnostics & OH_COMPILED_DIAGNOSTICS & OH_CHECKS_DATA;
 }
 
-/* Unchecked data must not pass for checked. */
+/* Whether option checksums is on in a kernel that lacks the code for it. The call must then fail, or unchecked data
+ * would pass for checked. */
 OH_INLINE bool oh_checksums_compiled_away(const onehop_dev_t &dev)
 {
     return dev.internal.diagnostics & ~OH_COMPILED_DIAGNOSTICS & OH_CHECKS_DATA;
 }
 
-/* A message's checksum is the sum of these, in any order. Each is one-to-one, so a change to one word always shows. */
+/* One word's term of a checksum. A message's checksum is the sum of its terms, in any order. At each position the
+ * function is one-to-one, so a change to a single word always changes the sum. */
 OH_INLINE uint64_t oh_checksum(uint64_t position, uint64_t word)
 {
     uint64_t mixed = (word ^ (position + 1) * 0x9e3779b97f4a7c15ull) * 0xd6e8feb86659fd93ull;
     return (mixed ^ mixed >> 32) * 0xc2b2ae3d27d4eb4full;
 }
 
-/* What this PE received from member `pe` is not what that PE sent. */
+/* Reports that the data received from member `pe` differs from the data that `pe` sent. */
 OH_INLINE onehop_status_t oh_refuse_corrupt(const onehop_dev_t &dev, int pe, uint64_t signature)
 {
     return oh_fail(dev, ONEHOP_ERR_CORRUPT, {OH_CORRUPTED_IN_TRANSIT, pe, 0, signature, 0});

@@ -1,4 +1,5 @@
-/* The threads that make a call together. The scope is nearly always a constant, so the other branches vanish. */
+/* A group is the threads that make a call together: one thread, a warp or a block. The scope is nearly always a
+ * constant, so the compiler drops the branches for other scopes. */
 #ifndef ONEHOP_DEVICE_GROUP_CUH
 #define ONEHOP_DEVICE_GROUP_CUH
 #include "../base/gpu/wait.cuh"
@@ -39,7 +40,8 @@ OH_INLINE oh_group oh_group_enter(onehop_scope_t scope)
     return group;
 }
 
-/* Synchronises, and gives all threads one status. Any failure is the PE's sticky one, so one bit is enough to share. */
+/* Synchronises the group, and gives all its threads one status. The threads share only whether any of them failed,
+ * since every failure is also in the PE's failure word. */
 OH_INLINE onehop_status_t oh_group_leave(const onehop_dev_t &dev, const oh_group &group, onehop_status_t status)
 {
     if (group.scope == ONEHOP_BLOCK)
@@ -50,7 +52,7 @@ OH_INLINE onehop_status_t oh_group_leave(const onehop_dev_t &dev, const oh_group
     return __any_sync(oh_warp_mask(group), status) ? oh_status(dev) : ONEHOP_OK;
 }
 
-/* The first thread's value. A block must synchronise again before its next broadcast. */
+/* Gives every thread the `value` of rank 0. A block must synchronise again before its next broadcast. */
 OH_INLINE uint64_t oh_group_broadcast(const oh_group &group, uint64_t value)
 {
     if (group.scope == ONEHOP_WARP)

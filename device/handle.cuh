@@ -1,4 +1,5 @@
-/* Reading the handle: where a peer's memory is, and which arguments to refuse. */
+/* Reading the handle: how a kernel finds a peer's address, and which arguments it refuses. See
+ * docs/internals/handle.md. */
 #ifndef ONEHOP_DEVICE_HANDLE_CUH
 #define ONEHOP_DEVICE_HANDLE_CUH
 #include "../base/gpu/wait.cuh"
@@ -20,6 +21,7 @@ OH_INLINE int oh_world_pe(const onehop_dev_t &dev, int pe)
     return oh_is_world(dev) ? pe : __ldg(&OH_PEER_ENTRY(dev.internal.team, pe)->world_pe);
 }
 
+/* Whether `pe` is in the near run. The test fails for every PE in a kernel of another layout; see OH_NEAR_ORIGIN. */
 OH_INLINE bool oh_is_near(const onehop_dev_t &dev, int pe)
 {
     return __builtin_expect(OH_NEAR_ORIGIN(pe) - dev.internal.near_origin < dev.internal.near_count, 1);
@@ -30,24 +32,26 @@ template <class T> OH_INLINE T *oh_add_bytes(T *address, int64_t bytes)
     return (T *)((const char *)address + bytes);
 }
 
-/* A near PE's copy of `own`: one multiply-add, on the upper half of the address. */
+/* The address of `own` on a PE of the near run: one multiply-add, on the upper half of the address. */
 template <class T> OH_INLINE T *oh_near_peer_address(const onehop_dev_t &dev, T *own, int pe)
 {
     uint32_t upper = ((uint64_t)own >> 32) + (pe - dev.pe) * (uint32_t)dev.internal.near_stride;
     return (T *)((uint64_t)upper << 32 | (uint32_t)(uint64_t)own);
 }
 
+/* As oh_find_peer_address, by one load from the peer table. */
 template <class T> OH_INLINE bool oh_look_up_peer_address(const onehop_dev_t &dev, T *own, int pe, T **copy)
 {
     /* With || in place of |, the in-kernel AllReduce takes four more registers. */
     if (!oh_layout_matches(dev) || (!dev.internal.uses_peer_table | ((uint32_t)pe >= (uint32_t)dev.n_pes)))
         return false;
     int64_t offset = __ldg(&OH_PEER_ENTRY(dev.internal.team, pe)->heap_offset);
-    *copy = (T *)((uint64_t)own + offset); /* not as a pointer, since `own` may be NULL */
+    *copy = (T *)((uint64_t)own + offset); /* integer arithmetic, since `own` may be NULL */
     return (uint32_t)offset != OH_NOT_MAPPED;
 }
 
-/* Whether `pe`'s heap is mapped here, and where its copy of `own` is. With PEs placed in blocks all are near. */
+/* Returns whether `pe`'s heap is mapped here, and sets `*copy` to the address of `own` on `pe`. With PEs placed on
+ * nodes in blocks, every mapped PE is in the near run. */
 template <class T> OH_INLINE bool oh_find_peer_address(const onehop_dev_t &dev, T *own, int pe, T **copy)
 {
     if (!oh_is_near(dev, pe))
@@ -56,8 +60,9 @@ template <class T> OH_INLINE bool oh_find_peer_address(const onehop_dev_t &dev, 
     return true;
 }
 
-/* An attached buffer outlives its world, so an access must first look whether that has failed: the owner may be using
- * the buffer again, and the host replacing the mapping. The heap ends with the world, and needs no look. */
+/* Whether `symmetric` is in the annex, which holds the attached buffers. An attached buffer outlives its world, so an
+ * access must first check that the world has not failed: the owner may be using the buffer again, and the host may be
+ * replacing the mapping. The heap ends with the world, and needs no such check. */
 OH_INLINE bool oh_is_attached(const onehop_dev_t &dev, const void *symmetric)
 {
     return __builtin_expect((uint32_t)((uint64_t)symmetric >> 32) >= dev.internal.annex_upper, 0);
@@ -77,7 +82,7 @@ struct oh_refusal {
     int detail;
 };
 
-/* Why there is no way to `pe`. */
+/* Why `pe` cannot be reached. */
 OH_INLINE oh_refusal oh_refusal_of_peer(const onehop_dev_t &dev, int pe)
 {
     if (!oh_layout_matches(dev))
@@ -93,7 +98,7 @@ OH_INLINE onehop_status_t oh_refuse_peer(const onehop_dev_t &dev, int pe)
     return oh_refuse(dev, refusal.status, refusal.cause, refusal.detail);
 }
 
-/* For calls that name no peer, and so would not meet the check in oh_peer_offset. */
+/* For calls that name no peer, and so never reach the layout check in oh_is_near. */
 OH_INLINE onehop_status_t oh_check_layout(const onehop_dev_t &dev)
 {
     return oh_layout_matches(dev) ? ONEHOP_OK
@@ -114,8 +119,8 @@ OH_INLINE onehop_status_t oh_check_symmetric([[maybe_unused]] const onehop_dev_t
     return ONEHOP_OK;
 }
 
-/* Every access to a mapped peer goes through here: calls `access` with `pe`'s copy of the range, or else `otherwise`.
- * A group's threads may fail singly. */
+/* Every access to a mapped peer goes through here. It calls `access` with the address of `symmetric` on `pe`, or
+ * returns `otherwise()` if `pe` is not mapped. The threads of a group may get different statuses. */
 template <class T, class Access, class Otherwise>
 OH_INLINE onehop_status_t oh_access_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
                                          Access access, Otherwise otherwise)
@@ -148,7 +153,7 @@ ONEHOP_DEVICE onehop_dev_t onehop_channel(onehop_dev_t dev, int channel)
     }
     if (oh_check_layout(dev) == ONEHOP_OK)
         oh_refuse(dev, ONEHOP_ERR_INVALID, OH_BAD_CHANNEL, channel);
-    dev.internal.near_count = 0; /* a handle that reaches no PE: its puts return the failure too */
+    dev.internal.near_count = 0; /* the handle then reaches no PE, so its puts return the failure too */
     dev.internal.uses_peer_table = false;
     dev.internal.qps = nullptr;
     return dev;
@@ -189,7 +194,8 @@ template <class T> ONEHOP_DEVICE T *onehop_ptr(onehop_dev_t dev, T *symmetric, i
     int64_t offset;
     if (oh_layout_matches(dev) && oh_peer_offset(dev, pe, &offset))
         return oh_check_symmetric(dev, symmetric, 1, 1) ? nullptr : oh_add_bytes(symmetric, offset);
-    if (!oh_layout_matches(dev) || (uint32_t)pe >= (uint32_t)dev.n_pes) /* asking after a network peer is no error */
+    /* NULL for a network peer is an answer and no error, so only a bad layout or PE fails the world. */
+    if (!oh_layout_matches(dev) || (uint32_t)pe >= (uint32_t)dev.n_pes)
         oh_refuse_peer(dev, pe);
     return nullptr;
 }

@@ -1,26 +1,28 @@
-/* What the host lays out for the device API to read. */
+/* What the host lays out in device memory for the device API to read. docs/internals/handle.md has a diagram. */
 #ifndef ONEHOP_DEVICE_LAYOUT_H
 #define ONEHOP_DEVICE_LAYOUT_H
 #include <onehop/types.h>
 
-/* Host and kernel each fold their layout version in. If they differ, no PE is near and every access takes the slow
- * path, which reports it; so the fast path checks the version at no cost. That holds for versions up to 255, and for
- * every PE number, valid or not, within 2^23 of 0. */
+/* The host and the kernel each add their layout version to a PE's number. If the versions differ, no PE is in the near
+ * run, and every access takes the slow path, which reports the mismatch. So the fast path checks the version at no
+ * cost. This holds for versions up to 255, and for every PE number, valid or not, within 2^23 of 0. */
 #define OH_NEAR_ORIGIN(pe) ((uint32_t)(pe) + ((uint32_t)ONEHOP_LAYOUT_VERSION << 24))
 
-/* Mapped heaps lie a multiple of this apart, so a peer's address differs from ours only in its upper half. */
+/* Mapped heaps lie a multiple of 4 GiB apart, so a peer's address differs from this PE's only in its upper half. */
 #define OH_HEAP_SPACING ((uint64_t)1 << 32)
 
 /* The `heap_offset` of a PE whose heap is not mapped here. No distance between heaps is odd. */
 enum { OH_NOT_MAPPED = 1 };
 
-/* A team has one for each channel and PE, then one more row for stream-ordered barriers. */
+/* A team has a barrier slot for each channel and PE. Stream-ordered barriers use one more channel, after the last. */
 typedef struct oh_barrier_slot {
-    uint64_t peer_arrivals; /* written by that PE */
-    uint64_t own_arrivals;  /* the count last sent to it; a copy for each peer lets threads send without meeting */
+    uint64_t peer_arrivals; /* the barriers that the slot's PE has arrived at; only that PE writes it */
+    /* The count that this PE last sent to the slot's PE. With a copy for each peer, the threads of a group can send
+     * without synchronising. */
+    uint64_t own_arrivals;
 } oh_barrier_slot_t;
 
-/* The bits of a handle's `diagnostics`. */
+/* The bits of a handle's `diagnostics`: options stragglers and checksums. */
 enum { OH_TIMES_WAITS = 1, OH_CHECKS_DATA = 2 };
 
 /* This PE's place among the team's NVLink domains, which are in the order of their first members. */

@@ -1,11 +1,11 @@
 /* Flush, fence and quiet. Over NVLink a fence covers every channel, and only tile puts are ever in flight. A NIC may
- * place writes in any order, so there a fence waits for their completions. */
+ * place writes in any order, so over the network a fence waits for their CQEs; see docs/internals/network.md. */
 #ifndef ONEHOP_DEVICE_ORDER_CUH
 #define ONEHOP_DEVICE_ORDER_CUH
 #include "route.cuh"
 
-/* Completes the network's part of a thread's operations, and gives the world's failure. For a fence, it is enough that
- * the target's own kernels see the writes. */
+/* Completes a thread's network operations, and returns the world's failure, if any. A fence needs only the target's own
+ * kernels to see the writes, whereas a quiet shows them to every PE. */
 OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels, bool is_fence = false)
 {
     oh_check_layout(dev);
@@ -24,7 +24,7 @@ ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scop
     onehop_status_t failure = oh_status(dev);
     oh_tma_store_wait_read();
     if (oh_has_network(dev)) {
-        oh_group_sync(group); /* each thread finds the others' requests in the rings */
+        oh_group_sync(group); /* so that every thread's WQEs are posted before any thread waits for the QPs */
         if (!failure)
             failure = oh_for_each_busy_qp(dev, group, false, [](const oh_qp &qp) { return oh_qp_drain(qp); });
     }

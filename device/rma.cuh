@@ -1,10 +1,10 @@
-/* Puts and gets. Over NVLink the calling threads move the data, so the non-blocking forms are the blocking ones. */
+/* Puts and gets. Over NVLink the calling threads move the data themselves, so the non-blocking forms block too. */
 #ifndef ONEHOP_DEVICE_RMA_CUH
 #define ONEHOP_DEVICE_RMA_CUH
 #include "copy.cuh"
 #include "route.cuh"
 
-/* A value of any plain type, as the vectors in which the network moves it. */
+/* A value of any plain type, as the 16-byte vectors in which the network moves it. */
 template <class T> struct oh_vectors {
     enum { kCount = (sizeof(T) + 15) / 16 };
     oh_vector vector[kCount];
@@ -112,7 +112,8 @@ ONEHOP_DEVICE onehop_status_t onehop_get_nbi(onehop_dev_t dev, onehop_scope_t sc
     return oh_get(dev, scope, dst, src, bytes, pe, false);
 }
 
-/* The range that `count` strided elements span: its lowest element, relative to the first, and its length. */
+/* The range that `count` strided elements span. `lowest` is the index of the element with the lowest address, which is
+ * negative for a negative stride. */
 struct oh_span {
     ptrdiff_t lowest;
     size_t bytes;

@@ -1,9 +1,12 @@
-/* Sending signals. */
+/* Signals, and puts with a signal. Over NVLink the data is stored first, and then one thread runs a system fence and
+ * updates the signal, so a waiter that acquires the signal sees the data. For the network, see
+ * docs/internals/network.md. */
 #ifndef ONEHOP_DEVICE_SIGNAL_CUH
 #define ONEHOP_DEVICE_SIGNAL_CUH
 #include "atomic.cuh"
 
-/* How a signal gets to its PE. */
+/* How a signal reaches its PE. An add goes through the NIC even to a mapped peer, as all atomics of a team that uses
+ * the network do. */
 struct oh_signal_path {
     int64_t offset;
     bool is_mapped, by_nic;
@@ -15,7 +18,7 @@ struct oh_signal_path {
     }
 };
 
-/* One report for all causes, since each takes some twenty instructions. */
+/* Checks a signal's arguments. All causes share one call of oh_fail, since each call takes some twenty instructions. */
 OH_INLINE onehop_status_t oh_check_signal(const onehop_dev_t &dev, const oh_signal_path &path,
                                           const oh_net_signal &signal, int pe)
 {
@@ -25,21 +28,22 @@ OH_INLINE onehop_status_t oh_check_signal(const onehop_dev_t &dev, const oh_sign
         refusal = oh_refusal_of_peer(dev, pe);
     else if (!path.by_nic && adds && !dev.internal.peer_atomics && pe != dev.pe)
         refusal = {ONEHOP_ERR_UNSUPPORTED, OH_NO_PEER_ATOMICS, pe};
-    else if (!signal.word) /* which the network's code would take for no signal */
+    else if (!signal.word) /* the network's code would take NULL to mean no signal */
         refusal = {ONEHOP_ERR_INVALID, OH_BAD_ADDRESS, sizeof *signal.word};
     else if (adds || signal.op == ONEHOP_SET)
         return oh_check_symmetric(dev, signal.word, sizeof *signal.word, sizeof *signal.word);
     return oh_fail(dev, refusal.status, {(uint32_t)refusal.cause, refusal.detail, 0, sizeof *signal.word, 0});
 }
 
-/* Where the NIC does not send it. `failure` is the caller's oh_status, loaded early so that it costs no time here. */
+/* Sends a signal to a mapped peer, without the NIC. `failure` is the caller's oh_status, loaded early so that the
+ * signal does not wait for it. */
 OH_INLINE onehop_status_t oh_release_signal(const onehop_dev_t &dev, const oh_signal_path &path,
                                             onehop_status_t failure, const oh_net_signal &signal, int pe)
 {
-    /* Atomics to that peer went through the NIC, and a store would overtake them. */
+    /* Earlier atomics to `pe` went through the NIC, and the store below must not overtake them. */
     if (signal.op == ONEHOP_SET && oh_has_qp_to(dev, pe) && !failure && !oh_qp_quiet(oh_qp_to(dev, pe)))
         return oh_status(dev);
-    oh_fence_acq_rel_sys(); /* shows the puts that happened before to the peer's waiter that acquires the signal */
+    oh_fence_acq_rel_sys(); /* shows the earlier puts to the peer's thread that acquires the signal */
     if (!failure && signal.op == ONEHOP_SET)
         oh_store_relaxed(oh_add_bytes(signal.word, path.offset), signal.value);
     else if (!failure)
@@ -71,7 +75,8 @@ OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t 
     oh_tma_store_wait();
     oh_group group = oh_group_enter(scope);
     onehop_status_t status = oh_check_signal(dev, path, signal, pe);
-    if (!status && oh_is_attached(dev, dst)) /* all threads copy, or none does and no signal follows */
+    /* The threads agree on the world's status, so either all copy, or none does and no signal follows. */
+    if (!status && oh_is_attached(dev, dst))
         status = oh_group_leave(dev, group, oh_status(dev));
     if (status || (status = oh_check_symmetric(dev, dst, bytes, 1)))
         return oh_group_leave(dev, group, status);

@@ -1,5 +1,6 @@
-/* Shared-memory tiles, moved by the copy unit. PTX completes a copy out of shared memory through the issuing thread's
- * bulk group, and a copy into it through an mbarrier. */
+/* Puts and gets of shared-memory tiles, by the Tensor Memory Accelerator (TMA). PTX completes a copy out of shared
+ * memory through the issuing thread's bulk group, and a copy into shared memory through an mbarrier. A copy that the
+ * TMA cannot make becomes an ordinary put or get. */
 #ifndef ONEHOP_DEVICE_TILE_CUH
 #define ONEHOP_DEVICE_TILE_CUH
 #include "order.cuh"
@@ -11,7 +12,8 @@ OH_INLINE bool oh_tma_can_copy(const onehop_dev_t &dev, const void *tile, const 
            ((uint64_t)tile | (uint64_t)heap | bytes) % 16 == 0;
 }
 
-/* The group's first thread calls `start` with the peer's copy. All get its status, which says whether it did. */
+/* Rank 0 calls `start` with the address of `symmetric` on `pe`. Every thread returns rank 0's status, which is
+ * ONEHOP_OK if the copy has started. */
 template <class T, class Start>
 OH_INLINE onehop_status_t oh_start_tma(const onehop_dev_t &dev, onehop_scope_t scope, T *symmetric, size_t bytes,
                                        int pe, Start start)
@@ -29,7 +31,7 @@ ONEHOP_DEVICE onehop_status_t onehop_put_tile_nbi(onehop_dev_t dev, onehop_scope
 {
 #if OH_SM90
     if (oh_tma_can_copy(dev, tile, dst, bytes, pe)) {
-        oh_fence_proxy_async(); /* shows this thread's part of the tile to the copy unit */
+        oh_fence_proxy_async(); /* shows this thread's part of the tile to the TMA */
         return oh_start_tma(dev, scope, dst, bytes, pe,
                             [&](void *remote) { oh_tma_store(remote, tile, (uint32_t)bytes); });
     }
@@ -46,7 +48,7 @@ ONEHOP_DEVICE onehop_status_t onehop_get_tile_nbi(onehop_dev_t dev, onehop_scope
         oh_mbarrier_init(&request->internal);
     onehop_status_t status;
     if (oh_tma_can_copy(dev, tile, src, bytes, pe)) {
-        oh_fence_proxy_async(); /* shows the mbarrier, and the peer's writes that were acquired, to the copy unit */
+        oh_fence_proxy_async(); /* shows the mbarrier, and the peer's writes that were acquired, to the TMA */
         status = oh_start_tma(dev, scope, src, bytes, pe, [&](const void *remote) {
             oh_tma_load(tile, remote, (uint32_t)bytes, &request->internal);
         });
@@ -56,7 +58,7 @@ ONEHOP_DEVICE onehop_status_t onehop_get_tile_nbi(onehop_dev_t dev, onehop_scope
         status = onehop_get(dev, scope, tile, src, bytes, pe);
     }
     if (leader)
-        oh_mbarrier_arrive(&request->internal); /* nothing is in flight */
+        oh_mbarrier_arrive(&request->internal); /* no TMA copy is in flight to end the phase */
     return status;
 }
 
@@ -65,8 +67,8 @@ ONEHOP_DEVICE onehop_status_t onehop_wait_tile(onehop_dev_t dev, onehop_scope_t 
     oh_group group = oh_group_enter(scope);
     onehop_status_t status = ONEHOP_OK;
     if (group.rank == 0) {
-        /* An earlier failure is returned, but does not cut this short: the copy depends on no peer's kernel, and the
-         * block must not exit under it. */
+        /* An earlier failure is returned, but does not cut this wait short: the copy depends on no peer's kernel, and
+         * the block must not exit while the TMA writes its shared memory. */
         onehop_status_t failure = oh_status(dev);
         status = oh_wait_until(
             dev, ONEHOP_OK, [&] { return oh_mbarrier_test_first_phase(&request->internal); },

@@ -1,10 +1,10 @@
-/* Waits and tests on this PE's own words. */
+/* Waits and tests on words in this PE's own memory. The loop that they spin in is in base/gpu/wait.cuh. */
 #ifndef ONEHOP_DEVICE_WAIT_CUH
 #define ONEHOP_DEVICE_WAIT_CUH
 #include "group.cuh"
 #include "handle.cuh"
 
-/* `words[i] cmp value_for(i)`, for each i that is not skipped. */
+/* The condition `words[i] cmp value_for(i)`, for each i that is not skipped. */
 template <class T> struct oh_condition {
     static_assert((T)1 / 2 == 0 && sizeof(T) <= 8, "waits and tests take integers of up to 64 bits");
     const T *words;
@@ -80,7 +80,7 @@ template <class T> struct oh_condition {
     }
 };
 
-/* A wait in which the group's first thread polls, since the group must agree on `*result`, which `poll` sets. */
+/* A wait in which only rank 0 polls, because the whole group must get one `*result`, which `poll` sets. */
 template <class T, class Poll>
 OH_INLINE onehop_status_t oh_leader_waits(const onehop_dev_t &dev, onehop_scope_t scope, oh_condition<T> &condition,
                                           uint64_t *result, bool share_result, Poll poll)

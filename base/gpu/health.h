@@ -1,10 +1,10 @@
-/* How kernels and the host tell each other of a failure. These structs grow only at their end, so that a
- * kernel built against another handle layout can still report it. */
+/* How kernels and the host tell each other of a failure; see docs/internals/handle.md. These structs grow only at their
+ * end, so that a kernel built against another handle layout can still report the mismatch. */
 #ifndef ONEHOP_BASE_GPU_HEALTH_H
 #define ONEHOP_BASE_GPU_HEALTH_H
 #include <onehop/types.h>
 
-/* What a kernel was doing when it failed. */
+/* Why a kernel failed. The comments say what the other fields of its oh_incident_t hold. */
 typedef enum {
     OH_WAITED_FOR_WORD = 1, /* `detail` is the comparison, plus OH_SIGNED_WORD */
     OH_WAITED_IN_BARRIER = 2,
@@ -17,28 +17,31 @@ typedef enum {
     OH_BAD_ENUM = 9,
     OH_UNREACHABLE_PE = 10,
     OH_NO_PEER_ATOMICS = 11,
-    /* For these four, `detail` is the PE in the world's numbering, and `address` the queue among those to it. */
+    /* For the next four causes, `detail` is the peer's world PE, and `address` is the qp_index. */
     OH_WAITED_FOR_NIC = 12,
     OH_WAITED_FOR_ATOMIC = 13,
     OH_NIC_REPORTED_ERROR = 14,
-    OH_NIC_GAVE_WRONG_DATA = 15, /* `expected` is the self-test's step */
+    OH_NIC_GAVE_WRONG_DATA = 15, /* `expected` is an oh_probe_step_t */
     OH_NETWORK_COMPILED_AWAY = 16,
-    OH_CALLS_DIFFER = 17, /* `expected` is this PE's signature, and `seen` the other's */
+    OH_CALLS_DIFFER = 17, /* `expected` is this PE's signature, and `seen` is the peer's */
     OH_COLLECTIVES_OVERLAP = 18,
     OH_BAD_REDUCTION = 19,
-    OH_BAD_COUNT = 20, /* `expected` is the limit, and `detail` says whether it is that of a send or receive half */
+    OH_BAD_COUNT = 20, /* `expected` is the limit; `detail` is 1 for onehop_allreduce_send or _receive */
     OH_WAITED_IN_RMSNORM = 21,
-    OH_CORRUPTED_IN_TRANSIT = 22, /* from the PE; `expected` is the call's signature */
-    OH_RESULTS_DIFFER = 23,       /* the same; `address` PEs have this PE's result, and `seen` have the other's */
+    OH_CORRUPTED_IN_TRANSIT = 22, /* `detail` is the sender, and `expected` is the call's signature */
+    /* `expected` is the call's signature. `address` counts the PEs that have this PE's result, and `seen` counts the
+     * PEs that have the result of PE `detail`. */
+    OH_RESULTS_DIFFER = 23,
     OH_CHECKSUMS_COMPILED_AWAY = 24,
-    OH_KERNEL_ABORTED = 40,  /* `detail` is its code */
+    OH_KERNEL_ABORTED = 40,  /* `detail` is the code given to onehop_dev_abort */
     OH_WAITED_IN_MOE = 60,   /* `expected` is an oh_moe_wait_t, and `seen` counts the object's earlier dispatches */
     OH_MOE_OUT_OF_TURN = 61, /* `expected` is the oh_moe_turn_t that was due, and `seen` the one called */
-    OH_BAD_EXPERT = 62,      /* `seen` is the id of token `address` and rank `detail`, and `expected` the limit */
-    OH_BAD_MOE_CALL = 63,    /* `detail` is an oh_moe_mistake_t */
-    OH_MOE_CORRUPT = 64,     /* as OH_WAITED_IN_MOE */
+    /* `seen` is the expert id at token `address` and top-k slot `detail`; `expected` is the number of experts. */
+    OH_BAD_EXPERT = 62,
+    OH_BAD_MOE_CALL = 63, /* `detail` is an oh_moe_mistake_t */
+    OH_MOE_CORRUPT = 64,  /* the fields are those of OH_WAITED_IN_MOE */
     OH_WAITED_FOR_MOE_GRID = 65,
-    OH_MOE_REFUSALS_DIFFER = 66, /* `expected` is this PE's count, and `seen` the other's */
+    OH_MOE_REFUSALS_DIFFER = 66, /* `expected` counts this PE's refused calls, and `seen` the peer's */
 } oh_cause_t;
 
 typedef enum {
@@ -49,6 +52,7 @@ typedef enum {
     OH_PROBED_MASKED_ATOMICS
 } oh_probe_step_t;
 
+/* In the `detail` of OH_WAITED_FOR_WORD: the awaited word has a signed type. */
 enum { OH_SIGNED_WORD = 0x100 };
 
 typedef struct {
@@ -57,58 +61,68 @@ typedef struct {
     uint64_t address, expected, seen;
 } oh_incident_t;
 
-/* In mapped host memory, where the CPU needs no CUDA call. Atomics do not work there, so each word has one writer. */
+/* A failure's description. It lies in mapped host memory, so the CPU reads it without a CUDA call. Atomics do not work
+ * there, so each word has one writer. */
 typedef struct {
-    uint32_t abort;  /* onehop_status_t, from the CPU */
-    uint32_t status; /* onehop_status_t, from the one thread that failed first; written last, it publishes the rest */
+    uint32_t abort; /* a onehop_status_t that the CPU writes, to end the kernels' waits */
+    /* A onehop_status_t from the thread that failed first. It is written last, and publishes the fields below. */
+    uint32_t status;
     uint32_t team_id;
     int32_t channel;
     uint64_t timeout_ns;
     oh_incident_t incident;
 } oh_failure_record_t;
 
-/* There are two records. The second has the first wait that was cut short by a failure elsewhere. */
+/* Each PE has two records: one for its own first failure, and one for the first wait that was cut short by a failure
+ * elsewhere. */
 enum { OH_OWN_FAILURE, OH_INTERRUPTED_WAIT, OH_N_RECORDS };
 
-/* Whoever first sets `status` may write the record. */
+/* Picks a record's one writer: the thread whose compare-swap changes `status` from 0. */
 typedef struct {
     uint64_t status;
     oh_failure_record_t *record;
 } oh_failure_latch_t;
 
-/* A wait counts time in steps of about a millisecond. */
+/* A wait counts time in ticks of 2^20 ns, about a millisecond. */
 enum { OH_LOG2_NS_PER_TICK = 20 };
 
-/* A wait that is still going on. Any thread may overwrite it, and the host clears it, so only each word is whole. */
+/* A wait that is still going on. Any thread may overwrite the slot, and the host clears it, so the fields may come from
+ * different waits. */
 typedef struct {
-    uint64_t what;    /* the team's id in the upper half; below it 24 bits of the incident's `detail`, and its cause */
-    uint64_t subject; /* its `address` if it awaits a word, and otherwise its `expected` */
-    uint32_t since;   /* by the host's clock */
+    uint64_t what;    /* from the top: 32 bits of team id, 24 of the incident's `detail`, and 8 of its cause */
+    uint64_t subject; /* the incident's `address` for OH_WAITED_FOR_WORD, and otherwise its `expected` */
+    uint32_t since;   /* the wait's start, by the host's clock */
     uint32_t unused[3];
 } oh_long_wait_t;
 
-/* Waits for different PEs have different slots, so that one does not hide another. The last slot is for the rest. */
+/* A wait for a PE takes slot pe % OH_PEER_SLOTS, so that waits for different PEs seldom hide each other. All other
+ * waits share the last slot. */
 enum { OH_PEER_SLOTS = 16, OH_LONG_WAIT_SLOTS };
 
-/* In mapped host memory, for waits that have lasted a while. */
+/* What the host and long waits tell each other. It lies in mapped host memory. */
 typedef struct {
-    uint32_t clock;        /* in steps. Unlike a GPU's, it stands still while the process is suspended. 0 for none */
-    uint32_t report_after; /* steps, after which a wait keeps filling its slot */
+    /* The host's clock in ticks, or 0 for none. Unlike a GPU's clock, it stands still while the process is
+     * suspended. */
+    uint32_t clock;
+    uint32_t report_after; /* the ticks after which a wait fills its slot, again and again */
     uint32_t unused[6];
     oh_long_wait_t long_waits[OH_LONG_WAIT_SLOTS];
 } oh_long_wait_table_t;
 
-/* In device memory, where a look costs an L2 access. */
+/* A PE's failure state, which all its teams share. It lies in device memory, so a read costs only an L2 access. */
 typedef struct oh_health {
-    /* Two statuses. Kernels set the low half, by compare-swap on the whole word, and the host copies into the high
-     * half. The low one counts if set, so a status never changes once it has been seen. */
+    /* The failure word, which holds two statuses. Kernels set the low half, by compare-swap on the whole word, and the
+     * host copies a status into the high half. The low half wins if it is set, and cannot be set after the high half,
+     * so a status never changes once it has been seen. */
     uint64_t failed;
     oh_failure_record_t *record;
-    oh_failure_latch_t interrupted; /* the two fields above are the claim before it */
+    /* The latch of OH_INTERRUPTED_WAIT; the two fields above are that of OH_OWN_FAILURE. */
+    oh_failure_latch_t interrupted;
     struct oh_journal *journal;
-    struct oh_wait_stats *waits, *host_waits; /* by world PE */
+    struct oh_wait_stats *waits, *host_waits; /* by world PE: in device memory, and a copy in host memory */
     oh_long_wait_table_t *wait_table;
-    uint64_t unused[8]; /* every call reads `failed`, so atomics stay off its cache line */
+    uint64_t unused[8]; /* keeps the atomics on `ring_lengths` off the cache line of `failed`, which all calls read */
+    /* The number of entries ever written to each of the journal's rings. */
     uint64_t ring_lengths[2];
 } oh_health_t;
 

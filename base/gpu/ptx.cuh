@@ -1,10 +1,11 @@
-/* All inline PTX. "Heap" accesses take an address in device or mapped host memory; "any" accesses also shared memory
- * and the stack. */
+/* All of the library's inline PTX. A "global" access takes an address in device or mapped host memory. A "generic"
+ * access also takes an address in shared memory or on the stack. */
 #ifndef ONEHOP_BASE_GPU_PTX_CUH
 #define ONEHOP_BASE_GPU_PTX_CUH
 #include <onehop/types.h>
 
-/* nvcc's default target is older than the library's, and its code runs on newer GPUs, so it must compile. */
+/* nvcc's default target is older than the library's sm_80. Code for that target runs on newer GPUs, so these headers
+ * must compile for it. */
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
 #error "onehop needs the memory model of sm_70 or later: pass -arch=sm_80, or compile with `onehop cc`"
 #endif
@@ -15,8 +16,9 @@
 #endif
 
 #define OH_INLINE __device__ __forceinline__
-/* With -rdc a function is compiled without regard to its callers' limits. Unbounded, ours would keep a block of 1,024
- * threads from launching, and a kernel with tight __launch_bounds__ from linking. */
+/* With -rdc, a function is compiled without regard to its callers' register limits. Without a limit of their own, our
+ * functions would keep a block of 1,024 threads from launching, and a kernel with tight __launch_bounds__ from
+ * linking. */
 #if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
 #ifndef ONEHOP_RDC_REGISTERS
 #define ONEHOP_RDC_REGISTERS 32
@@ -26,13 +28,13 @@
 #define OH_OUT_OF_LINE inline __device__ __noinline__
 #endif
 
-/* PTX moves each word of a vector whole, but the four in any order. */
+/* 16 bytes as four 32-bit words. PTX moves each word of a vector atomically, but the four words in any order. */
 struct __align__(16) oh_vector
 {
     uint32_t word[4];
 };
 
-/* The same with two words of 8 bytes. */
+/* 16 bytes as two 64-bit words, each of which moves atomically. */
 struct __align__(16) oh_vector64
 {
     uint64_t word[2];
@@ -91,13 +93,14 @@ template <> struct oh_bits_of<16> { typedef oh_vector type; };
                      :: SPACE(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]) : "memory");    \
     }
 
-/* Plain accesses. They are assembly so that a copy may read memory of any type without breaking aliasing rules. */
+/* Weak accesses. They are written in PTX so that a copy may read memory of any type without breaking C++'s aliasing
+ * rules. */
 OH_DEFINE_LOAD(oh_load_generic, "ld", OH_GENERIC)
 OH_DEFINE_STORE(oh_store_generic, "st", OH_GENERIC)
 OH_DEFINE_LOAD(oh_load_global, "ld.global", OH_GLOBAL)
 OH_DEFINE_STORE(oh_store_global, "st.global", OH_GLOBAL)
 
-/* Accesses that may race with another GPU's or the CPU's. */
+/* Accesses at system scope, which may race with those of another GPU or of the CPU. */
 OH_DEFINE_LOAD(oh_load_relaxed, "ld.relaxed.sys.global", OH_GLOBAL)
 OH_DEFINE_STORE(oh_store_relaxed, "st.relaxed.sys.global", OH_GLOBAL)
 OH_DEFINE_LOAD(oh_load_acquire, "ld.acquire.sys.global", OH_GLOBAL)
@@ -116,13 +119,13 @@ OH_INLINE void oh_store_relaxed(oh_vector64 *address, oh_vector64 p)
                  : "memory");
 }
 
-/* An acquire of what threads of this GPU have released. */
+/* An acquire at GPU scope: it pairs only with releases by threads of this GPU. */
 OH_DEFINE_LOAD_OF(oh_load_acquire_gpu, "ld.acquire.gpu.global.u64", OH_GLOBAL, uint64_t, uint64_t, "l")
 
-/* A store to a device's register, which is neither merged with another nor repeated. */
+/* A store to a device's register, such as a NIC's doorbell. It is neither merged with another store nor repeated. */
 OH_DEFINE_STORE_OF(oh_store_mmio, "st.mmio.relaxed.sys.global.u64", OH_GLOBAL, uint64_t, uint64_t, "l")
 
-/* ---- Multicast addresses, which only these may use. The host gives none to code for older GPUs. ---- */
+/* ---- multimem: the only accesses allowed on a multicast address. Code for GPUs before sm_90 never gets one. ---- */
 
 #if OH_SM90
 #define OH_MULTIMEM(...) asm volatile("multimem." __VA_ARGS__ : "memory")
@@ -130,7 +133,7 @@ OH_DEFINE_STORE_OF(oh_store_mmio, "st.mmio.relaxed.sys.global.u64", OH_GLOBAL, u
 #define OH_MULTIMEM(...) (void)address
 #endif
 
-/* Relaxed stores to every member. Each word lands on its own, on each of them. */
+/* Relaxed stores to every member's copy. The words land in any order, and on the members at different times. */
 OH_INLINE void oh_multimem_store(uint32_t *address, uint32_t value)
 {
     OH_MULTIMEM("st.relaxed.sys.global.u32 [%0], %1;" :: OH_GLOBAL(address), "r"(value));
@@ -142,20 +145,20 @@ OH_INLINE void oh_multimem_store(oh_vector *address, oh_vector v)
                 :: OH_GLOBAL(address), "r"(v.word[0]), "r"(v.word[1]), "r"(v.word[2]), "r"(v.word[3]));
 }
 
-/* The sum of all members' vectors, which the switch adds in FP32 and in an order of its own. */
-#define OH_DEFINE_LD_REDUCE(name, form)                                                                               \
+/* NVLS: loads the sum of all members' vectors. The NVSwitch adds in FP32, in an order of its own. */
+#define OH_DEFINE_LD_REDUCE(name, form)                                                                                \
     OH_INLINE oh_vector name(const oh_vector *address)                                                                 \
     {                                                                                                                  \
         oh_vector v = {};                                                                                              \
         OH_MULTIMEM("ld_reduce.relaxed.sys.global.add" form " {%0, %1, %2, %3}, [%4];"                                 \
-                    : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3]) : OH_GLOBAL(address));          \
+                    : "=r"(v.word[0]), "=r"(v.word[1]), "=r"(v.word[2]), "=r"(v.word[3]) : OH_GLOBAL(address));        \
         return v;                                                                                                      \
     }
 OH_DEFINE_LD_REDUCE(oh_multimem_ld_reduce_bf16, ".acc::f32.v4.bf16x2")
 OH_DEFINE_LD_REDUCE(oh_multimem_ld_reduce_fp16, ".acc::f32.v4.f16x2")
 OH_DEFINE_LD_REDUCE(oh_multimem_ld_reduce_fp32, ".v4.f32")
 
-/* Orders accesses to one word through its own address and through its multicast address. */
+/* Orders accesses to a word through its ordinary address against accesses through its multicast address. */
 OH_INLINE void oh_fence_proxy_alias()
 {
 #if OH_SM90
@@ -168,7 +171,7 @@ OH_INLINE void oh_fence_proxy_alias()
 #define OH_DEFINE_FETCHING(name, op, T, constraint)                                                                    \
     OH_INLINE T oh_fetch_##name(T *address, T value)                                                                   \
     {                                                                                                                  \
-        asm volatile("atom.relaxed.sys.global." op " %0, [%1], %0;" : "+" constraint(value) : OH_GLOBAL(address)         \
+        asm volatile("atom.relaxed.sys.global." op " %0, [%1], %0;" : "+" constraint(value) : OH_GLOBAL(address)       \
                      : "memory");                                                                                      \
         return value;                                                                                                  \
     }
@@ -184,7 +187,7 @@ OH_INLINE void oh_fence_proxy_alias()
     OH_INLINE T oh_compare_swap(T *address, T expected, T value)                                                       \
     {                                                                                                                  \
         asm volatile("atom.relaxed.sys.global.cas.b" bits " %0, [%1], %2, %0;"                                         \
-                     : "+" constraint(value) : OH_GLOBAL(address), constraint(expected) : "memory");                     \
+                     : "+" constraint(value) : OH_GLOBAL(address), constraint(expected) : "memory");                   \
         return value;                                                                                                  \
     }
 
@@ -197,31 +200,32 @@ OH_DEFINE_ATOMIC(add, "add.f64", double, "d")
 
 /* ---- Fences ---- */
 
-/* Shows every write that happened before it to whoever, on any GPU or CPU, acquires a later write of this thread. */
+/* Shows every write that happened before the fence to any thread, on any GPU or CPU, that acquires a later write of
+ * this thread. */
 OH_INLINE void oh_fence_acq_rel_sys()
 {
     asm volatile("fence.acq_rel.sys;" ::: "memory");
 }
 
-/* The same, but only to threads of this GPU. */
+/* As oh_fence_acq_rel_sys, but only for threads of this GPU. */
 OH_INLINE void oh_fence_acq_rel_gpu()
 {
     asm volatile("fence.acq_rel.gpu;" ::: "memory");
 }
 
-/* As oh_fence_acq_rel_sys, and this thread's later reads also wait for those writes. */
+/* As oh_fence_acq_rel_sys, and it also orders the earlier writes before this thread's later reads. */
 OH_INLINE void oh_fence_sc_sys()
 {
     asm volatile("fence.sc.sys;" ::: "memory");
 }
 
-/* The same, but only towards threads of this GPU. */
+/* As oh_fence_sc_sys, but only for threads of this GPU. */
 OH_INLINE void oh_fence_sc_gpu()
 {
     asm volatile("fence.sc.gpu;" ::: "memory");
 }
 
-/* ---- Place, time, and programmatic dependent launch ---- */
+/* ---- The lane, the clock, and programmatic dependent launch (PDL) ---- */
 
 OH_INLINE uint32_t oh_lane()
 {
@@ -245,7 +249,8 @@ OH_INLINE void oh_pdl_wait()
 #endif
 }
 
-/* Lets the next kernel start early, if it was launched to; it still awaits this one before it touches memory. */
+/* Lets the stream's next kernel start, if it was launched with PDL. The next kernel must still call oh_pdl_wait before
+ * it touches memory. */
 OH_INLINE void oh_pdl_launch_dependents()
 {
 #if OH_SM90
@@ -253,9 +258,9 @@ OH_INLINE void oh_pdl_launch_dependents()
 #endif
 }
 
-/* ---- The copy unit ---- */
+/* ---- Bulk copies by the Tensor Memory Accelerator (TMA) ---- */
 
-/* Returns when this thread's bulk puts have read their sources. */
+/* Returns when this thread's TMA stores have read their sources, so that the tiles may be overwritten. */
 OH_INLINE void oh_tma_store_wait_read()
 {
 #if OH_SM90
@@ -263,7 +268,7 @@ OH_INLINE void oh_tma_store_wait_read()
 #endif
 }
 
-/* Returns when this thread's bulk puts count as its own writes, which a fence can then show to others. */
+/* Returns when this thread's TMA stores count as the thread's own writes, which a fence can then show to others. */
 OH_INLINE void oh_tma_store_wait()
 {
 #if OH_SM90
@@ -272,7 +277,7 @@ OH_INLINE void oh_tma_store_wait()
 }
 
 #if OH_SM90
-/* Orders the ordinary accesses that happened before it ahead of the copy unit's later ones. */
+/* Orders the ordinary accesses that happened before the fence ahead of the TMA's later accesses. */
 OH_INLINE void oh_fence_proxy_async()
 {
     asm volatile("fence.proxy.async;" ::: "memory");
@@ -286,7 +291,7 @@ OH_INLINE void oh_tma_store(void *heap, const void *tile, uint32_t bytes)
                  : "memory");
 }
 
-/* Arrives on `mbarrier`, whose phase then ends when the bytes have landed. */
+/* Starts a copy into shared memory, and arrives on `mbarrier`. The mbarrier's phase ends when the bytes have landed. */
 OH_INLINE void oh_tma_load(void *tile, const void *heap, uint32_t bytes, uint64_t *mbarrier)
 {
     asm volatile(
@@ -297,7 +302,7 @@ OH_INLINE void oh_tma_load(void *tile, const void *heap, uint32_t bytes, uint64_
 }
 #endif
 
-/* An mbarrier whose first phase ends at one arrival. */
+/* Initialises an mbarrier whose first phase ends after one arrival. */
 OH_INLINE void oh_mbarrier_init(uint64_t *mbarrier)
 {
     asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::OH_SHARED(mbarrier) : "memory");

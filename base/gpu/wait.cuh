@@ -1,16 +1,19 @@
-/* The one wait loop, and how a kernel reports and learns of a failure. */
+/* The loop that every wait in a kernel spins in, and how a kernel reports and learns of a failure. See
+ * docs/internals/handle.md. */
 #ifndef ONEHOP_BASE_GPU_WAIT_CUH
 #define ONEHOP_BASE_GPU_WAIT_CUH
 #include "health.h"
 #include "ptx.cuh"
 
+/* The status in a value of the failure word, oh_health_t::failed. */
 OH_INLINE onehop_status_t oh_status_in(uint64_t failed)
 {
     return (onehop_status_t)((uint32_t)failed ? (uint32_t)failed : (uint32_t)(failed >> 32));
 }
 
-/* Makes `status` this PE's failure unless it has one, and returns the one that stands. Out of line, to keep the
- * callers small; it takes fields of the handle, because passing it whole would put it on the stack. */
+/* Makes `status` this PE's failure unless the PE has failed already, and returns the first failure. It is out of line
+ * to keep its callers small. It takes fields of the handle, because passing the whole handle would put it on the
+ * stack. */
 OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_failure_latch_t *latch, onehop_status_t status, uint32_t team_id,
                                                  int channel, uint64_t timeout_ns, oh_incident_t incident)
 {
@@ -21,7 +24,7 @@ OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_failure_latch_t *latch, oneh
     record->channel = channel;
     record->timeout_ns = timeout_ns;
     record->incident = incident;
-    oh_fence_acq_rel_sys(); /* shows the record to the CPU thread that sees its status */
+    oh_fence_acq_rel_sys(); /* shows the record's fields to the CPU thread that acquires its `status` */
     oh_store_relaxed(&record->status, (uint32_t)status);
     return status;
 }
@@ -33,18 +36,19 @@ OH_INLINE onehop_status_t oh_fail(const onehop_dev_t &dev, onehop_status_t statu
                              dev.internal.channel, dev.internal.timeout_ns, incident);
 }
 
+/* oh_fail for a call that cannot be made, where one value says why. */
 OH_INLINE onehop_status_t oh_refuse(const onehop_dev_t &dev, onehop_status_t status, oh_cause_t cause, int detail)
 {
     return oh_fail(dev, status, {(uint32_t)cause, detail, 0, 0, 0});
 }
 
-/* This PE's failure, as far as the GPU knows it. */
+/* This PE's failure, or ONEHOP_OK. It reads only device memory, so it may miss what the host has only just learnt. */
 OH_INLINE onehop_status_t oh_status(const onehop_dev_t &dev)
 {
     return oh_status_in(oh_load_relaxed(&dev.internal.health->failed));
 }
 
-/* The same, asking the host too. That crosses PCIe, so it is for waits that are already long. */
+/* As oh_status, but it also reads the host's abort word. That read crosses PCIe, so only long waits make it. */
 OH_INLINE onehop_status_t oh_status_with_host(const onehop_dev_t &dev)
 {
     oh_health_t *health = dev.internal.health;
@@ -53,7 +57,8 @@ OH_INLINE onehop_status_t oh_status_with_host(const onehop_dev_t &dev)
     return oh_status_in(earlier ? earlier : abort);
 }
 
-/* Inline and without a claim: a call inside a wait's loop would cost every caller registers. */
+/* Tells the host of a wait that is still going on. It is inline and takes no latch, because a function call inside a
+ * wait's loop would cost every caller registers. */
 OH_INLINE void oh_report_wait(const onehop_dev_t &dev, oh_long_wait_table_t *wait_table, uint32_t since,
                               oh_incident_t incident)
 {
@@ -72,20 +77,22 @@ OH_INLINE bool oh_exceeds_timeout(const onehop_dev_t &dev, uint32_t ticks)
     return dev.internal.timeout_ns && (uint64_t)ticks << OH_LOG2_NS_PER_TICK > dev.internal.timeout_ns;
 }
 
-/* Why a wait gives up, or ONEHOP_OK, and which failure record takes that. */
+/* ONEHOP_OK if a wait goes on. Otherwise why it gives up, and the failure record to write. */
 struct oh_spin_result {
     onehop_status_t status;
     uint32_t record;
 };
 
-/* What every wait does between polls.
+/* What every wait does between polls: it watches for its deadline and for a failure elsewhere.
  *
- * A deadline must have passed by the host's clock too, so no wait gives up while its process is suspended. That clock
- * moves only every 20 ms. The GPU's is given longer than that, so waits still expire in the order of their deadlines.
- */
+ * A deadline must also have passed by the host's clock, so that no wait gives up because its process was suspended. The
+ * host's clock moves only every 20 ms. So the GPU's clock gets more slack than 20 ms and normally decides, which lets
+ * waits expire in the order of their deadlines. */
 struct oh_spin_timer {
-    uint32_t start = 0, since = 0; /* by the GPU's clock and by the host's */
-    uint32_t count = 0;            /* of turns, and above those of steps: callers are short of registers */
+    uint32_t start = 0, since = 0; /* the wait's start in ticks: by the GPU's clock, and by the host's */
+    /* The low 5 bits count polls, and the bits above hold the ticks waited at the last clock read. The two share a word
+     * because callers are short of registers. */
+    uint32_t count = 0;
 
     template <class Describe> OH_INLINE oh_spin_result after_poll(const onehop_dev_t &dev, Describe describe)
     {
@@ -96,7 +103,8 @@ struct oh_spin_timer {
         start = start ? start : now;
         uint32_t waited = now - start, change = (count - polls_per_clock_read) ^ waited * polls_per_clock_read;
         count = waited * polls_per_clock_read;
-        if (!change || waited < 2) /* the first step may be short, and a short wait must not cross PCIe */
+        /* Nothing below runs twice in a tick. The first tick may be short, and a short wait must not cross PCIe. */
+        if (!change || waited < 2)
             return {};
         if (onehop_status_t elsewhere = oh_status_with_host(dev))
             return {elsewhere, OH_INTERRUPTED_WAIT};
@@ -114,8 +122,8 @@ struct oh_spin_timer {
     }
 };
 
-/* Spins until `poll()` is true, the world fails or the deadline passes; `describe()` says what is awaited.
- * `failure` is the caller's oh_status: taking it here lets that load overlap the first poll. */
+/* Spins until `poll()` is true, the world fails or the deadline passes. `describe()` gives the oh_incident_t that says
+ * what is awaited. `failure` is the caller's oh_status: as an argument, its load overlaps the first poll. */
 template <class Poll, class Describe>
 OH_INLINE onehop_status_t oh_wait_until(const onehop_dev_t &dev, onehop_status_t failure, Poll poll, Describe describe)
 {

@@ -1,4 +1,5 @@
-/* A team of PEs that share only an id. Each announces itself to the whole parent, whose other PEs never look. */
+/* onehop_team_join: forms a team of PEs that share only an id. Each member sends a request to every PE of the parent.
+ * The PEs that do not join never read those requests. */
 #include "base/deadline.h"
 #include "base/log.h"
 #include "base/options/units.h"
@@ -14,7 +15,7 @@ typedef struct {
     int32_t pe, n_pes;
 } join_request_t;
 
-/* Enters the claim of the parent's PE `from` in `members`, if it has come. */
+/* If the request of the parent's PE `from` has arrived, enters that PE in `members`. */
 static onehop_status_t receive_request(const oh_host_group_t *parent, uint64_t tag, int from, int *members, int n_pes,
                                        int *n_received)
 {
@@ -35,7 +36,8 @@ static onehop_status_t receive_request(const oh_host_group_t *parent, uint64_t t
     return ONEHOP_OK;
 }
 
-/* A PE that makes no more calls is no member, since a member would still be in this one. */
+/* Fails if too few PEs are left to fill the team. A PE that makes no more calls cannot be a member, since a member
+ * would still be in onehop_team_join. */
 static onehop_status_t require_enough_pes(const oh_host_group_t *parent, int n_pes)
 {
     for (int i = 0, n_left = parent->n_pes; i < parent->n_pes; i++)
@@ -81,7 +83,7 @@ onehop_status_t onehop_team_join(onehop_team_t *parent, uint64_t id, int pe, int
     if (!members)
         return OH_NO_HOST_MEMORY();
     onehop_status_t status = find_members(&parent->host_group, id, (join_request_t){pe, n_pes}, members);
-    /* Nobody knows who else is waiting, so only the world's failure can tell them. */
+    /* No PE knows which other PEs are waiting to join, so the only way to tell them is to fail the world. */
     status = status == ONEHOP_OK
                  ? onehop_team_create(parent, members, n_pes, team)
                  : oh_monitor_final_status(parent->world, oh_control_fail(parent->host_group.control, status));

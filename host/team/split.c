@@ -1,4 +1,4 @@
-/* The team calls of the API. */
+/* The public calls that query, split, create and destroy teams. */
 #include "base/system.h"
 #include "base/trace.h"
 #include "host/failure/monitor.h"
@@ -51,7 +51,7 @@ int onehop_team_translate_pe(const onehop_team_t *from, int pe, const onehop_tea
 
 typedef struct {
     int32_t color, key, parent_pe, world_pe;
-    uint64_t nonce; /* the first member's becomes the team's tag */
+    uint64_t nonce; /* the nonce of the new team's first member becomes the team's tag */
 } split_request_t;
 
 static int compare_requests(const void *first, const void *second)
@@ -60,7 +60,8 @@ static int compare_requests(const void *first, const void *second)
     return a->key != b->key ? (a->key > b->key) - (a->key < b->key) : a->parent_pe - b->parent_pe;
 }
 
-/* Forms this PE's team among the members of `party`. `status` is this PE's verdict on its arguments. */
+/* Forms this PE's new team from the members of the host group that pass the same `color`. `status` is the result of
+ * checking this PE's arguments; a failure is returned on all members. */
 static onehop_status_t form_team(oh_world_t *world, const oh_host_group_t *host_group, oh_call_t call,
                                  onehop_status_t status, int color, int key, onehop_team_t **team)
 {
@@ -141,7 +142,8 @@ static onehop_status_t check_list(const onehop_team_t *parent, const int *pes, i
     return ONEHOP_OK;
 }
 
-/* The members meet by who they are, not by the order of the list, so that unlike orders are an error and not a wait. */
+/* The members meet under a tag made from the sorted list. So PEs that pass the list in different orders still meet, and
+ * get an error in place of a timeout. */
 static onehop_status_t create_from_list(const onehop_team_t *parent, const int *pes, int n_pes, int *members,
                                         onehop_team_t **team)
 {
@@ -179,7 +181,7 @@ onehop_status_t onehop_team_create(onehop_team_t *parent, const int *pes, int n_
     OH_REQUIRE_GPU(parent);
     OH_REQUIRE(pes);
     OH_TRY(check_list(parent, pes, n_pes));
-    oh_record_enqueued(parent, __func__, 0, -1); /* it has no number, since only some members call */
+    oh_record_enqueued(parent, __func__, 0, -1); /* the call gets no call_seq, since only some members make it */
     int *members = calloc((size_t)n_pes, sizeof *members);
     onehop_status_t status = members ? create_from_list(parent, pes, n_pes, members, team) : OH_NO_HOST_MEMORY();
     free(members);
@@ -197,7 +199,7 @@ onehop_status_t onehop_team_destroy(onehop_team_t *team)
     if (team->moes)
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "onehop_team_destroy: the team has an MoE object; call onehop_moe_destroy first");
-    oh_monitor_collect(world); /* while the team can still put names to a failure of its kernels */
+    oh_monitor_collect(world); /* now, while the team's id and PE numbers can still be described */
     oh_block_release(world, team->scratch, OH_BLOCK_SCRATCH);
     oh_team_delete(team);
     return ONEHOP_OK;

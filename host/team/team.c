@@ -1,3 +1,4 @@
+/* Makes and deletes teams, and fills their handles. See docs/internals/handle.md. */
 #include "host/team/team.h"
 
 #include "base/system.h"
@@ -29,7 +30,7 @@ static int64_t offset_to(const onehop_team_t *team, int pe)
     return oh_heap_offset_to(team->world, team->host_group.world_pes[pe]);
 }
 
-/* Finds the run of members, round this one, whose heaps are evenly spaced. */
+/* Finds the near run: the consecutive members around this PE whose heaps are evenly spaced. */
 static void find_near_run(const onehop_team_t *team, struct onehop_dev_internal *handle)
 {
     int me = team->host_group.pe, n_pes = team->host_group.n_pes, first = me, last = me;
@@ -75,7 +76,8 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
         else
             n_mapped++;
     }
-    /* Without the table, a call to a network peer spares a load. Attached buffers always need the table. */
+    /* A team that can do without the peer table saves a load in each call to a network peer. Attached buffers always
+     * need the table. */
     team->dev.internal.uses_peer_table = n_mapped != team->dev.internal.near_count || oh_heap_annex_bytes(heap);
 }
 
@@ -117,7 +119,7 @@ onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int
     status = oh_multicast_open(team, call);
     if (status == ONEHOP_OK)
         *made = team;
-    return status; /* a failure is the world's, whose end releases the team */
+    return status; /* a failure here fails the world, and onehop_finalize then releases the team */
 }
 
 void oh_team_delete(onehop_team_t *team)

@@ -3,18 +3,18 @@
 #define ONEHOP_HOST_TEAM_TEAM_H
 #include "host/world.h"
 
-/* Makes the handle of a team whose party is set and whose scratch is filled. */
+/* Makes the handle of a team whose host group is set, and whose scratch oh_scratch_fill has filled. */
 void oh_team_make_handle(onehop_team_t *team, char *scratch);
 
-/* Gives the handle the world's queues, if the team spans NVLink domains and there are any. */
+/* Gives the handle the world's QPs, if the team spans NVLink domains and the network is up. */
 void oh_team_adopt_network(onehop_team_t *team);
 
-/* Collective on `world_pes`, a list that it takes and frees, where this PE is number `pe`. `tag` is new, and the same
- * on all of them. */
+/* Makes a team in which this PE is number `pe`. The call is collective over `world_pes`, a list from malloc that it
+ * takes over and frees. `tag` must be new, and equal on all members. */
 onehop_status_t oh_team_new(oh_world_t *world, oh_call_t call, uint64_t tag, int *world_pes, int n_pes, int pe,
                             onehop_team_t **team);
 
-/* Any team but the world's. It leaves the scratch to the caller. */
+/* Deletes any team but the world's. The caller releases the team's scratch. */
 void oh_team_delete(onehop_team_t *team);
 
 #endif

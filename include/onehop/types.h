@@ -1,4 +1,4 @@
-/* Types shared by host and device code. Values are part of the ABI. */
+/* The types that host and device code share. The values of the enums are part of the ABI. */
 #ifndef ONEHOP_TYPES_H
 #define ONEHOP_TYPES_H
 
@@ -12,9 +12,9 @@ typedef unsigned long long uint64_t;
 #include <stdint.h>
 #endif
 
-/* Rises whenever something changes that kernels and the library share. The calls of a kernel that was compiled with
- * another version than the library's, older or newer, fail with ONEHOP_ERR_MISMATCH. Only tests define it themselves.
- */
+/* The version of the structs and protocols that kernels share with the library. If a kernel was compiled with an older
+ * or newer version than the library's, its calls fail with ONEHOP_ERR_MISMATCH. Only tests define the macro
+ * themselves. */
 #ifndef ONEHOP_LAYOUT_VERSION
 #define ONEHOP_LAYOUT_VERSION 3
 #endif
@@ -23,7 +23,7 @@ typedef enum {
     ONEHOP_OK = 0,
     ONEHOP_ERR_INVALID = 1, /* a bad argument or option */
     ONEHOP_ERR_NOMEM = 2,
-    ONEHOP_ERR_MISMATCH = 3, /* PEs disagree about a collective call, or header and library do */
+    ONEHOP_ERR_MISMATCH = 3, /* the PEs disagree about a collective call, or the headers and the library differ */
     ONEHOP_ERR_TIMEOUT = 4,
     ONEHOP_ERR_PEER_LOST = 5,
     ONEHOP_ERR_ABORTED = 6,
@@ -34,7 +34,7 @@ typedef enum {
     ONEHOP_ERR_CORRUPT = 11 /* option checksums found data that had changed */
 } onehop_status_t;
 
-/* 0 is kept free: in an argument struct it selects the default. */
+/* No type has the value 0, which in an argument struct selects the default. */
 typedef enum {
     ONEHOP_BF16 = 1,
     ONEHOP_FP16 = 2,
@@ -51,7 +51,7 @@ typedef enum {
     ONEHOP_U16 = 13
 } onehop_dtype_t;
 
-/* That of an integer type of C. */
+/* The onehop_dtype_t of the C integer type T. */
 #define ONEHOP_INTEGER_DTYPE(T)                                                                                        \
     ((T)-1 < (T)1 ? (sizeof(T) == 1   ? ONEHOP_I8                                                                      \
                      : sizeof(T) == 2 ? ONEHOP_I16                                                                     \
@@ -67,7 +67,7 @@ typedef enum {
     ONEHOP_MIN = 1,
     ONEHOP_MAX = 2,
     ONEHOP_PROD = 3,
-    ONEHOP_AND = 8, /* these three take integers */
+    ONEHOP_AND = 8, /* AND, OR and XOR take only integer types */
     ONEHOP_OR = 9,
     ONEHOP_XOR = 10
 } onehop_op_t;
@@ -114,7 +114,8 @@ struct onehop_dev_internal {
     unsigned char reserved[26];    /* zero; a new hot field takes its bytes from here */
 };
 
-/* A team as a kernel sees it. Passed by value, so its size, 128 bytes, is ABI. Only `pe` and `n_pes` are public. */
+/* The handle: a team as a kernel sees it. It is passed by value, so its size, 128 bytes, is part of the ABI. Only `pe`
+ * and `n_pes` are public. */
 typedef struct {
     int pe, n_pes;
     struct onehop_dev_internal internal;
