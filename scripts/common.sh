@@ -147,7 +147,8 @@ build() {
     local dir=$1
     shift
     note "Building in $dir"
-    ninja -C "$dir" "$@" >&2
+    local TIMEFORMAT="== The build took %0R s"
+    time ninja -C "$dir" "$@" >&2
 }
 
 # print_total PASSED FAILED SKIPPED
@@ -157,6 +158,14 @@ print_total() {
     echo "$1 passed, $2 failed$skipped"
 }
 
+# print_slowest TESTLOG
+print_slowest() {
+    echo "The slowest tests:"
+    python3 -c 'import json, sys
+for test in sorted(map(json.loads, sys.stdin), key=lambda test: -test["duration"])[:10]:
+    print("%7.1f s  %s" % (test["duration"], test["name"].split(" / ")[-1]))' <"$1"
+}
+
 # run_tests DIR [MESON-TEST-ARGUMENT...]: adds to the three counts. A run that breaks off counts as a failure.
 n_passed=0 n_failed=0 n_skipped=0
 run_tests() {
@@ -164,7 +173,10 @@ run_tests() {
     local log=$dir/meson-logs/testlog.json
     shift
     rm -f "$log"
-    meson test -C "$dir" --no-rebuild --print-errorlogs "$@" || status=$?
+    # Many tests wait for a clock or a peer, so one test a core would leave the cores idle for a third of the time.
+    MESON_TESTTHREADS=${MESON_TESTTHREADS:-$(($(nproc) + 2))} \
+        meson test -C "$dir" --no-rebuild --print-errorlogs "$@" || status=$?
+    [[ ! -s $log ]] || print_slowest "$log"
     while read -r result; do
         case $result in
         OK | EXPECTEDFAIL) n_passed=$((n_passed + 1)) ;;

@@ -8,8 +8,9 @@ cuda_major = cc.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', dependen
 sim_c_args = cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno', '-fno-trapping-math',
                                         '-fno-strict-aliasing', '-fno-semantic-interposition', '-mcx16')
 # A kernel's accesses race by design. ThreadSanitizer is for the program, and takes the simulator for a closed driver.
-sim_c_args += get_option('b_sanitize') == 'thread' ? ['-fno-sanitize=thread'] : []
-sim_options = ['optimization=' + (get_option('b_sanitize') == 'none' ? '3' : '1')]
+sim_is_sanitized = get_option('sanitize_simulator') and get_option('b_sanitize') not in ['none', 'thread']
+sim_c_args += sim_is_sanitized or get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
+sim_options = ['optimization=' + (sim_is_sanitized ? '1' : '3')]
 
 sim_core_sources = files(
   'base/nic_settings.c', 'base/report.c', 'base/settings.c', 'base/support.c',

@@ -1,5 +1,6 @@
-# Finds the CUDA toolkit and defines `cuda_object`, which compiles one .cu file. Meson's own CUDA language is not
-# used: before 1.12 it misses edits to included headers, and it cannot keep a unit's PTX for the simulator.
+# Finds the CUDA toolkit and defines `cuda_object` and `cuda_test_object`, which each compile one .cu file. Meson's own
+# CUDA language is not used: before 1.12 it misses edits to included headers, and it cannot keep a unit's PTX for the
+# simulator.
 fs = import('fs')
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', meson.project_source_root() / '.deps/cuda/bin/nvcc',
                     required: false)
@@ -30,22 +31,20 @@ endif
 cuda_headers_dep = declare_dependency(compile_args: ['-isystem', cuda_include_dir])
 cudart_dep = declare_dependency(dependencies: [cuda_headers_dep, cc.find_library('cudart', dirs: cuda_lib_dir)])
 
+present_archs = []
+nvidia_smi = find_program('nvidia-smi', required: false)
+if nvidia_smi.found()
+  present = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
+  foreach capability : present.returncode() == 0 ? present.stdout().split() : []
+    arch = 'sm_' + capability.replace('.', '')
+    if arch not in present_archs
+      present_archs += arch
+    endif
+  endforeach
+endif
 cuda_archs = get_option('gpu_arch')
 if cuda_archs == ['auto']
-  cuda_archs = []
-  nvidia_smi = find_program('nvidia-smi', required: false)
-  if nvidia_smi.found()
-    present = run_command(nvidia_smi, '--query-gpu=compute_cap', '--format=csv,noheader', check: false)
-    foreach capability : present.returncode() == 0 ? present.stdout().split() : []
-      arch = 'sm_' + capability.replace('.', '')
-      if arch not in cuda_archs
-        cuda_archs += arch
-      endif
-    endforeach
-  endif
-  if cuda_archs.length() == 0
-    cuda_archs = ['sm_90']
-  endif
+  cuda_archs = present_archs.length() > 0 ? present_archs : ['sm_90']
 endif
 summary({'nvcc': nvcc.full_path(), 'architectures': cuda_archs}, section: 'CUDA', list_sep: ', ')
 add_project_arguments('-DONEHOP_BUILD_ARCHS="@0@"'.format(','.join(cuda_archs)), language: 'c')
@@ -61,7 +60,7 @@ if get_option('b_sanitize') != 'none'
     nvcc_flags += '-Xcompiler=-fsanitize=' + sanitizer
   endforeach
 endif
-# For a source whose machine code would take minutes to make. On a GPU, the driver compiles its PTX.
+# The simulator reads only PTX. On a GPU, the driver compiles it when the program loads.
 ptx_only_flags = nvcc_flags + '-gencode=arch=@0@,code=@0@'.format(cuda_archs[0].replace('sm_', 'compute_'))
 foreach arch : cuda_archs
   virtual = arch.replace('sm_', 'compute_')
@@ -74,3 +73,13 @@ object_flags = ['--keep', '--keep-dir=@BUILD_DIR@', '-include', meson.current_so
 cuda_object = generator(nvcc, output: '@BASENAME@.cu.o', depfile: '@BASENAME@.cu.d',
   arguments: nvcc_flags + ['-DKEPT_PTX_PATH="@BUILD_DIR@/@BASENAME@' + kept_ptx + '"'] + object_flags)
 ptx_only_flags += ['-DKEPT_PTX_PATH="@BUILD_DIR@/@BASENAME@.ptx"'] + object_flags
+
+# For tests and examples. Machine code takes a quarter of their compile time, and only a GPU needs it.
+if get_option('test_objects') != ''
+  cuda_test_object = generator(find_program('ln'), output: '@BASENAME@.cu.o',
+                               arguments: ['-sf', get_option('test_objects') / '@OUTPUT@', '@OUTPUT@'])
+elif get_option('test_machine_code').disable_auto_if(present_archs.length() == 0).allowed()
+  cuda_test_object = cuda_object
+else
+  cuda_test_object = generator(nvcc, output: '@BASENAME@.cu.o', depfile: '@BASENAME@.cu.d', arguments: ptx_only_flags)
+endif

@@ -19,6 +19,7 @@ def describe_machine(runner: Runner) -> None:
 def build(runner: Runner, only_configure: bool) -> None:
     if not (runner.build_dir / "build.ninja").exists():
         setup = ["meson", "setup", str(runner.build_dir), str(SOURCE_ROOT)]
+        setup += [] if runner.simulated else ["-Dtest_machine_code=enabled"]
         if runner.run("configure", setup, runner.seconds_left(BUILD_ENDS)).verdict != "ok":
             return
     if not only_configure:

@@ -207,6 +207,10 @@ int test_main(int argc, char **argv, const test_case_t *cases, size_t n_cases)
         n_chosen += is_chosen(cases[i].name);
     CHECK_THAT(n_chosen >= job.n_names, "a named case does not exist");
 
+    /* No simulated device is on the host's PCI bus, and in a virtual machine a scan of that bus doubles a PE's start.
+     */
+    if (is_simulated() && !getenv("HWLOC_XMLFILE"))
+        setenv("HWLOC_COMPONENTS", "-pci,-linux:pci,-linux:io", 0);
     setvbuf(stdout, NULL, _IOLBF, 0);
     if (job.n_threads) {
         setenv("CUDA_DEVICE_MAX_CONNECTIONS", "32", 0);

@@ -10,6 +10,7 @@ harness_dep = declare_dependency(link_with: harness, include_directories: '.',
 #   network                       processes on two simulated nodes, in each network mode or in the entry's 'modes'
 #   network_checked               the same under --check, with another of check_seeds for each mode
 #   gpu_network                   threads on hardware, whose proxy posts to tests/network/copying_verbs.c
+# Runs with a later seed are also in the suite extended. So are runs in a later mode, but for the plain runs of network/.
 # An entry that links a source in a second way names its 'program'.
 api_programs = []
 check_seeds = get_option('b_sanitize') == 'none' ? ['1', '2', '3'] : ['1'] # more would run the same host code
@@ -28,7 +29,7 @@ foreach entry : api_programs
   variable = 'api_program_' + stem
   if not is_variable(variable)
     if source.endswith('.cu')
-      source = cuda_object.process(source, extra_args: '-I' + meson.current_source_dir())
+      source = cuda_test_object.process(source, extra_args: '-I' + meson.current_source_dir())
     endif
     set_variable(variable, executable('api-' + stem, source,
                                       dependencies: [entry.get('dependencies', []), harness_dep], link_language: 'c'))
@@ -55,20 +56,22 @@ foreach entry : api_programs
         test(label, program, args: arguments, env: copying_verbs_env, depends: copying_verbs, kwargs: on_hardware)
       elif kind in network_kinds
         modes = entry.get('modes', ['ibgda', 'ibgda-cpu', 'proxy'])
-        # These runs test device code, which all modes share. Under sanitizers they would only repeat the host code.
+        # Such runs test device code, which all modes share. Under sanitizers they would only repeat the host code.
         is_for_kernels = kind != 'network' or entry['source'].startswith('device/')
         foreach i : range(is_for_kernels and get_option('b_sanitize') != 'none' ? 0 : modes.length())
+          is_repeat = i > 0 and (is_for_kernels or not entry['source'].startswith('network/'))
           how = kind == 'network' ? '--sim' : ['--check', '--seed', check_seeds[i]]
           test(label + '.' + modes[i], onehop_command, args: ['run', how, launch, program, arguments],
                env: entry.get('env', {}) + {'ONEHOP_NET': modes[i]}, depends: sim_libraries,
-               suite: is_for_kernels and i > 0 ? 'modes' : 'network', timeout: 600)
+               suite: is_repeat ? ['modes', 'extended'] : 'network', timeout: 600)
         endforeach
       elif on_gpu
         test(label, onehop_command, args: ['run', launch, program, arguments], kwargs: on_hardware)
       elif kind == 'checked'
         foreach seed : check_seeds
           test(label + '.seed-' + seed, onehop_command, args: ['run', '--check', '--seed', seed, launch, program, arguments],
-               env: entry.get('env', {}), depends: sim_libraries, suite: 'check', timeout: 600)
+               env: entry.get('env', {}), depends: sim_libraries, timeout: 600,
+               suite: seed == check_seeds[0] ? 'check' : ['check', 'extended'])
         endforeach
       else
         test(label, onehop_command, args: ['run', '--sim', launch, program, arguments], env: entry.get('env', {}),

@@ -1,10 +1,10 @@
 failures_includes = ['-I' + meson.project_source_root() / 'tests/api', '-I' + meson.project_source_root() / 'tests/launch']
 failures_programs = [
-  executable('failures-stops', 'strike.c', cuda_object.process('stops.cu', extra_args: failures_includes),
+  executable('failures-stops', 'strike.c', cuda_test_object.process('stops.cu', extra_args: failures_includes),
              link_with: launch_support, dependencies: harness_dep, export_dynamic: true),
-  executable('failures-scenes', cuda_object.process('scenes.cu', extra_args: failures_includes),
+  executable('failures-scenes', cuda_test_object.process('scenes.cu', extra_args: failures_includes),
              dependencies: harness_dep, link_language: 'c'),
-  executable('failures-waits', cuda_object.process('waits.cu', extra_args: failures_includes),
+  executable('failures-waits', cuda_test_object.process('waits.cu', extra_args: failures_includes),
              dependencies: harness_dep, link_language: 'c')]
 
 # One test for each class of each test_*.py.
@@ -17,12 +17,13 @@ failures_env = python_test_env + {'PYTHONPATH': python_test_env['PYTHONPATH'] + 
 foreach topic, classes : failures_tests
   foreach class : classes
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: failures_env,
-         depends: [onehop_command, sim_libraries, failures_programs], suite: 'failures', timeout: 600)
+         depends: [onehop_command, sim_libraries, failures_programs], suite: 'failures', timeout: 600,
+         priority: 1) # they mostly wait, so they start early and run beside the others
   endforeach
 endforeach
 
 # Only on a GPU do kernels go on spinning while their process is stopped.
 foreach name, scene : {'suspended': ['suspended', 'sum'], 'forks': ['forks'], 'leaves_early': ['leaves_early', 'barrier']}
   test('waits.@0@.on-gpu'.format(name), onehop_command, args: ['run', '-n', '2', failures_programs[2], scene],
-       env: {'ONEHOP_HEAP_SIZE': '16M', 'ONEHOP_TIMEOUT': name == 'suspended' ? '4s' : '30s', 'TEST_NEEDS_GPU': '1'}, kwargs: on_hardware)
+       env: {'ONEHOP_HEAP_SIZE': '16M', 'ONEHOP_TIMEOUT': name == 'suspended' ? '3s' : '30s', 'TEST_NEEDS_GPU': '1'}, kwargs: on_hardware)
 endforeach

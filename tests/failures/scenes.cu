@@ -258,7 +258,7 @@ static void shrink_twice(test_t *t)
     CHECK_ERROR(onehop_shrink(world, &world, NULL), ONEHOP_ERR_PEER_LOST, "only 1 of 3");
 }
 
-#define IMPATIENT "timeout=3s,heartbeat_timeout=none"
+#define IMPATIENT "timeout=2s,heartbeat_timeout=none"
 static const test_case_t cases[] = {
     {"absent", absent, IMPATIENT, true},
     {"absent_from_replay", absent_from_replay, IMPATIENT, true},

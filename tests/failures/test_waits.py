@@ -19,7 +19,7 @@ class WaitsTest(JobTest):
 
     def assert_warnings(self, log, count, awaited, call):
         """A busy machine may add warnings of other waits, but not in the same call."""
-        found = re.findall(rf"warning: PE 0 has waited 1 s for (.*) in {call}, and goes on", log)
+        found = re.findall(rf"warning: PE 0 has waited 500 ms for (.*) in {call}, and goes on", log)
         self.assertEqual(found, [awaited] * count, log)
 
 
@@ -32,15 +32,17 @@ class Slow(WaitsTest):
             ("signal", "an unknown sender", r"a wait for the word at heap offset \d+", None),
         ):
             with self.subTest(call):
-                self.assert_warnings(self.play("late_twice", call, warn_after="1s", timeout=timeout), 2, awaited, name)
+                self.assert_warnings(
+                    self.play("late_twice", call, warn_after="500ms", timeout=timeout), 2, awaited, name
+                )
 
     def test_so_is_a_wait_in_init(self):
-        self.assertIn("PE 0 has waited 1 s for PE 1 in onehop_init", self.play("late_to_init", warn_after="1s"))
+        self.assertIn("PE 0 has waited 500 ms for PE 1 in onehop_init", self.play("late_to_init", warn_after="500ms"))
 
     def test_finalize_waits_unless_a_timeout_is_set(self):
-        self.assert_warnings(self.play("late_to_finalize", warn_after="1s"), 1, "PE 1", "onehop_finalize")
-        log = self.play("late_to_finalize", timeout="3s", patient="on", status=TIMEOUT_STATUS)
-        self.assertIn("PE 1 did not arrive in onehop_finalize within 3 s", log)
+        self.assert_warnings(self.play("late_to_finalize", warn_after="500ms"), 1, "PE 1", "onehop_finalize")
+        log = self.play("late_to_finalize", timeout="2s", patient="on", status=TIMEOUT_STATUS)
+        self.assertIn("PE 1 did not arrive in onehop_finalize within 2 s", log)
 
     def test_a_pe_that_has_left_is_not_waited_for(self):
         for call in ("host", "join", "barrier", "two_barriers", "sum"):
@@ -52,7 +54,7 @@ class Suspended(WaitsTest):
     def test_the_time_counts_towards_no_deadline(self):
         for call in ("host", "sum"):
             with self.subTest(call):
-                self.assertNotIn("onehop:", self.play("suspended", call, timeout="4s", warn_after="4s"))
+                self.assertNotIn("onehop:", self.play("suspended", call, timeout="3s", warn_after="3s"))
 
 
 class Halves(WaitsTest):

@@ -88,14 +88,14 @@ static void await_child(pid_t child)
     CHECK(waitpid(child, &status, 0) == child && status == 0);
 }
 
-/* A child stops this PE for 5 s, once the call that follows has begun. */
+/* A child stops this PE for 4 s, once the call that follows has begun. */
 static pid_t stop_soon()
 {
     pid_t parent = getpid(), child = fork();
     if (child == 0) {
         test_sleep_ms(300);
         kill(parent, SIGSTOP);
-        test_sleep_ms(5000);
+        test_sleep_ms(4000);
         _exit(kill(parent, SIGCONT));
     }
     return child;
@@ -172,7 +172,7 @@ int main(int argc, char **argv)
         return 77;
     if (is(scene, "late_to_init")) {
         pe = atoi(getenv("ONEHOP_RUN_PE"));
-        be_late(3000);
+        be_late(2000);
     }
     start();
     if (is(scene, "leaves_early") || is(scene, "halves")) {
@@ -181,11 +181,11 @@ int main(int argc, char **argv)
     }
     if (is(scene, "late_twice"))
         for (int i = 0; i < 2; i++) {
-            be_late(3000);
+            be_late(2000);
             CHECK_OK(make_call(call));
         }
     else if (is(scene, "late_to_finalize"))
-        be_late(5000);
+        be_late(3000);
     else if (is(scene, "suspended"))
         suspended(call);
     else if (is(scene, "forks"))

@@ -1,4 +1,4 @@
-"""onehop as other projects get it: installed and moved, as a subproject, and from the tarball."""
+"""onehop as other projects get it: installed and moved, and from the tarball as a subproject."""
 
 import json
 import os
@@ -228,18 +228,9 @@ class Nvshmem(Consumer):
         self.assertNotIn(" nvshmem", symbols)
 
 
-class Subproject(Consumer):
-    def test_a_consumer(self):
-        shutil.copytree(CONSUMER_DIR, self.dir / "source")
-        ignored = shutil.ignore_patterns("build", "build-*", ".*")
-        shutil.copytree(SOURCE_DIR, self.dir / "source/subprojects/onehop", ignore=ignored)
-        self.call("meson", "setup", "build", "source", "--wrap-mode=forcefallback", env=WITH_NVCC)
-        self.call("ninja", "-C", "build", env=WITH_NVCC)
-        self.assert_reaches_library("build/consumer")
-        self.assert_runs_on_simulator("build/subprojects/onehop/tools/onehop", "build/portable-consumer")
+class TarballAsSubproject(Consumer):
+    """One more build of onehop serves for the tarball, the subproject and an unusual layout of the prefix."""
 
-
-class Tarball(Consumer):
     def planned_cuda_objects(self):
         plan = self.call("ninja", "-C", "build", "-n", "-v", env=WITH_NVCC).stdout
         return re.findall(r"-o (\S+\.cu\.o)", plan)
@@ -248,11 +239,14 @@ class Tarball(Consumer):
         if not (SOURCE_DIR / ".git").exists():
             self.skipTest("meson dist needs a git checkout")
         self.call("meson", "dist", "-C", BUILD_DIR, "--no-tests", "--allow-dirty", "--formats", "gztar")
-        self.call("tar", "-xf", BUILD_DIR / f"meson-dist/onehop-{VERSION}.tar.gz")
-        source = self.dir / f"onehop-{VERSION}"
+        source = shutil.copytree(CONSUMER_DIR, self.dir / "source") / "subprojects/onehop"
+        source.mkdir(parents=True)
+        self.call("tar", "-xf", BUILD_DIR / f"meson-dist/onehop-{VERSION}.tar.gz", "--strip-components=1", "-C", source)
         layout = ["--prefix=/opt/onehop", "--bindir=tools/bin", "--libdir=lib64", "--libexecdir=lib/helpers"]
-        self.call("meson", "setup", "build", source, "-Dtests=false", *layout, env=WITH_NVCC)
+        self.call("meson", "setup", "build", "source", "--wrap-mode=forcefallback", *layout, env=WITH_NVCC)
         self.call("ninja", "-C", "build", env=WITH_NVCC)
+        self.assert_reaches_library("build/consumer")
+        self.assert_runs_on_simulator("build/subprojects/onehop/tools/onehop", "build/portable-consumer")
         self.install(self.dir / "build", "/opt/onehop")
 
         # Editing a header rebuilds the CUDA sources that use it, and only an edit does.

@@ -1,4 +1,4 @@
-launch_support = static_library('launch-support', 'meet.c', 'observe.c', cuda_object.process('exercise.cu'),
+launch_support = static_library('launch-support', 'meet.c', 'observe.c', cuda_test_object.process('exercise.cu'),
                                 dependencies: harness_dep)
 launch_programs = [executable('launch-pe', 'pe.c', link_with: launch_support, dependencies: harness_dep),
                    executable('launch-failed-calls', 'failed_calls.c', link_with: launch_support,
@@ -17,7 +17,7 @@ if get_option('simulator')
   launch_tests = {'info': launch_tests['info'] + ['Simulated'],
                   'launchers': launch_tests['launchers'] + ['Mpirun', 'Slurm'],
                   'start': ['Ways', 'FirstCause', 'Scale', 'Departure'],
-                  'sockets': ['Door', 'OtherUser', 'Namespaces'],
+                  'sockets': ['Listener', 'OtherUser', 'Namespaces'],
                   'strangers': ['Strangers'],
                   'failed_calls': ['OneNode'],
                   'machines': ['Identity', 'Nodes', 'Links', 'Placement']}
@@ -31,7 +31,7 @@ endif
 foreach topic, classes : launch_tests
   foreach class : classes
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: python_test_env,
-         depends: launch_depends, suite: 'launch', timeout: 300, is_parallel: class != 'Scale',
-         priority: class == 'Scale' ? 2 : 0)
+         depends: launch_depends, suite: class.startswith('Slurm') ? ['launch', 'slurm', 'extended'] : 'launch',
+         timeout: 300, is_parallel: class != 'Scale', priority: class == 'Scale' ? 2 : 0)
   endforeach
 endforeach

@@ -74,7 +74,7 @@ def trickle(source, target):
         target.shutdown(socket.SHUT_WR)
 
 
-class Door(TwoPes):
+class Listener(TwoPes):
     def test_strangers_do_not_disturb_the_start(self):
         first = self.start_pe_0()
         nearly_the_token = self.token[:-1] + bytes([self.token[-1] ^ 1])

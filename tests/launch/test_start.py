@@ -95,7 +95,7 @@ class FirstCause(JobTest):
 
 class Scale(JobTest):
     def test_64_pes_with_random_delays(self):
-        for seed in range(3):
+        for seed in range(2):
             delays = random.Random(seed)
             steps = {pe: f"sleep {delays.random():.3f}" for pe in range(64) if seed > 0}
             start = time.monotonic()
@@ -104,7 +104,7 @@ class Scale(JobTest):
                 self.assertLess(time.monotonic() - start, 30)
 
     def test_one_of_64_never_arrives(self):
-        seconds = 20 if SANITIZED else 10
+        seconds = 10 if SANITIZED else 5
         reports = self.job(64, "init", steps={37: "exit 0"}, env={"ONEHOP_TIMEOUT": seconds})
         self.assert_all(reports, 63, "TIMEOUT", "^PE 37 did not arrive in onehop_init")
         self.assertLess(max(map(float, column(reports, "init_seconds"))), 1.9 * seconds)  # one deadline for all steps

@@ -1,13 +1,13 @@
 model_flags = sim_test_flags + ['-I' + meson.project_source_root() / 'sim/model']
 foreach name : ['one_gpu', 'links']
-  program = executable('model-' + name, cuda_object.process(name + '.cu', extra_args: model_flags),
+  program = executable('model-' + name, cuda_test_object.process(name + '.cu', extra_args: model_flags),
                        dependencies: sim_test_dependencies, link_language: 'c')
   test('model.' + name, program, env: {'LD_LIBRARY_PATH': sim_library_dir, 'LD_PRELOAD': sim_preload},
        depends: sim_libraries, suite: 'model', timeout: 120)
 endforeach
 
 model_relay = executable('model-relay',
-                         cuda_object.process('relay.cu', extra_args: '-I' + meson.current_source_dir() / '../api'),
+                         cuda_test_object.process('relay.cu', extra_args: '-I' + meson.current_source_dir() / '../api'),
                          dependencies: harness_dep, link_language: 'c')
 foreach class : ['Profile', 'Bench']
   test('model.' + class, python, args: [files('test_model.py'), class], env: python_test_env,

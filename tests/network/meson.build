@@ -2,7 +2,7 @@ copying_verbs = shared_library('ibverbs', 'copying_verbs.c', soversion: 1, depen
 copying_verbs_env = environment({'ONEHOP_NVLINK': 'off', 'ONEHOP_NET': 'proxy'})
 copying_verbs_env.prepend('LD_LIBRARY_PATH', meson.current_build_dir())
 
-wqe_test = executable('network-wqe', cuda_object.process('wqe.cu'), 'wqe_reference.c', link_language: 'c',
+wqe_test = executable('network-wqe', cuda_test_object.process('wqe.cu'), 'wqe_reference.c', link_language: 'c',
                       dependencies: [verbs_headers, onehop_internals_dep])
 test('wqe.on-gpu', wqe_test, args: '--needs-gpu', kwargs: on_hardware)
 if get_option('simulator')

@@ -2,7 +2,7 @@
 is_plain_build = get_option('b_sanitize') == 'none'
 nvshmem_programs = {'jacobi': jacobi_example}
 foreach name, source : {'semantics': 'semantics.cu', 'lives': 'lives.cu', 'p2p': '../../tools/bench/nvshmem_p2p.cu'}
-  object = cuda_object.process(source, extra_args: nvshmem_nvcc_args)
+  object = cuda_test_object.process(source, extra_args: nvshmem_nvcc_args)
   nvshmem_programs += {name: executable('nvshmem-' + name, object, dependencies: [nvshmem_dep, dl_dep], link_language: 'c')}
 endforeach
 names_table = custom_target('names', output: 'names.inc', command: [find_program('generate_names.py'), '@OUTPUT@'])
@@ -12,7 +12,7 @@ if is_plain_build
                           arguments: ptx_only_flags)
   object = after_names.process('names.cu', extra_args: nvshmem_nvcc_args + [
     '-I' + meson.current_build_dir(), '-Xcompiler=-O0', '-Xptxas=-O0'])
-  nvshmem_programs += {'own_buffer': executable('nvshmem-own_buffer', cuda_object.process('own_buffer.cu', extra_args: nvshmem_nvcc_args),
+  nvshmem_programs += {'own_buffer': executable('nvshmem-own_buffer', cuda_test_object.process('own_buffer.cu', extra_args: nvshmem_nvcc_args),
                                                 dependencies: [nvshmem_dep, dl_dep], link_language: 'c')}
   nvshmem_programs += {'names': executable('nvshmem-names', object, dependencies: [nvshmem_dep, m_dep], link_language: 'c')}
 endif

@@ -220,8 +220,8 @@ class Headers(support.TestCase):
 
     def test_a_program_may_define_its_macros_first(self):
         # Every word in capitals that the headers hold without a prefix. CUDA's own headers need T too.
-        headers = [*SOURCE_DIR.glob("include/**/*.*h"), *SOURCE_DIR.glob("device/*.*h")]
-        headers += [*SOURCE_DIR.glob("base/*.cuh"), *SOURCE_DIR.glob("ibgda/*.cuh")]
+        headers = [*SOURCE_DIR.glob("include/**/*.*h"), *SOURCE_DIR.glob("device/**/*.*h")]
+        headers += [*SOURCE_DIR.glob("base/gpu/*.*h"), *SOURCE_DIR.glob("ibgda/gpu/*.*h")]
         words = {word for path in headers for word in re.findall(r"\b[A-Z][A-Z0-9_]*\b", path.read_text())}
         taken = re.compile(r"OH_|ONEHOP_|NVSHMEM|CUDA|(T|NULL|GCC)$|\w+_MAX$")
         macros = [word for word in words | {"N", "COUNT", "WIDTH"} if not taken.match(word)]

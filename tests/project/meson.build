@@ -1,6 +1,6 @@
-foreach class : ['Layers', 'DeviceHeader', 'Kernels']
+foreach class : get_option('b_sanitize') == 'none' ? ['Layers', 'DeviceHeader', 'Kernels'] : []
   test('project.' + class, python, args: [files('test_project.py'), class], env: python_test_env, suite: 'unit',
-       timeout: 300)
+       depends: kernels, timeout: 300)
 endforeach
 
 # No sanitizer changes what these see.

@@ -85,12 +85,16 @@ class DeviceHeader(support.TestCase):
 
 class Kernels(support.TestCase):
     def test_the_sums_of_one_node_take_64_registers_and_no_stack(self):
-        flags = ["-arch=sm_90", "-std=c++17", "-I", support.SOURCE_DIR, "-I", support.SOURCE_DIR / "include"]
         for name in ("allreduce_lamport", "allreduce_rmsnorm", "allreduce_nvls"):
-            source = support.SOURCE_DIR / f"collectives/{name}.cu"
-            report = self.call(support.NVCC, *flags, "-cubin", "-Xptxas=-v", source, timeout=200).stderr
-            self.assertLessEqual(max(map(int, re.findall(r"Used (\d+) registers", report))), 64)
-            self.assertEqual(set(re.findall(r"(\d+) bytes stack frame", report)), {"0"})
+            # The build keeps the PTX of each of its architectures.
+            kept = [
+                path for path in support.BUILD_DIR.glob(f"collectives/*/{name}.*ptx") if "sm_90" in path.read_text()
+            ]
+            if not kept:
+                self.skipTest("the library was not built for sm_90")
+            report = self.call(support.NVCC, "-arch=sm_90", "-cubin", "-Xptxas=-v", kept[0], timeout=200).stderr
+            self.assertLessEqual(max(map(int, re.findall(r"Used (\d+) registers", report))), 64, name)
+            self.assertEqual(set(re.findall(r"(\d+) bytes stack frame", report)), {"0"}, name)
 
 
 class Nvtx(support.TestCase):

@@ -30,7 +30,7 @@ foreach name, build : {
   foreach i : range(1, build.length())
     flags += build[i]
   endforeach
-  program = executable('sim-' + name, cuda_object.process(build[0], extra_args: flags),
+  program = executable('sim-' + name, cuda_test_object.process(build[0], extra_args: flags),
                        dependencies: sim_test_dependencies, link_language: 'c',
                        link_args: name == 'cub' ? ['-lstdc++'] : [])
   sim_conformance_programs += {name: program}
@@ -53,7 +53,7 @@ endforeach
 sim_programs = {}
 foreach name, flags : {'scenarios': sim_test_flags, 'misuse': [], 'without_ptx': '-UKEPT_PTX_PATH',
                        'speed': sim_test_flags}
-  sim_programs += {name: executable('sim-' + name, cuda_object.process(name + '.cu', extra_args: flags),
+  sim_programs += {name: executable('sim-' + name, cuda_test_object.process(name + '.cu', extra_args: flags),
                                     dependencies: sim_test_dependencies, link_language: 'c')}
 endforeach
 test('sim.scenarios', find_program('test_scenarios.py'), depends: sim_libraries, suite: 'sim', timeout: 300,
@@ -61,17 +61,17 @@ test('sim.scenarios', find_program('test_scenarios.py'), depends: sim_libraries,
             sim_programs['misuse']])
 
 sim_multicast = executable('sim-multicast',
-  cuda_object.process('multicast.cu', extra_args: sim_test_flags + ['-I' + meson.project_source_root() / 'sim/model']),
+  cuda_test_object.process('multicast.cu', extra_args: sim_test_flags + ['-I' + meson.project_source_root() / 'sim/model']),
   dependencies: sim_test_dependencies, link_language: 'c')
 test('sim.multicast', find_program('test_multicast.py'), args: [sim_library_dir, sim_preload, sim_multicast],
      depends: sim_libraries, suite: 'sim', timeout: 120)
 
-sim_injection = executable('sim-injection', cuda_object.process('injection.cu', extra_args: sim_test_flags),
+sim_injection = executable('sim-injection', cuda_test_object.process('injection.cu', extra_args: sim_test_flags),
                            dependencies: sim_test_dependencies, link_language: 'c')
 test('sim.injection', find_program('test_injection.py'), args: [sim_library_dir, sim_preload, sim_injection],
      depends: sim_libraries, suite: 'sim', timeout: 120)
 
-sim_run_ptx = executable('sim-run-ptx', cuda_object.process('ptx/run_ptx.cu'), dependencies: sim_test_dependencies,
+sim_run_ptx = executable('sim-run-ptx', cuda_test_object.process('ptx/run_ptx.cu'), dependencies: sim_test_dependencies,
                          link_language: 'c')
 sim_ptxas = find_program(cuda_root / 'bin/ptxas', fs.parent(nvcc.full_path()) / 'ptxas', 'ptxas')
 foreach family : ['integers', 'floats', 'comparisons', 'conversions']

@@ -29,6 +29,7 @@ endif
 foreach topic, classes : tools_tests
   foreach class : classes
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: python_test_env,
-         depends: [onehop_command, mock_driver, mock_nccl, bench_as_gpu], suite: 'tools', timeout: 300)
+         depends: [onehop_command, mock_driver, mock_nccl, bench_as_gpu], timeout: 300,
+         suite: class == 'ComingAndGoing' ? ['tools', 'extended'] : 'tools')
   endforeach
 endforeach

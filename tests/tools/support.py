@@ -26,11 +26,15 @@ FOREIGN_PREFIXES = (
     "NO_INSTALL",
     "LD_LIBRARY_PATH",
 )
+# No simulated device is on the host's PCI bus, and in a virtual machine a scan of that bus doubles a PE's start.
+WITHOUT_PCI_SCAN = "-pci,-linux:pci,-linux:io"
 
 
 def environment(**changes):
     """Ours, with `changes`; None removes a variable."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(FOREIGN_PREFIXES)}
+    if "HWLOC_XMLFILE" not in changes:  # hwloc ignores that file when it is given components
+        inherited["HWLOC_COMPONENTS"] = WITHOUT_PCI_SCAN
     return {name: str(value) for name, value in {**inherited, "NVCC": NVCC, **changes}.items() if value is not None}
 
 

@@ -41,6 +41,7 @@ class MockProject(support.TestCase):
     def setUp(self):
         super().setUp()
         self.write("meson.build", PROJECT)
+        shutil.copy(SOURCE_DIR / "meson_options.txt", self.dir)
         self.write("sim/meson.build", "custom_target(output: 'libcuda.so.1', command: ['touch', '@OUTPUT@'])")
         shutil.copytree(SOURCE_DIR / "scripts", self.dir / "scripts")
         self.write("build/tools/onehop", MOCK_COMMAND, executable=True)
@@ -102,7 +103,7 @@ class GpuCheck(MockProject):
     def test_the_budget_holds_and_leaves_time_for_benchmarks(self):
         self.call("meson", "setup", "build")
         began = time.monotonic()
-        self.check("--sim --no-build --budget 15 --pes 2", status=1)
+        self.check("--sim --no-build --budget 10 --pes 2", status=1)
         self.assertLess(time.monotonic() - began, 30)  # the test would hang for 100 s
         self.assertRegex(self.summary, "(?s)timed out.*test hangs.*not run.*test fails.*\nok[^\n]*2 PEs")
 
@@ -175,6 +176,9 @@ class GpuCheckOnSimulator(support.TestCase):
         )
 
 
+USUAL_AND_EXTENDED = "test('usual', true_, suite: 'api')\ntest('repeat', true_, suite: ['api', 'extended'])\n"
+
+
 class TestAndBench(MockProject):
     def script(self, name, *arguments, status=0, **env):
         path = f"{os.path.dirname(support.NVCC)}:{os.environ['PATH']}"
@@ -186,13 +190,20 @@ class TestAndBench(MockProject):
         output = self.script("test", "passes", "fails", "skips", status=1)
         self.assertTrue(output.endswith("\n1 passed, 1 failed, 1 skipped\n"))
 
-    def test_the_suite_modes_runs_only_when_chosen(self):
-        with (self.dir / "meson.build").open("a") as project:
-            project.write("test('repeat', find_program('true'), suite: 'modes')\n")
-        output = self.script("test", status=1)
-        self.assertIn("passes", output)
+    def test_the_suite_extended_runs_only_when_chosen(self):
+        self.write("meson.build", "project('mock')\ntrue_ = find_program('true')\n" + USUAL_AND_EXTENDED)
+        output = self.script("test")
+        self.assertIn("usual", output)
         self.assertNotIn("repeat", output)
-        self.assertTrue(self.script("test", "--suite", "modes").endswith("\n1 passed, 0 failed\n"))
+        output = self.script("test", "--suite", "extended")
+        self.assertIn("repeat", output)
+        self.assertTrue(output.endswith("\n1 passed, 0 failed\n"))
+
+    def test_the_ten_slowest_tests_are_listed(self):
+        tests = "".join(f"test('quick{i}', find_program('true'))\n" for i in range(12))
+        self.write("meson.build", f"project('mock')\n{tests}test('slow', find_program('sleep'), args: '2')\n")
+        listed = r"\nThe slowest tests:\n +\d+\.\d s  slow\n( +\d+\.\d s  quick\d+\n){9}13 passed, 0 failed\n$"
+        self.assertRegex(self.script("test"), listed)
 
     def test_running_nothing_is_a_failure(self):
         self.assertTrue(self.script("test", "--suite", "absent", status=1).endswith("0 passed, 1 failed\n"))

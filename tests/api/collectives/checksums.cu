@@ -124,7 +124,7 @@ static const test_case_t cases[] = {
     {"flips_by_shards", flips<1>, CHECKED "allreduce=two-shot", false},
     {"flips_on_split_rails", flips<2>, CHECKED "allreduce=split-rails", false},
     {"flips_in_halves", flips_in_halves, CHECKED, false},
-    {"flipped_tag", flipped_tag, CHECKED "allreduce=one-shot,timeout=4s,heartbeat_timeout=none", true},
+    {"flipped_tag", flipped_tag, CHECKED "allreduce=one-shot,timeout=2s,heartbeat_timeout=none", true},
     {"wrong_result", wrong_result, CHECKED, true},
 };
 TEST_MAIN(cases)

@@ -168,6 +168,6 @@ static const test_case_t cases[] = {
      NULL, true},
     {"whole_call", [](test_t *t) { make_mistake(t, WHOLE_CALL, ONEHOP_ERR_MISMATCH, "the halves of"); }, NULL, true},
     {"absent", [](test_t *t) { make_mistake(t, ABSENT, ONEHOP_ERR_TIMEOUT, "of 4 FP32 (max) on channel 3"); },
-     "timeout=3s", true},
+     "timeout=2s", true},
 };
 TEST_MAIN(cases)

@@ -159,7 +159,7 @@ static const test_case_t cases[] = {
     {"then_on_one_stream", then_on_one_stream, ROOMY, false},
     {"two_in_any_order", two_in_any_order<false>, ROOMY, false},
     {"two_after_graphs", two_in_any_order<true>, ROOMY, false},
-    {"enqueued_in_other_orders", enqueued_in_other_orders, ROOMY ",timeout=4s", true},
-    {"graphs_moved_to_other_streams", graphs_moved_to_other_streams, ROOMY ",timeout=4s", true},
+    {"enqueued_in_other_orders", enqueued_in_other_orders, ROOMY ",timeout=3s", true},
+    {"graphs_moved_to_other_streams", graphs_moved_to_other_streams, ROOMY ",timeout=3s", true},
 };
 TEST_MAIN(cases)

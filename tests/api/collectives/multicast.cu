@@ -238,7 +238,7 @@ static const test_case_t cases[] = {
     {"in_switch", in_switch, IN_SWITCH, false},
     {"replayed", replayed_with_a_slow_pe, IN_SWITCH, false},
     {"chosen_by_size", chosen_by_size, "multicast=reduce", false},
-    {"absent_pe", absent_pe, IN_SWITCH ",timeout=3s", true},
+    {"absent_pe", absent_pe, IN_SWITCH ",timeout=2s", true},
     {"other_count", other_count, IN_SWITCH, true},
     {"split_teams", split_teams, IN_SWITCH, false},
     {"falls_back", falls_back, IN_SWITCH, false},

@@ -273,7 +273,7 @@ static const test_case_t cases[] = {
     {"batches_in_small_scratch", batches, "scratch_size=82k", false},
     {"late_residual", late_residual, NULL, false},
     {"late_residual_released_early", late_residual, "early_release=on", false},
-    {"absent_pe", absent_pe, "timeout=3s", true},
+    {"absent_pe", absent_pe, "timeout=2s", true},
     {"token_of_zeros", token_of_zeros, NULL, false},
     {"other_hidden_size", other_hidden_size, NULL, true},
     {"bad_arguments", bad_arguments, NULL, false},

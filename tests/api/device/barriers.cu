@@ -47,7 +47,7 @@ static uint64_t *make_notes(test_t *t)
 static void each_shape(test_t *t)
 {
     uint64_t *notes = make_notes(t);
-    schedule_t schedule = {0, 0, 0, t->simulated ? 60 : 300};
+    schedule_t schedule = {0, 0, 0, t->simulated ? N_MEETINGS * (t->n_pes + 1) : 300};
     for (const shape_t &shape : SHAPES) {
         schedule.n_channels = 2 * groups_of(shape);
         probe_t probe = make_probe(t, shape);
@@ -72,7 +72,7 @@ static void blocks_128(test_t *t)
 {
     uint64_t *notes = make_notes(t);
     probe_t probe = make_probe(t, BLOCK);
-    meet<<<128, 32, 0, t->stream>>>(probe, {0, 128, 0, t->simulated ? 60 : 1000}, notes);
+    meet<<<128, 32, 0, t->stream>>>(probe, {0, 128, 0, t->simulated ? N_MEETINGS * (t->n_pes + 1) : 1000}, notes);
     CHECK_PROBE(t, probe, "128 blocks");
 }
 

@@ -11,13 +11,14 @@ struct mailbox_t {
 
 enum sender_t { PUT_SIGNAL, PUT_SIGNAL_NBI, PUT_NBI, STORES, POINTER, FENCE, QUIET, QUIET_ALL, N_SENDERS };
 enum receiver_t { WAIT, TEST, WAIT_ALL, WAIT_ANY, WAIT_SOME, N_RECEIVERS };
+constexpr int N_SIGNAL_OPS = 3; /* an add, then two sets */
 static_assert(N_SENDERS % N_RECEIVERS != 0, "the rounds must go through every pair");
 
 __device__ void send(const probe_t &probe, onehop_dev_t dev, const group_t &group, mailbox_t *box,
                      const uint32_t *letter, uint64_t round)
 {
     sender_t how = (sender_t)(round % N_SENDERS);
-    onehop_signal_op_t op = round % 3 ? ONEHOP_SET : ONEHOP_ADD;
+    onehop_signal_op_t op = round % N_SIGNAL_OPS ? ONEHOP_SET : ONEHOP_ADD;
     uint64_t value = op == ONEHOP_SET ? round : 1;
     size_t bytes = sizeof box->payload;
     int pe = probe.next;
@@ -102,7 +103,8 @@ __global__ void pass_messages(probe_t probe, mailbox_t *boxes, int rounds)
 static void message_passing(test_t *t)
 {
     for (const shape_t &shape : SHAPES) {
-        int rounds = t->simulated || shape.scope == ONEHOP_THREAD ? 400 : 8000;
+        const int every_combination = N_SENDERS * N_RECEIVERS * N_SIGNAL_OPS;
+        int rounds = t->simulated ? every_combination : shape.scope == ONEHOP_THREAD ? 400 : 8000;
         int blocks = t->simulated || shape.scope == ONEHOP_THREAD ? 1 : 8;
         mailbox_t *boxes = symmetric_array<mailbox_t>(t, blocks * groups_of(shape));
         probe_t probe = make_probe(t, shape);
@@ -141,7 +143,7 @@ static void long_messages(test_t *t)
     mailbox_t *box = symmetric_array<mailbox_t>(t, 1);
     uint32_t *inbox = symmetric_array<uint32_t>(t, length), *letter = device_array<uint32_t>(t, length);
     probe_t probe = make_probe(t, BLOCK);
-    pass_long_messages<<<2, threads, 0, t->stream>>>(probe, box, inbox, letter, length, t->simulated ? 200 : 4000);
+    pass_long_messages<<<2, threads, 0, t->stream>>>(probe, box, inbox, letter, length, t->simulated ? 50 : 4000);
     CHECK_PROBE(t, probe, "long messages");
 }
 

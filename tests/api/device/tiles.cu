@@ -111,7 +111,7 @@ static void with_signals(test_t *t)
     for (const shape_t &shape : SHAPES) {
         mailbox_t *boxes = symmetric_array<mailbox_t>(t, blocks * groups_of(shape));
         probe_t probe = make_probe(t, shape);
-        pipeline<<<blocks, shape.block, 0, t->stream>>>(probe, boxes, 300);
+        pipeline<<<blocks, shape.block, 0, t->stream>>>(probe, boxes, t->simulated ? 6 * N_COVERS : 300);
         CHECK_PROBE(t, probe, shape.name);
     }
 }
