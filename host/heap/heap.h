@@ -77,6 +77,13 @@ static inline uint64_t oh_heap_annex_bytes(const oh_heap_t *heap)
     return heap->annex_bytes;
 }
 
+/* The span of the addresses that a device call may name. Kernels keep copies of it, so it covers the whole annex from
+ * the start. */
+static inline uint64_t oh_heap_symmetric_bytes(const oh_heap_t *heap)
+{
+    return heap->annex_bytes ? oh_heap_bytes(heap) + heap->annex_bytes : oh_heap_allocatable_bytes(heap);
+}
+
 static inline uintptr_t oh_heap_annex_start(const oh_heap_t *heap)
 {
     return (uintptr_t)heap->base + heap->slot_bytes;

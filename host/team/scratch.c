@@ -146,9 +146,7 @@ static void fill_descriptor(const onehop_team_t *team, oh_checksums_t *checksums
 {
     const oh_heap_t *heap = &team->world->heap;
     descriptor->heap = (uintptr_t)oh_heap_base(heap);
-    /* The descriptor never changes, so it covers the whole annex from the start. */
-    descriptor->heap_bytes =
-        oh_heap_annex_bytes(heap) ? oh_heap_bytes(heap) + oh_heap_annex_bytes(heap) : oh_heap_allocatable_bytes(heap);
+    descriptor->heap_bytes = oh_heap_symmetric_bytes(heap);
     descriptor->checksums = team->world->options.checksums ? checksums : NULL;
     oh_peer_entry_t *peers = (oh_peer_entry_t *)OH_PEER_ENTRY(descriptor, 0);
     for (int pe = 0; pe < team->host_group.n_pes; pe++) {

@@ -56,11 +56,14 @@ void oh_team_make_handle(onehop_team_t *team, char *scratch)
         (world->options.stragglers ? OH_TIMES_WAITS : 0) | (world->options.checksums ? OH_CHECKS_DATA : 0);
     const oh_heap_t *heap = &world->heap;
     uint64_t annex = oh_heap_annex_bytes(heap) ? oh_heap_annex_start(heap) : UINT64_MAX;
+    uint64_t base = (uintptr_t)oh_heap_base(heap), last = base + oh_heap_symmetric_bytes(heap) - 1;
     team->dev = (onehop_dev_t){.pe = team->host_group.pe,
                                .n_pes = team->host_group.n_pes,
                                .internal = {.health = world->monitor.health,
                                             .layout = ONEHOP_LAYOUT_VERSION,
                                             .annex_upper = (uint32_t)(annex >> 32),
+                                            .heap_first_mib = (uint32_t)(base >> 20),
+                                            .heap_mib = (uint32_t)((last >> 20) - (base >> 20) + 1),
                                             .timeout_ns = world->options.timeout,
                                             .n_channels = world->n_channels,
                                             .peer_atomics = oh_heap_has_peer_atomics(heap),

@@ -108,10 +108,12 @@ struct onehop_dev_internal {
     uint32_t slot_bytes;      /* of each slot of an LL buffer */
     unsigned short n_domains; /* the NVLink domains that the team spans */
     unsigned char algorithm, diagnostics;
+    /* The symmetric addresses, rounded out to whole MiB, so that nvshmem_ptr checks its argument without a load. */
+    uint32_t heap_first_mib, heap_mib;
     uint32_t n_qps;                /* queue pairs to each PE, a power of two */
     unsigned char uses_peer_table; /* 0 if the near run has every mapped heap, and there is no annex */
     unsigned char peer_atomics;    /* whether the links between mapped heaps carry atomics */
-    unsigned char reserved[26];    /* zero; a new hot field takes its bytes from here */
+    unsigned char reserved[18];    /* zero; a new hot field takes its bytes from here */
 };
 
 /* The handle: a team as a kernel sees it. It is passed by value, so its size, 128 bytes, is part of the ABI. Only `pe`

@@ -9,9 +9,8 @@ OH_NVSHMEM_INLINE void *oh_nvshmem_ptr(const void *symmetric, int pe)
 {
     const onehop_dev_t &dev = oh_nvshmem_world();
     oh_nvshmem_require(oh_check_layout(dev));
-    bool is_valid =
-        (uint32_t)pe < (uint32_t)dev.n_pes &&
-        (uint64_t)symmetric - (uint64_t)__ldg(&dev.internal.team->heap) < __ldg(&dev.internal.team->heap_bytes);
+    bool is_valid = (uint32_t)pe < (uint32_t)dev.n_pes &&
+                    ((uint64_t)symmetric >> 20) - dev.internal.heap_first_mib < dev.internal.heap_mib;
     return is_valid ? onehop_ptr(dev, (void *)symmetric, pe) : nullptr;
 }
 #endif
