@@ -1,4 +1,4 @@
-/* Litmus tests within one GPU: shared memory, the copy unit, grid barriers and early launch. */
+/* Litmus tests within one GPU: shared memory, TMA, grid barriers and PDL. */
 #include "litmus.cuh"
 
 #include <cooperative_groups.h>

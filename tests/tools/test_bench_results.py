@@ -39,7 +39,7 @@ class Results(support.TestCase):
         self.assertEqual(result["rows"], expected)
 
     def test_the_flight_recorder_adds_at_most_2_percent_to_one_token(self):
-        """Few PEs show it first. The times are those of a build whose mailboxes make no entry."""
+        """Few PEs show it first. The times are those of a build whose LL buffers make no entry."""
         for pes, unrecorded_us in ((2, 2.583), (4, 2.689)):
             (row,) = json.loads(self.bench(f"--pes {pes} --tokens 1 --json").stdout)["rows"]
             self.assertLessEqual(row["model_us"], 1.02 * unrecorded_us)

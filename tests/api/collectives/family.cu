@@ -108,15 +108,14 @@ static void counterexamples(test_t *t)
 {
     order_t order(t);
     const call_t sum = {ALLREDUCE, 200}, integers = {ALLREDUCE, 50, ONEHOP_I32}, broadcast = {BROADCAST, 100};
-    const call_t empty = {ALLREDUCE, 0}, two_lanes = {ALLREDUCE, 500}, steps = {ALLREDUCE, 9000},
+    const call_t empty = {ALLREDUCE, 0}, two_warps = {ALLREDUCE, 500}, steps = {ALLREDUCE, 9000},
                  tagged_steps = {ALLREDUCE, 1500, ONEHOP_U64};
     sequence(t, order, {broadcast, broadcast, broadcast, broadcast});         /* a root that runs ahead */
     sequence(t, order, {integers, broadcast, integers, sum, broadcast, sum}); /* a PE that a broadcast does not hold */
-    sequence(t, order,
-             {sum, empty, sum, integers, {ALLTOALL, 0}, integers});      /* an empty call that flips the generation */
-    sequence(t, order, {sum, two_lanes, sum, two_lanes});                /* lanes on different generations */
-    sequence(t, order, {integers, sum, sum});                            /* a packet taken for a sum */
-    sequence(t, order, {steps, steps, sum, tagged_steps, tagged_steps}); /* arming that lands late */
+    sequence(t, order, {sum, empty, sum, integers, {ALLTOALL, 0}, integers}); /* an empty call that flips the parity */
+    sequence(t, order, {sum, two_warps, sum, two_warps});                     /* warps of different parities */
+    sequence(t, order, {integers, sum, sum});                                 /* a packet taken for a sum */
+    sequence(t, order, {steps, steps, sum, tagged_steps, tagged_steps});      /* a reset that lands late */
 }
 
 static void random_mix(test_t *t)

@@ -24,7 +24,7 @@ template <class T> __global__ void work_through(probe_t probe, const task_t *tas
         dawdle(is_slow && task.kind != HALVES ? 300 : 0);
         if (task.kind == HALVES) {
             EXPECT_OK(onehop_allreduce_send(dev, group.scope, in, task.count, task.op));
-            dawdle(is_slow ? 1000 : 0); /* the others run on, into the next generation */
+            dawdle(is_slow ? 1000 : 0); /* the others run on, into the other half of the buffer */
             EXPECT_OK(onehop_allreduce_receive(dev, group.scope, out, task.count, task.op));
         } else if (task.kind == ALLREDUCE) {
             EXPECT_OK(onehop_allreduce(dev, group.scope, out, in, task.count, task.op));
@@ -102,7 +102,7 @@ static void persistent_loop(test_t *t)
     CHECK_PROBE(t, probe, "a persistent loop");
 }
 
-/* Each kernel clears its mailboxes part of the way through, and goes on to use them. */
+/* Each kernel clears its LL buffers part of the way through, and goes on to use them. */
 static void loop_across_the_wrap(test_t *t)
 {
     probe_t probe = make_probe(t, BLOCK);

@@ -115,7 +115,7 @@ static void replayed_with_a_slow_pe(test_t *t)
     CHECK_CUDA(cudaGraphExecDestroy(graph));
 }
 
-/* The other algorithms use the same slots afterwards, in both generations. */
+/* The other algorithms use the same slots afterwards, in both parities. */
 static void chosen_by_size(test_t *t)
 {
     const size_t large = 1320000;

@@ -209,7 +209,7 @@ template <size_t EVENT_NODES> static void graph_stays_a_line(test_t *t)
     equal.check();
 }
 
-/* Without the option a graph can overlap a call, and they then meet in a mailbox. */
+/* Without the option a graph can overlap a call, and they then meet in an LL buffer. */
 static void unordered_graph_overlaps(test_t *t)
 {
     streams_t streams(t, 2);

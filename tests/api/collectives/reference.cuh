@@ -215,7 +215,7 @@ struct call_t {
     }
 };
 
-/* Puts the epoch of every mailbox of the world `steps` before the point where its 31 bits of tag, or all 32, wrap. */
+/* Puts the epoch of each of the world's LL buffers `steps` before its 31 bits of flag, or all 32 bits, wrap. */
 extern "C" void test_wind_epochs(test_t *t, uint32_t wrap, uint32_t steps);
 
 #endif

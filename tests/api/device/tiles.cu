@@ -1,4 +1,4 @@
-/* Tiles: the copy unit, its fallback, and what completes it. */
+/* Tiles: TMA, its fallback, and what completes it. */
 #include "transfers.cuh"
 
 struct tiled : silent_mover {
@@ -16,7 +16,7 @@ struct tiled : silent_mover {
     }
 };
 
-/* Each group's tile and request serve many transfers in turn, by the copy unit and not. */
+/* Each group's tile and request serve many transfers in turn, by TMA and not. */
 static void aligned_and_not(test_t *t)
 {
     for_each_shape_and_buffer(t, 1, [](plan_t &plan) {
