@@ -88,7 +88,7 @@ static int find_max_blocks(const char *call, const void *kernel, dim3 block, siz
     return oh_error_code_of(call, onehop_max_resident_blocks(world, kernel, volume_of(block), shared_bytes, blocks));
 }
 
-int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
+int oh_nvshmem_host_most_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks)
 {
     return find_max_blocks("nvshmemx_collective_launch_query_gridsize", kernel, block, shared_bytes, blocks);
 }

@@ -221,6 +221,12 @@ class Nvshmem(Consumer):
         self.call("cmake", "--build", "build")
         self.assert_reaches_layer("build/app")
 
+    def test_it_keeps_the_symbols_that_built_programs_link(self):
+        symbols = self.call("nm", "--dynamic", "--defined-only", self.lib_dir / "libonehop-nvshmem.so").stdout
+        linked = set(Path(__file__).with_name("nvshmem-exports.txt").read_text().split())
+        self.assertGreater(len(linked), 50)
+        self.assertEqual(linked - set(re.findall(r"\w+", symbols)), set())
+
     def test_no_name_of_the_real_one_is_taken(self):
         self.assertEqual([*self.include_dir.glob("nvshmem*"), *self.prefix.rglob("libnvshmem*")], [])
         symbols = self.call("nm", "--dynamic", "--defined-only", self.lib_dir / "libonehop-nvshmem.so").stdout

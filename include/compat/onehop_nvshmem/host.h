@@ -138,7 +138,7 @@ int oh_nvshmem_host_reducescatter(oh_nvshmem_call_t call, nvshmem_team_t team, v
 #if __has_include(<cuda_runtime.h>)
 int oh_nvshmem_host_launch(const void *kernel, dim3 grid, dim3 block, void **args, size_t shared_bytes,
                            cudaStream_t stream);
-int oh_nvshmem_host_max_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks);
+int oh_nvshmem_host_most_blocks(const void *kernel, dim3 block, size_t shared_bytes, int *blocks);
 
 /* With a static CUDA runtime, only the program's copy of the runtime knows the program's __global__ functions. So the
  * library is passed a cudaKernel_t, which every copy understands. */
@@ -158,7 +158,7 @@ static inline int nvshmemx_collective_launch_query_gridsize(const void *func, di
                                                             size_t shared_bytes, int *gridsize)
 {
     (void)args;
-    return oh_nvshmem_host_max_blocks(oh_nvshmem_handle_of(func), block, shared_bytes, gridsize);
+    return oh_nvshmem_host_most_blocks(oh_nvshmem_handle_of(func), block, shared_bytes, gridsize);
 }
 #endif
 
