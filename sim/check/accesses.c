@@ -4,7 +4,7 @@
 
 #include <assert.h>
 
-enum { MOST_ACCESS_BYTES = 32, MOST_CHUNKS = MOST_ACCESS_BYTES / sizeof(chunk_t) };
+enum { MAX_ACCESS_BYTES = 32, MAX_CHUNKS = MAX_ACCESS_BYTES / sizeof(chunk_t) };
 
 /* For each element of an instruction in turn, whether it is to be stale where it may be. */
 static uint64_t choose_staleness(warp_t *warp)
@@ -78,7 +78,7 @@ ALWAYS_INLINE void load(warp_t *warp, const instruction_t *ins, lanes_t mask, un
     visit_t visit;
     gpusim_begin_visit(&visit, warp, ins, ACCESS_READ, mask);
     uint64_t staleness = is_strong(&visit) ? choose_staleness(warp) : 0;
-    poll_t polls[MOST_CHUNKS];
+    poll_t polls[MAX_CHUNKS];
     for (unsigned i = 0; i < size / polled; i++) {
         polls[i].ins = ins;
         polls[i].address = targets.first_address + (uint64_t)i * polled;
@@ -89,7 +89,7 @@ ALWAYS_INLINE void load(warp_t *warp, const instruction_t *ins, lanes_t mask, un
     for (unsigned i = 0; i < count; i++)
         rows[i] = row(warp, ins->dst[i]);
     FOR_LANES (lane, targets.is_uniform ? mask & -mask : mask) {
-        chunk_t value[MOST_CHUNKS];
+        chunk_t value[MAX_CHUNKS];
         const lanes_t lanes = targets.is_uniform ? mask : 1U << lane;
         load_lane(&visit, lanes, address_of(warp, ins, lane), targets.places[lane], size, value, &staleness);
         for (unsigned i = 0; i < size / polled; i++) {
@@ -165,11 +165,11 @@ ALWAYS_INLINE void store(warp_t *warp, const instruction_t *ins, lanes_t mask, u
     for (unsigned i = 0; i < count; i++)
         rows[i] = row(warp, ins->src[1 + i]);
     FOR_LANES (lane, mask) {
-        uint64_t halves[2 * MOST_CHUNKS] = {0};
+        uint64_t halves[2 * MAX_CHUNKS] = {0};
         for (unsigned i = 0; i < count; i++)
             halves[i * part / 8] |= (rows[i][lane] & UINT64_MAX >> (64 - part * 8)) << i * part * 8 % 64;
         halves[flip.bit / 64] ^= (uint64_t)(flip.lanes >> lane & 1) << flip.bit % 64;
-        const chunk_t value[MOST_CHUNKS] = {{halves[0], halves[1]}, {halves[2], halves[3]}};
+        const chunk_t value[MAX_CHUNKS] = {{halves[0], halves[1]}, {halves[2], halves[3]}};
         char *place = targets.places[targets.is_uniform ? first_lane(mask) : lane];
         store_lane(&visit, lane, address_of(warp, ins, lane), place, value, part * count);
     }

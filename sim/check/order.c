@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_OWN = 512, MOST_OPEN = 32 };
+enum { MAX_OWN = 512, MAX_OPEN = 32 };
 static const size_t most_handed[] = {[LEVEL_WARP] = 1 << 10, [LEVEL_BLOCK] = 1 << 13, [LEVEL_GPU] = RECORDS_KEPT};
 
 static record_t *find_record(const machine_t *machine, uint64_t number)
@@ -76,7 +76,7 @@ static size_t without_first(size_t position, size_t dropped)
 static void forget_oldest_own(warp_t *warp)
 {
     struct warp_check *check = warp->check;
-    const size_t dropped = MOST_OWN / 2;
+    const size_t dropped = MAX_OWN / 2;
     for (size_t i = check->first_kept[LEVEL_SYSTEM]; i < dropped; i++)
         forget_record(warp->machine, check->own[i].number);
     check->own_count -= dropped;
@@ -111,7 +111,7 @@ static record_t *add_record(warp_t *warp, const instruction_t *ins, lanes_t lane
     __atomic_thread_fence(__ATOMIC_RELEASE); /* shows a reader of the new fields that the old record is gone */
     *record = gpusim_describe_access(warp, ins, access);
     __atomic_store_n(&record->number, number, __ATOMIC_RELEASE);
-    if (warp->check->own_count == MOST_OWN)
+    if (warp->check->own_count == MAX_OWN)
         forget_oldest_own(warp);
     APPEND(warp->check->own, warp->check->own_count, (own_t){number, ins, lanes, access, is_global});
     return record;
@@ -121,7 +121,7 @@ record_t *gpusim_open_record(warp_t *warp, const instruction_t *ins, lanes_t lan
 {
     struct warp_check *check = warp->check;
     record_t *record = NULL;
-    size_t first = GREATER(check->first_open, without_first(check->own_count, MOST_OPEN));
+    size_t first = GREATER(check->first_open, without_first(check->own_count, MAX_OPEN));
     for (size_t i = check->own_count; i-- > first;) {
         own_t *own = &check->own[i];
         if (own->ins == ins && own->access == access && own->is_global == is_global) {

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MOST_BYTES_TO_CLEAR = 1 << 20 }; /* of shadow; more is given back to the system instead */
+enum { MAX_BYTES_TO_CLEAR = 1 << 20 }; /* of shadow; more is given back to the system instead */
 
 /* Every process finds the same stripe for the same bytes, wherever it has mapped them. */
 stripe_t *gpusim_stripe_of(const region_t *region, uint64_t address)
@@ -126,7 +126,7 @@ void gpusim_check_transfer(const region_t *region, uint64_t address, uint64_t si
     const moment_t now = next_moment();
     const uint64_t end = address + size, base = first_word_of(region);
     cell_t *cells = (cell_t *)region->shadow;
-    const bool is_large = shadow_bytes_for(size) > MOST_BYTES_TO_CLEAR;
+    const bool is_large = shadow_bytes_for(size) > MAX_BYTES_TO_CLEAR;
     for (uint64_t at = address, next; at < end; at = next) {
         next = LESSER(end, round_up(at + 1, 1 << STRIPE_SHIFT));
         stripe_t *stripe = gpusim_stripe_of(region, at);

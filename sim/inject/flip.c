@@ -37,7 +37,7 @@ static int64_t number_site(rule_t *rule, const instruction_t *ins)
     int64_t site = 0;
     while (site < rule->site_count && rule->sites[site] != ins)
         site++;
-    if (site == rule->site_count && site < MOST_SITES)
+    if (site == rule->site_count && site < MAX_SITES)
         rule->sites[rule->site_count++] = ins;
     return site + 1;
 }

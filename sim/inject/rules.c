@@ -12,7 +12,7 @@
 #include <unistd.h>
 
 enum { FAIL = 1 << RULE_FAIL, SLOW = 1 << RULE_SLOW, FLIP = 1 << RULE_FLIP, ALL = FAIL | SLOW | FLIP };
-enum { MOST_REPORTS = 20 };
+enum { MAX_REPORTS = 20 };
 
 typedef enum { NUMBER, TEXT, PATH } key_type_t;
 
@@ -43,7 +43,7 @@ static const rule_key_t keys[] = {
     {KEY(peer), FLIP, NUMBER, ANY, 0, GPUSIM_MAX_GPUS - 1},
     {KEY(peer_node), FLIP, NUMBER, ANY, 0, UINT16_MAX},
     {KEY(launch), FLIP, NUMBER, ANY, 1, INT64_MAX},
-    {KEY(site), FLIP, NUMBER, ANY, 1, MOST_SITES},
+    {KEY(site), FLIP, NUMBER, ANY, 1, MAX_SITES},
     {KEY(bytes), FLIP, NUMBER, ANY, 1, INT64_MAX},
     {KEY(min_bytes), FLIP, NUMBER, 1, 1, INT64_MAX},
     {KEY(bit), FLIP, NUMBER, 0, 0, INT64_MAX},
@@ -230,6 +230,6 @@ void gpusim_report_strike(rule_kind_t kind, rule_t *rule, const char *format, ..
     va_start(arguments, format);
     vsnprintf(text + start, sizeof rule->tally.last - start, format, arguments);
     va_end(arguments);
-    if (rule->tally.struck <= (kind == RULE_SLOW ? 1 : MOST_REPORTS))
+    if (rule->tally.struck <= (kind == RULE_SLOW ? 1 : MAX_REPORTS))
         gpusim_bus_report(false, text);
 }

@@ -10,7 +10,7 @@ typedef enum { RULE_FAIL, RULE_SLOW, RULE_FLIP, RULE_KINDS } rule_kind_t;
 
 typedef enum { PATH_STORE, PATH_LOAD, PATH_BULK, PATH_MULTICAST, PATH_REDUCE, PATH_NIC_WRITE, PATH_NIC_READ } path_t;
 
-enum { ANY = -1, RULE_TEXT_BYTES = 96, MOST_SITES = 256 };
+enum { ANY = -1, RULE_TEXT_BYTES = 96, MAX_SITES = 256 };
 
 typedef struct {
     /* As given. */
@@ -26,7 +26,7 @@ typedef struct {
         uint64_t newest, chosen; /* grids */
         int64_t count;
     } launches[GPUSIM_MAX_GPUS];
-    const void *sites[MOST_SITES];
+    const void *sites[MAX_SITES];
     int64_t site_count;
 } rule_t;
 

@@ -72,9 +72,9 @@ static uint64_t reduce(const instruction_t *ins, const uint64_t *terms, unsigned
 
 static void run_reduction(warp_t *warp, const instruction_t *ins, lanes_t mask)
 {
-    enum { MOST_OPERANDS = 4 };
-    uint64_t distances[GPUSIM_MAX_GPUS], terms[MOST_OPERANDS][LANES][GPUSIM_MAX_GPUS];
-    const unsigned size = operand_bytes(ins), operands = LESSER(ins->variant, MOST_OPERANDS);
+    enum { MAX_OPERANDS = 4 };
+    uint64_t distances[GPUSIM_MAX_GPUS], terms[MAX_OPERANDS][LANES][GPUSIM_MAX_GPUS];
+    const unsigned size = operand_bytes(ins), operands = LESSER(ins->variant, MAX_OPERANDS);
     const unsigned count = gpusim_locate_copies(warp, ins, ACCESS_READ, size * operands, mask, distances);
     row_t given; /* a result may share the address's register */
     memcpy(given, row(warp, ins->src[0]), sizeof given);

@@ -5,7 +5,7 @@
 #define PCIE_READ (2 * PCIE)
 
 /* However short a request is, it holds the sender's port for this many bytes. */
-enum { LEAST_BYTES = NIC_GBPS * 1000 / NIC_REQUESTS_PER_US };
+enum { MIN_BYTES = NIC_GBPS * 1000 / NIC_REQUESTS_PER_US };
 
 typedef struct model_request {
     actor_t actor;
@@ -44,7 +44,7 @@ static void carry(replay_t *replay, model_request_t *request, bool is_answer, ui
     const timed_request_t *timed = request->timed;
     const unsigned from = gpusim_find_gpu(replay, is_answer ? peer_nic(timed) : own_nic(timed));
     const unsigned to = gpusim_find_gpu(replay, is_answer ? own_nic(timed) : peer_nic(timed));
-    packet_t *packet = gpusim_new_packet(replay, from, GREATER(payload, LEAST_BYTES), request->actor.now);
+    packet_t *packet = gpusim_new_packet(replay, from, GREATER(payload, MIN_BYTES), request->actor.now);
     packet->route[packet->route_length++] = &replay->gpus[from]->network_out;
     packet->route[packet->route_length++] = &replay->gpus[to]->network_in;
     packet->on_landing[0] = landed;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHORT_LOG = 256, LONGEST_LOG = 1 << 16, MOST_PAUSES = 64 };
+enum { SHORT_LOG = 256, LONGEST_LOG = 1 << 16, MAX_PAUSES = 64 };
 
 static inline void append_entry(warp_log_t *log, entry_t entry, const effect_t *effects)
 {
@@ -56,7 +56,7 @@ void gpusim_pause_for_fence(warp_t *warp)
     log->pauses = log->paused == warp->group ? log->pauses + 1 : 1;
     log->paused = warp->group;
     gpusim_yield(warp);
-    warp->keeps_lane_order = log->pauses % MOST_PAUSES;
+    warp->keeps_lane_order = log->pauses % MAX_PAUSES;
 }
 
 void gpusim_record_barrier(warp_t *warp, unsigned number)

@@ -11,7 +11,7 @@
 /* A completion goes to the host and a result to the GPU, so nothing keeps the result ahead. It lands after this time,
  * or when its NIC next touches the GPU's memory for any other purpose. */
 #define RESULT_DELAY (2 * MILLISECOND)
-enum { MOST_LATE_BYTES = 1 << 20 };
+enum { MAX_LATE_BYTES = 1 << 20 };
 
 typedef struct late_result {
     pinned_t pinned;
@@ -87,7 +87,7 @@ bool key_write_result(const region_key_t *key, uint64_t address, const void *fro
 {
     if (!key->pinned.is_on_gpu)
         return key_write(key, address, from, size, dma);
-    if (late_bytes > MOST_LATE_BYTES)
+    if (late_bytes > MAX_LATE_BYTES)
         land_results(dma->nic, 0);
     late_result_t *result = gpusim_realloc(NULL, sizeof *result + size);
     *result = (late_result_t){key->pinned, address - key->iova, size, *dma, gpusim_now() + RESULT_DELAY, NULL};

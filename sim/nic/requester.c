@@ -10,7 +10,7 @@
 
 /* One request in so many is held back, and more of a QP's first, so that short tests meet it too. */
 enum { HOLD_ONE_IN = 128, HOLD_EARLY_ONE_IN = 3, EARLY_BLOCKS = 64 };
-enum { MOST_UNANSWERED_BYTES = 256 << 10, PIECES_PER_TURN = 4, ROUNDS_PER_RUN = 16 };
+enum { MAX_UNANSWERED_BYTES = 256 << 10, PIECES_PER_TURN = 4, ROUNDS_PER_RUN = 16 };
 
 static qp_t *active;
 
@@ -267,7 +267,7 @@ static bool send_any(qp_t *qp, int64_t now, outlook_t *outlook)
     if (qp->unsent_count && !qp->link)
         qp->link = wire_link_to(qp->route.destination_qpn);
     const uint64_t start = nic_roll() >> 32;
-    for (unsigned i = 0; i < qp->unsent_count && qp->link->unanswered < MOST_UNANSWERED_BYTES; i++) {
+    for (unsigned i = 0; i < qp->unsent_count && qp->link->unanswered < MAX_UNANSWERED_BYTES; i++) {
         const unsigned place = (start + i) % qp->unsent_count;
         request_t *request = qp->unsent[place];
         if ((place && is_atomic(request->opcode)) || !is_due(request->not_before, now, outlook))

@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_POLLS = 4 };
+enum { MIN_POLLS = 4 };
 
 static void drop_polls(warp_t *warp)
 {
@@ -24,7 +24,7 @@ void gpusim_forget_polls(warp_t *warp)
 /* Or over a long run every spare warp would come to hold the longest list. */
 void gpusim_trim_watch(watch_t *watch)
 {
-    if (watch->capacity <= LEAST_POLLS)
+    if (watch->capacity <= MIN_POLLS)
         return;
     free(watch->polls);
     *watch = (watch_t){0};
@@ -52,7 +52,7 @@ void gpusim_note_poll(warp_t *warp, const poll_t *poll)
     if (watch->count == MAX_POLLS)
         drop_polls(warp);
     if (watch->count == watch->capacity) {
-        watch->capacity = GREATER(2 * watch->capacity, LEAST_POLLS);
+        watch->capacity = GREATER(2 * watch->capacity, MIN_POLLS);
         watch->polls = gpusim_realloc(watch->polls, watch->capacity * sizeof *poll);
     }
     poll_t *added = &watch->polls[watch->count++];
