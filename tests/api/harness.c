@@ -135,6 +135,7 @@ static void run_case(test_t *t, const test_case_t *test)
         pthread_barrier_wait(&job.between_cases);
     CHECK_OK(onehop_init(&config, &t->world));
     t->dev = onehop_dev(t->world);
+    t->on_simulated_network = t->simulated && t->dev.internal.qps;
     CHECK(t->dev.pe == t->pe && t->dev.n_pes == t->n_pes);
     test->run(t);
     test_finish(t);
@@ -154,6 +155,8 @@ static void *run_pe(void *argument)
     t->next = (t->pe + 1) % t->n_pes;
     t->previous = (t->pe + t->n_pes - 1) % t->n_pes;
     t->simulated = is_simulated();
+    const char *seed = getenv("TEST_SEED");
+    t->seed = seed ? (int)strtol(seed, NULL, 0) : 0;
     int n_gpus;
     CHECK_CUDA(cudaGetDeviceCount(&n_gpus));
     CHECK_CUDA(cudaSetDevice(t->threaded && !job.own_gpus ? 0 : t->pe % n_gpus));

@@ -22,6 +22,8 @@ typedef struct {
     int next, previous; /* round the ring */
     cudaStream_t stream;
     bool simulated, threaded;
+    bool on_simulated_network; /* where a call costs tens of times more, so loops are shorter */
+    int seed;                  /* TEST_SEED, or 0. Each network mode's run has another, so together they cover more. */
     char *arena;
     size_t arena_used;
 } test_t;

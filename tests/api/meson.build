@@ -59,10 +59,11 @@ foreach entry : api_programs
         # Such runs test device code, which all modes share. Under sanitizers they would only repeat the host code.
         is_for_kernels = kind != 'network' or entry['source'].startswith('device/')
         foreach i : range(is_for_kernels and get_option('b_sanitize') != 'none' ? 0 : modes.length())
+          seed = kind == 'network' ? i : modes.length() + i
           is_repeat = i > 0 and (is_for_kernels or not entry['source'].startswith('network/'))
           how = kind == 'network' ? '--sim' : ['--check', '--seed', check_seeds[i]]
           test(label + '.' + modes[i], onehop_command, args: ['run', how, launch, program, arguments],
-               env: entry.get('env', {}) + {'ONEHOP_NET': modes[i]}, depends: sim_libraries,
+               env: entry.get('env', {}) + {'ONEHOP_NET': modes[i], 'TEST_SEED': seed.to_string()}, depends: sim_libraries,
                suite: is_repeat ? ['modes', 'extended'] : 'network', timeout: 600)
         endforeach
       elif on_gpu

@@ -18,7 +18,7 @@ foreach topic, classes : failures_tests
   foreach class : classes
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: failures_env,
          depends: [onehop_command, sim_libraries, failures_programs], suite: 'failures', timeout: 600,
-         priority: 1) # they mostly wait, so they start early and run beside the others
+         priority: class in ['Slow', 'Stop'] ? 1 : 0) # these two wait longest, so they start first
   endforeach
 endforeach
 

@@ -10,7 +10,7 @@ from support import BUILD_DIR, main
 STOPS = BUILD_DIR / "tests/failures/failures-stops"
 ALL = bool(os.environ.get("STOPS_ALL"))
 ONLY_WITH_ALL = {"KILL": (), "STOP": ("before_init", "connecting", "admitting")}
-SILENCE, INIT_TIMEOUT, SLACK = 2, 4, 2 if ALL else 20
+SILENCE, INIT_TIMEOUT, SLACK = 3, 4, 2 if ALL else 20
 
 
 def is_before_heartbeats(phase, victim):

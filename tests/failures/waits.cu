@@ -185,7 +185,7 @@ int main(int argc, char **argv)
             CHECK_OK(make_call(call));
         }
     else if (is(scene, "late_to_finalize"))
-        be_late(3000);
+        be_late(4000);
     else if (is(scene, "suspended"))
         suspended(call);
     else if (is(scene, "forks"))

@@ -37,7 +37,7 @@ struct contiguous {
 static void every_alignment(test_t *t)
 {
     for_each_shape_and_buffer(t, 1, [](plan_t &plan) {
-        for (int repeat = 0; repeat < (plan.t->simulated ? 1 : 4); repeat++)
+        for (int repeat = 0; repeat < (plan.t->on_simulated_network ? 1 : 4); repeat++)
             for (int pair = 0; pair < 16 * 16; pair++) {
                 int limit = plan.dice.below(24) == 0 ? plan.room() + 1 : plan.dice.below(2) ? 64 : 200;
                 plan.add(plan.dice.below(limit), {pair / 16, 1}, {pair % 16, 1});

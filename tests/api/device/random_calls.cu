@@ -175,14 +175,13 @@ struct model_t {
 
 static void against_the_model(test_t *t)
 {
-    const char *seed = getenv("TEST_SEED");
-    model_t model(t->n_pes, seed ? strtoull(seed, NULL, 0) : t->n_pes);
+    model_t model(t->n_pes, 1 + t->seed);
     call_t calls[EPOCHS_A_KERNEL][CALLS_AN_EPOCH];
     call_t *on_device = device_array<call_t>(t, EPOCHS_A_KERNEL * CALLS_AN_EPOCH);
     char *heap = symmetric_array<char>(t, HEAP_BYTES);
     probe_t probe = make_probe(t, BLOCK);
     test_upload(t, heap, model.heap(t->pe), HEAP_BYTES);
-    for (int kernel = 0; kernel < (t->simulated ? 80 : 400); kernel++) {
+    for (int kernel = 0; kernel < (t->on_simulated_network ? 80 : 400); kernel++) {
         for (call_t *epoch : calls)
             model.play_epoch(t->pe, epoch);
         test_upload(t, on_device, calls, sizeof calls);

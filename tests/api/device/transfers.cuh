@@ -81,7 +81,7 @@ struct plan_t {
 
     plan_t(test_t *t, const shape_t &shape, direction_t direction, memory_t memory, int element = 1)
         : t(t), shape(shape), direction(direction), memory(memory),
-          element(element), dice{test_hash(&shape - SHAPES, direction * 4 + memory, element)}
+          element(element), dice{test_hash(&shape - SHAPES + t->seed * N_SHAPES, direction * 4 + memory, element)}
     {
     }
 

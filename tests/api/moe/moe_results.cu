@@ -42,10 +42,9 @@ static void run_random_shape(test_t *t, int seed, int max_tokens)
 
 template <int COUNT, int MAX_TOKENS> static void random_shapes(test_t *t)
 {
-    const char *first = getenv("TEST_SEED");
     load_experts(t);
     for (int seed = 0; seed < COUNT; seed++)
-        run_random_shape(t, (first ? atoi(first) : 0) * COUNT + seed, MAX_TOKENS);
+        run_random_shape(t, t->seed * COUNT + seed, MAX_TOKENS);
 }
 
 /* For teams beyond the 32 lanes of a warp. */
