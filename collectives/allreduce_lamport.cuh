@@ -13,9 +13,9 @@
  * only after it had read and reset those slots. The end of the peer's kernel has made that reset visible. Only a
  * message that takes several steps in one kernel needs a fence, between the steps.
  *
- * A small call runs one warp on each scheduler, where every instruction adds latency. To save instructions, a PE sends
- * to itself like any peer, the slots of all senders lie at constant distances, and unaligned buffers and large teams
- * have kernels of their own. */
+ * In a small call each warp has a warp scheduler to itself, so every instruction adds latency. To save instructions, a
+ * PE sends to itself like any peer, the slots of all senders lie at constant distances, and unaligned buffers and large
+ * teams have kernels of their own. */
 #ifndef ONEHOP_COLLECTIVES_ALLREDUCE_LAMPORT_CUH
 #define ONEHOP_COLLECTIVES_ALLREDUCE_LAMPORT_CUH
 #define ONEHOP_NO_NETWORK
@@ -137,7 +137,7 @@ OH_INLINE onehop_status_t oh_await_sum(const onehop_dev_t &dev, const oh_lamport
 }
 
 /* Resets this lane's vector in the slot of every sender. The end of the kernel, or the fence between steps, shows the
- * reset to each peer. A peer reuses the slot only after it has received this PE's next step. */
+ * reset to each peer. A peer reuses the slot only after it has received this PE's data of the next step. */
 template <class Size> OH_INLINE void oh_reset_slots(const onehop_dev_t &dev, oh_vector *slots)
 {
 #pragma unroll
@@ -146,8 +146,8 @@ template <class Size> OH_INLINE void oh_reset_slots(const onehop_dev_t &dev, oh_
             oh_store_relaxed(slots + pe * OH_WARP_THREADS, oh_filled_with(OH_SENTINEL));
 }
 
-/* Polls for the sum that a chunk's owner sends. The owner may itself be waiting for a missing PE. So this waits 1.25
- * timeouts, and the warp that checks signatures, which polls every PE, reports the missing PE first. */
+/* Polls for the sum that a chunk's owner sends. The owner may itself be waiting for a missing PE. So this poll waits
+ * 1.25 timeouts, and the warp that checks signatures, which polls every PE, reports the missing PE first. */
 template <class Owner>
 OH_INLINE onehop_status_t oh_await_result(onehop_dev_t dev, const oh_lamport_plan &plan, const oh_vector *slot,
                                           Owner owner, oh_vector *result)
@@ -190,14 +190,16 @@ struct oh_warp_start {
     {
     }
 
-    /* Only lane 0, which stores the next parity, loads this one. Another lane could be slow, and read the new value. */
+    /* Only lane 0 loads the parity, because lane 0 also stores the next parity: a slower lane could read the new
+     * value. */
     OH_INLINE bool is_odd() const
     {
         return __shfl_sync(~0u, parity, 0);
     }
 };
 
-/* Begins the kernel, and returns whether this warp moves data. The first warp that does not checks the signatures. */
+/* Begins the kernel, and returns whether this warp moves data. The warp after the last data warp checks the
+ * signatures. */
 OH_INLINE bool oh_begin_data_warp(const onehop_dev_t &dev, const oh_lamport_plan &plan, uint32_t warp)
 {
     oh_begin_kernel(plan.pdl_trigger);
@@ -238,14 +240,14 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilog
         return lane_has(pass) ? Buffer::load(plan.in + at(pass), plan.bytes - at(pass)) : oh_vector{};
     }
 
-    /* The offset of a group of n_pes input slots. One-shot has a group for each pass. Two-shot has a group for each
-     * pass that this PE owns, after the result slots. */
+    /* The offset of the input slots of one pass, one slot for each PE. In one-shot, `round` is the pass. In two-shot,
+     * `round` counts only the passes that this PE owns, and the input slots follow the result slots. */
     OH_INLINE uint32_t input_slot(uint32_t round) const
     {
         return first_slot + ((IS_TWO_SHOT ? plan.passes : 0) + round * dev.n_pes) * OH_CHUNK_BYTES;
     }
 
-    /* The owner of pass 0. Each later pass belongs to the next PE, so that a warp has as much to add on every PE. */
+    /* The owner of pass 0. Each later pass belongs to the next PE, so that the PEs share a warp's additions evenly. */
     OH_INLINE uint32_t first_owner() const
     {
         return oh_warp_in_grid() % dev.n_pes;

@@ -58,7 +58,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
     }
 
     /* Copies this warp's chunks into its local input slots, and multicasts this PE's ready flag. The alias fence shows
-     * those stores to the switch's reads through the multicast address. */
+     * the input slots to the switch's reads through the multicast address. */
     OH_INLINE void stage_input() const
     {
 #pragma unroll 1
@@ -75,16 +75,16 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
         }
         __syncwarp();
         if (oh_lane() == 0) {
-            oh_fence_proxy_alias(); /* Survives mutation: in the simulator a word's two addresses are always coherent.
-                                     */
+            /* Survives mutation: in the simulator a word's two addresses are always coherent. */
+            oh_fence_proxy_alias();
             /* Shows the inputs, and the previous step's resets, to each PE that acquires the ready flag. */
             oh_fence_acq_rel_sys();
             oh_multimem_store((uint32_t *)(plan.multicast_slots + half_offset) + dev.pe, 0);
         }
     }
 
-    /* Waits for every PE's ready flag, and resets it. The acquire shows this warp that PE's inputs, and the alias fence
-     * carries that over to this warp's reads through the multicast address. */
+    /* Waits for every PE's ready flag, and resets it. The acquire shows this warp each PE's inputs, and the alias fence
+     * shows them to this warp's reads through the multicast address. */
     OH_INLINE void await_ready_flags()
     {
 #pragma unroll 1

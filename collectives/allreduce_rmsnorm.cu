@@ -1,6 +1,6 @@
 /* The Lamport AllReduce with an epilogue that adds a residual and applies RMSNorm; see docs/internals/allreduce.md.
  *
- * Each chunk of a token belongs to a different warp, often on a different SM. Those warps exchange their chunks'
+ * Each chunk of a token belongs to a different warp, often on a different SM. A token's warps exchange their chunks'
  * statistics through this GPU's own memory, in 64-bit words that are their own flags. */
 #include "collectives/allreduce_lamport.cuh"
 

@@ -59,7 +59,7 @@ typedef struct {
     char *slots;             /* [warp][parity][chunk]; filled with the sentinel at first */
     char *multicast_slots;   /* the multicast address of all members' slots, or NULL */
     uint64_t *stats;         /* for RMSNorm: OH_NORM_PASSES words for each warp, all ones at first */
-    uint32_t *readers;       /* for RMSNorm: as many counters, 0 at first */
+    uint32_t *readers;       /* for RMSNorm: OH_NORM_PASSES counters for each warp, 0 at first */
     uint32_t sm_count;       /* SMs of this PE's GPU */
     int64_t peer_offsets[8]; /* distance to the heap of each of the first 8 PEs */
 } oh_lamport_scratch_t;

@@ -9,7 +9,7 @@
  * at most two of the library's kernels are resident on a stream, which the grid limits allow for.
  *
  * A kernel that waits for peers triggers only with option early_release. A large next kernel could hold SMs that
- * another stream's kernel needs before those peers can answer. */
+ * another stream's kernel needs before the peers can answer. */
 OH_INLINE void oh_begin_kernel(bool pdl_trigger)
 {
     oh_pdl_wait();

@@ -12,8 +12,8 @@ namespace
 
 constexpr uint32_t THREADS = 256, WARPS = THREADS / OH_WARP_THREADS;
 
-/* Applies RMSNorm to one token, whose sum is in `norm_input`, the block's own scratch. The first round adds the
- * residual there and gathers the statistics. The second round stores the output. */
+/* Applies RMSNorm to one token, whose sum is in `norm_input`, the block's own scratch. A first sweep over the token
+ * adds the residual there and gathers the statistics. A second sweep stores the output. */
 template <class Format> __device__ void normalise_token(const oh_norm_t &norm, char *norm_input, size_t token)
 {
     __shared__ oh_norm_stats by_chunk[OH_WARP_THREADS];

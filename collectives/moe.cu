@@ -35,8 +35,8 @@ __global__ void __launch_bounds__(THREADS<NETWORK>, 2)
 }
 
 /* Runs in the place of a call that the host has refused. If the program goes on without repeating the call, its next
- * call is out of turn and fails the world. That check misses a program that skips two refused calls in a row. There are
- * two such cases:
+ * call is out of turn and fails the world. The check of turns misses a program that skips two refused calls in a row.
+ * There are two such cases:
  *
  * - A dispatch and then a combine. The dispatch is counted in `n_refused`, which the next routing table shows to the
  *   peers.

@@ -21,7 +21,7 @@ typedef struct {
 
 cudaError_t oh_preload_network_test(void);
 
-/* Tests every QP of `dev`. A failure is recorded in the health word that the QP's state points to. */
+/* Tests every QP of `dev`. A failure is recorded in the failure word that the QP's `health` points to. */
 cudaError_t oh_launch_network_test(oh_launch_t launch, const onehop_dev_t *dev, oh_probe_t *probes, uint64_t seed);
 
 #ifdef __cplusplus

@@ -7,7 +7,7 @@ namespace
 {
 
 constexpr unsigned COPY_THREADS = 512;
-constexpr size_t SLICE_BYTES = 64 << 10, MAX_SLICE_BLOCKS = 16; /* so many blocks fill NVLink */
+constexpr size_t SLICE_BYTES = 64 << 10, MAX_SLICE_BLOCKS = 16; /* enough blocks to fill NVLink */
 
 __global__ void put(onehop_dev_t dev, void *dst, const void *src, size_t bytes, oh_signal_t signal, int pe)
 {

@@ -1,5 +1,5 @@
-/* The barrier: each PE stores its count of arrivals to every peer, and waits for every peer's count. That takes one
- * crossing of the link, needs no atomics over NVLink, and shows at once which PE is missing.
+/* The barrier: each PE stores its count of arrivals to every peer, and waits for every peer's count. A barrier thus
+ * takes one crossing of the link, needs no atomics over NVLink, and shows at once which PE is missing.
  *
  * A count only grows, has one writer, and is compared with >=. So no slot is ever reset, and a peer that is already in
  * the next barrier does no harm. See docs/internals/handle.md. */

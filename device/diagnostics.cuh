@@ -5,7 +5,7 @@
 #include "handle.cuh"
 
 /* A journal entry that one thread has reserved. The constructor's atomic takes an L2 round trip, which the caller
- * should overlap with another. */
+ * should overlap with another memory access. */
 struct oh_journal_slot {
     uint64_t position;
     oh_vector64 *entry;
@@ -44,9 +44,9 @@ OH_INLINE bool oh_times_waits(const onehop_dev_t &dev)
     return dev.internal.diagnostics & OH_COMPILED_DIAGNOSTICS & OH_TIMES_WAITS;
 }
 
-/* Times one thread's wait for one PE. That PE must not itself be waiting for others in this call, or it would be blamed
- * for their delay. The clock is read inside the poll, because after the loop a thread has also waited for the rest of
- * its warp. */
+/* Times one thread's wait for one PE. The awaited PE must not itself be waiting for others in this call, or it would be
+ * blamed for their delay. The clock is read inside the poll, because after the loop a thread has also waited for the
+ * rest of its warp. */
 struct oh_stopwatch {
     const bool is_on;
     uint64_t first_ns = 0, last_ns = 0;

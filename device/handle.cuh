@@ -119,8 +119,9 @@ OH_INLINE onehop_status_t oh_check_symmetric([[maybe_unused]] const onehop_dev_t
     return ONEHOP_OK;
 }
 
-/* Every access to a mapped peer goes through here. It calls `access` with the address of `symmetric` on `pe`, or
- * returns `otherwise()` if `pe` is not mapped. The threads of a group may get different statuses. */
+/* Puts, gets, stores, loads and atomics reach a mapped peer through this function. It calls `access` with the address
+ * of `symmetric` on `pe`, or returns `otherwise()` if `pe` is not mapped. The threads of a group may get different
+ * statuses. */
 template <class T, class Access, class Otherwise>
 OH_INLINE onehop_status_t oh_access_peer(const onehop_dev_t &dev, T *symmetric, size_t bytes, int alignment, int pe,
                                          Access access, Otherwise otherwise)
@@ -194,7 +195,7 @@ template <class T> ONEHOP_DEVICE T *onehop_ptr(onehop_dev_t dev, T *symmetric, i
     int64_t offset;
     if (oh_layout_matches(dev) && oh_peer_offset(dev, pe, &offset))
         return oh_check_symmetric(dev, symmetric, 1, 1) ? nullptr : oh_add_bytes(symmetric, offset);
-    /* NULL for a network peer is an answer and no error, so only a bad layout or PE fails the world. */
+    /* Returning NULL for a network peer is not an error, so only a bad layout or PE fails the world. */
     if (!oh_layout_matches(dev) || (uint32_t)pe >= (uint32_t)dev.n_pes)
         oh_refuse_peer(dev, pe);
     return nullptr;

@@ -1,11 +1,12 @@
-/* Flush, fence and quiet. Over NVLink a fence covers every channel, and only tile puts are ever in flight. A NIC may
- * place writes in any order, so over the network a fence waits for their CQEs; see docs/internals/network.md. */
+/* Flush, fence and quiet. Over NVLink, a system fence covers every channel, and only tile puts must be waited for. A
+ * NIC may place writes in any order, so over the network onehop_fence waits for their CQEs; see
+ * docs/internals/network.md. */
 #ifndef ONEHOP_DEVICE_ORDER_CUH
 #define ONEHOP_DEVICE_ORDER_CUH
 #include "route.cuh"
 
-/* Completes a thread's network operations, and returns the world's failure, if any. A fence needs only the target's own
- * kernels to see the writes, whereas a quiet shows them to every PE. */
+/* Completes a thread's network operations, and returns the world's failure, if any. onehop_fence needs only the
+ * target's own kernels to see the writes, whereas onehop_quiet shows them to every PE. */
 OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels, bool is_fence = false)
 {
     oh_check_layout(dev);

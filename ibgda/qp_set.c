@@ -138,7 +138,7 @@ static bool serve_once(oh_qp_set_t *set, uint32_t index)
         return host_qp->retired != host_qp->doorbell_end && oh_proxy_serve(state, host_qp);
     }
     if (was_rung) {
-        fence_for_nic(); /* orders our load of the kernel's doorbell before the NIC's read of the WQEs */
+        fence_for_nic(); /* orders this thread's load of the kernel's doorbell before the NIC's read of the WQEs */
         *(volatile uint64_t *)host_qp->doorbell_register = doorbell;
         fence_for_nic(); /* sends the store now, before another QP's doorbell can merge with it */
     }

@@ -264,8 +264,8 @@ onehop_status_t onehop_host_barrier(onehop_team_t *team);
 onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t stream);
 
 /* The remaining collectives move data. Every PE passes equal arguments, except for the pointers. `in` and `out` are any
- * memory that the GPU can use, aligned to one element. They may overlap only for a call in place: the shorter buffer
- * must be the longer one, or one PE's part of the longer one.
+ * memory that the GPU can use, aligned to one element. They may overlap only for a call in place: they must be the same
+ * buffer, or the shorter must be one PE's part of the longer.
  *
  * If the PEs disagree on an argument, the world fails with ONEHOP_ERR_MISMATCH, and `out` is undefined. After a
  * timeout, a lost peer or an abort, the missing elements of `out` are NaN, or have all bits set. */
@@ -324,8 +324,8 @@ onehop_status_t onehop_broadcast_on_stream(onehop_team_t *team, void *out, const
                                            cudaStream_t stream);
 
 /* ---- Kernels that wait ----
- * Blocks that wait for each other must all be resident on the GPU at once. These local calls make sure of that.
- * `kernel` is a __global__ function or, in code that nvcc does not compile, a cudaKernel_t. */
+ * Blocks that wait for each other must all be resident on the GPU at once. These local calls size and launch such a
+ * grid. `kernel` is a __global__ function or, in code that nvcc does not compile, a cudaKernel_t. */
 
 /* Gives the largest number of blocks that can all be resident, leaving an equal share to the world's other PEs on this
  * GPU. The call also loads the kernel. CUDA might otherwise load it at its first launch, and that load would wait
@@ -343,7 +343,7 @@ onehop_status_t onehop_launch_on_stream(const onehop_team_t *team, const void *k
 
 /* Local; any thread; no CUDA call. Returns the world's first failure, or ONEHOP_OK. Call it after synchronising a
  * stream. All PEs get the same status and message, so just after a failure the call waits until the PEs have agreed on
- * them. That takes 1.5 s if a PE is silent. */
+ * them. Agreeing takes 1.5 s if a PE is silent. */
 onehop_status_t onehop_check(const onehop_team_t *team);
 
 /* Local, and waits like onehop_check. Returns the PE that the failure is blamed on, in the world's numbering, or -1 if

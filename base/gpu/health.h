@@ -104,7 +104,7 @@ typedef struct {
     /* The host's clock in ticks, or 0 for none. Unlike a GPU's clock, it stands still while the process is
      * suspended. */
     uint32_t clock;
-    uint32_t report_after; /* the ticks after which a wait fills its slot, again and again */
+    uint32_t report_after; /* a wait that has lasted this many ticks keeps refilling its slot */
     uint32_t unused[6];
     oh_long_wait_t long_waits[OH_LONG_WAIT_SLOTS];
 } oh_long_wait_table_t;
@@ -116,7 +116,7 @@ typedef struct oh_health {
      * so a status never changes once it has been seen. */
     uint64_t failed;
     oh_failure_record_t *record;
-    /* The latch of OH_INTERRUPTED_WAIT; the two fields above are that of OH_OWN_FAILURE. */
+    /* The latch of OH_INTERRUPTED_WAIT. `failed` and `record` together are the latch of OH_OWN_FAILURE. */
     oh_failure_latch_t interrupted;
     struct oh_journal *journal;
     struct oh_wait_stats *waits, *host_waits; /* by world PE: in device memory, and a copy in host memory */

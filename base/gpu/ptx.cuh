@@ -16,8 +16,8 @@
 #endif
 
 #define OH_INLINE __device__ __forceinline__
-/* With -rdc, a function is compiled without regard to its callers' register limits. Without a limit of their own, our
- * functions would keep a block of 1,024 threads from launching, and a kernel with tight __launch_bounds__ from
+/* With -rdc, a function is compiled without regard to its callers' register limits. Without a limit of their own,
+ * onehop's functions would keep a block of 1,024 threads from launching, and a kernel with tight __launch_bounds__ from
  * linking. */
 #if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
 #ifndef ONEHOP_RDC_REGISTERS

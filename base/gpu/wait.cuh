@@ -48,7 +48,8 @@ OH_INLINE onehop_status_t oh_status(const onehop_dev_t &dev)
     return oh_status_in(oh_load_relaxed(&dev.internal.health->failed));
 }
 
-/* As oh_status, but it also reads the host's abort word. That read crosses PCIe, so only long waits make it. */
+/* As oh_status, but it also reads the host's abort word. Reading the abort word crosses PCIe, so only long waits and
+ * onehop_dev_check call this function. */
 OH_INLINE onehop_status_t oh_status_with_host(const onehop_dev_t &dev)
 {
     oh_health_t *health = dev.internal.health;
@@ -103,7 +104,8 @@ struct oh_spin_timer {
         start = start ? start : now;
         uint32_t waited = now - start, change = (count - polls_per_clock_read) ^ waited * polls_per_clock_read;
         count = waited * polls_per_clock_read;
-        /* Nothing below runs twice in a tick. The first tick may be short, and a short wait must not cross PCIe. */
+        /* Nothing below runs twice in a tick. The first tick may end at once, so the reads over PCIe start at the
+         * second. */
         if (!change || waited < 2)
             return {};
         if (onehop_status_t elsewhere = oh_status_with_host(dev))
@@ -123,7 +125,8 @@ struct oh_spin_timer {
 };
 
 /* Spins until `poll()` is true, the world fails or the deadline passes. `describe()` gives the oh_incident_t that says
- * what is awaited. `failure` is the caller's oh_status: as an argument, its load overlaps the first poll. */
+ * what is awaited. `failure` is the status that the caller knows, and a failure ends the wait at once. If the caller
+ * passes oh_status(dev), that load overlaps the first poll. */
 template <class Poll, class Describe>
 OH_INLINE onehop_status_t oh_wait_until(const onehop_dev_t &dev, onehop_status_t failure, Poll poll, Describe describe)
 {

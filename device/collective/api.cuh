@@ -109,7 +109,8 @@ ONEHOP_DEVICE onehop_status_t onehop_allreduce_receive(onehop_dev_t dev, onehop_
     oh_ll_buffer ll = {dev, oh_group_enter(scope), call.signature};
     if (ll.open(true)) {
         oh_run_stage(ll, call, oh_one_shot_stage(dev, call, OH_LL_RECEIVE, oh_units_in(call.bytes)), 0, call.bytes);
-        /* Not oh_verify_checksums: it would wait for the peers' receive, which may itself be waiting for this one. */
+        /* Not oh_verify_checksums: it would wait for the peers' receive, which may itself be waiting for this PE's
+         * receive to end. */
         if (oh_has_checksums(dev))
             oh_compare_checksums(ll, oh_units_in(call.bytes));
         ll.end_step();

@@ -81,8 +81,8 @@ typedef struct {
 } oh_ll_state_t;
 
 typedef struct {
-    uint64_t arrived; /* messages from this peer; its NIC adds 1 after each */
-    uint64_t consumed;
+    uint64_t arrived;     /* messages from this peer; its NIC adds 1 after each */
+    uint64_t consumed;    /* messages from this peer that this PE has waited for */
     uint64_t wqe_ends[2]; /* by parity: the write to this peer whose send slot the NIC may still be reading, or 0 */
 } oh_ll_counters_t;
 
@@ -110,8 +110,9 @@ typedef struct oh_checksums {
 /* Chooses the LL AllReduce that the time model favours, when each of `n_ll_buffers` carries `bytes`. */
 OH_HOST_DEVICE oh_algorithm_t oh_choose_ll_algorithm(const onehop_dev_t *dev, uint64_t bytes, uint32_t n_ll_buffers)
 {
-    /* The break-even points. `link_bytes` is what NVLink moves in the time of a second crossing. The other two are what
-     * a NIC moves in the time of two NVLink crossings, and in the time of a second network crossing. */
+    /* The break-even points. `link_bytes` is what NVLink moves in the time of a second crossing. `nic_bytes` is what a
+     * NIC moves in the time of two NVLink crossings, and `nic_crossing_bytes` in the time of a second network
+     * crossing. */
     const uint64_t link_bytes = 512 << 10, nic_bytes = 64 << 10, nic_crossing_bytes = 256 << 10;
     uint64_t n_pes = (uint64_t)dev->n_pes, n_domains = dev->internal.n_domains, total = bytes * n_ll_buffers;
     if (dev->internal.algorithm != OH_ALGORITHM_AUTO)

@@ -34,7 +34,8 @@ OH_INLINE void oh_run_stage(oh_ll_buffer &ll, const oh_ll_call &call, const oh_l
     const oh_ll_side &from = stage.from, &to = stage.to;
     const bool has_senders = from.peers.count != 0, sends_partials = to.is_rail && !from.is_rail;
     const uint32_t width = sends_partials ? reduction.width() : 1;
-    /* These stages wait long for their senders anyway, which hides the wait for the NIC. */
+    /* A stage that reads a rail or writes the output waits long for its senders anyway, which hides the wait for the
+     * NIC. */
     if (has_senders && (from.is_rail || !to.peers.count))
         ll.reclaim_send_slots();
     if (has_senders && !ll.await_headers(from.peers, from.half, stage.wait_depth, from.is_rail))

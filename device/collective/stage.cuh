@@ -65,16 +65,16 @@ enum oh_ll_stage_name : uint32_t {
 
 /* The source or the destination of a stage. */
 struct oh_ll_side {
-    oh_peers peers; /* empty for the caller's own buffer */
-    uint32_t half;
+    oh_peers peers;      /* empty for the caller's own buffer */
+    uint32_t half;       /* which half of each slot; one-shot uses the whole slot, as half 0 */
     bool is_partitioned; /* each unit belongs to one peer, or to one PE's part of the buffer, and not to all */
     bool is_rail;        /* the units have no flags, and this PE reads its own message from its send slot */
 };
 
 struct oh_ll_stage {
     oh_ll_side from, to;
-    uint32_t units, part_units;
-    uint32_t wait_depth; /* how many waits in a row may hold up the senders */
+    uint32_t units, part_units; /* the units of the whole stage, and of one peer's part */
+    uint32_t wait_depth;        /* how many waits in a row may hold up the senders */
     oh_ll_stage_name next;
 };
 

@@ -6,7 +6,7 @@
  *   OH_LL_REDUCE_SHARD     the owner reduces the shard. With one domain, it sends the result to all members.
  *                          Otherwise it sends the partial result along its rail.
  *   OH_LL_REDUCE_SUBSHARD  split rails only: each PE of the rail finishes one subshard, and sends it along the rail.
- *                          That costs a second network crossing, but far fewer bytes.
+ *                          This stage costs a second network crossing, but far fewer bytes.
  *   OH_LL_BROADCAST        several domains only: the owner completes the shard, and sends it to its domain.
  *   OH_LL_GATHER           every PE copies all shards to the output.
  * Inputs and partial results travel in half 0 of a slot, and finished results in half 1. */

@@ -11,7 +11,7 @@
 #include "grid.cuh"
 
 /* The lanes that store a word of the trailer: one lane has the key, one the checksum, and every eighth lane the scale
- * of 128 FP8 channels. */
+ * of 128 FP8 elements. */
 enum { OH_KEY_LANE = 1, OH_CHECKSUM_LANE = 2, OH_LANES_PER_SCALE = 8 };
 
 /* One lane's part of a chunk, in registers. */
@@ -152,8 +152,8 @@ OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *row, ViewOf view
         return false;
 #pragma unroll
     for (int i = 0; i < kCount; i++) {
-        /* The kernel's end, or oh_moe_grid_sync, makes this reset visible before this PE returns the row. The source
-         * awaits the returned row before it uses the slot again. */
+        /* The kernel's end, or oh_moe_grid_sync, shows this reset to the slot's writer before this PE returns the
+         * token's result. The source awaits the result before it sends to the slot again. */
         view(i).reset(row);
         chunks[i] = oh_decode_chunk(chunks[i]);
     }
@@ -173,7 +173,7 @@ OH_INLINE float oh_float_from_bf16(uint32_t pair, int half)
     return __uint_as_float(half ? pair & 0xffff0000u : pair << 16);
 }
 
-/* Called by a warp. Quantises each lane's 16 BF16 channels to FP8, and leaves the scale in `trailer`. A NaN stays NaN,
+/* Called by a warp. Quantises each lane's 16 BF16 elements to FP8, and leaves the scale in `trailer`. A NaN stays NaN,
  * and does not affect the scale. */
 OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_t scale_format)
 {

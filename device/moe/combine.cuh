@@ -6,9 +6,9 @@
  * source's relay, which adds them and puts the total.
  *
  * On NVLink the slots use the Lamport protocol: the reader polls until no word is the sentinel, and then resets the
- * slot. A sender replaces the sentinel, which is a NaN, with another NaN. No slot is overwritten before its reset,
- * because a PE returns a row only after it has received the token in the next dispatch. Rows from a NIC have slots of
- * their own, and a counter says when they are complete. */
+ * slot. A sender replaces the sentinel, which is a NaN, with another NaN. No slot is overwritten before its reset: the
+ * slot's next writer must first receive a token of the next dispatch, which the reader sends or relays only after the
+ * reset. Rows from a NIC have slots of their own, and a counter says when they are complete. */
 #ifndef ONEHOP_DEVICE_MOE_COMBINE_CUH
 #define ONEHOP_DEVICE_MOE_COMBINE_CUH
 #include "dispatch.cuh"
@@ -18,7 +18,7 @@ OH_INLINE char *oh_combine_slot(char *area, const oh_moe_call &call, uint32_t in
     return area + (uint64_t)index * call.moe.combine_stride;
 }
 
-/* This lane's 8 channels of a chunk, in FP32. The sum starts from -0, so that a sum of -0 stays -0. */
+/* This lane's 8 elements of a chunk, in FP32. The sum starts from -0, so that a sum of -0 stays -0. */
 struct oh_weighted_sum {
     float channels[8] = {-0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f};
 
@@ -275,7 +275,7 @@ template <bool kNetwork> struct oh_returned_rows {
                 missing |= (is_polled[i] & oh_is_incomplete(parts[i])) << i;
             return !missing;
         };
-        /* Lanes time out one by one, so they cannot shuffle to learn the PE, and load it again. */
+        /* Lanes time out one by one, so they cannot shuffle. Each loads the absent PE's number again. */
         auto absent = [&] {
             uint32_t mask = left;
             for (; !(missing & 1); missing /= 2)
@@ -288,8 +288,8 @@ template <bool kNetwork> struct oh_returned_rows {
         for (int i = 0; i < kCount; i++, left &= left - 1) {
             if (!left)
                 break;
-            /* The kernel's end, or oh_moe_grid_sync, makes this reset visible before this PE sends or relays the next
-             * dispatch. The slot's next writer awaits a row of that dispatch first. */
+            /* The kernel's end, or oh_moe_grid_sync, shows this reset to the peers before this PE sends or relays the
+             * next dispatch. The slot's next writer awaits a row of that dispatch first. */
             if (is_polled[i])
                 oh_store_relaxed(slots[i], oh_filled_with(OH_SENTINEL));
             if (call.moe.has_checksums && !matches_checksum(view, oh_first_lane(left), parts[i]))

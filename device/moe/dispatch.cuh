@@ -25,8 +25,8 @@
 /* The words that a row's header has for each top-k slot. The expert is stored as its id + 1. */
 enum { OH_HEADER_EXPERT, OH_HEADER_WEIGHT, OH_HEADER_IS_SUMMED };
 
-/* Called by a warp. Stores a chunk into the dispatch slot `row` of several PEs: each lane in the mask `lanes` names one
- * PE, in its `pes`. */
+/* Called by a warp. Stores a chunk into the dispatch slot at `row` on several PEs. Each lane in the mask `lanes` passes
+ * one of these PEs as `pes`. */
 OH_INLINE void oh_fan_out(const oh_moe_call &call, char *row, const oh_dispatch_view &view, const oh_moe_chunk &encoded,
                           uint32_t lanes, int pes)
 {
@@ -333,7 +333,7 @@ OH_INLINE bool oh_receive_token(const oh_moe_call &call, const onehop_moe_dispat
 {
     const onehop_moe_internal &moe = call.moe;
     const int batch = 4;
-    /* This test is only a shortcut. With a single token group, counting takes no longer. */
+    /* This test is only a shortcut. With a single token group, `find` gives the answer as quickly. */
     if (token_bound > 32 && !oh_list_has(call, source, OH_MOE_LIST_OF_PE, token))
         return true;
     oh_output_rows rows;

@@ -84,7 +84,7 @@ struct oh_moe_call {
                }) == ONEHOP_OK;
     }
 
-    /* Fails the world, and returns false. So does refuse_corrupt. */
+    /* refuse and refuse_corrupt fail the world, and return false. */
     OH_INLINE bool refuse(oh_moe_mistake_t mistake, uint64_t expected = 0, uint64_t seen = 0) const
     {
         oh_fail(dev, ONEHOP_ERR_INVALID, {OH_BAD_MOE_CALL, mistake, 0, expected, seen});
@@ -119,9 +119,9 @@ OH_INLINE uint32_t oh_moe_warp()
 }
 
 /* Divides `rows` rows of `chunks` chunks among the grid's warps. Each warp calls `task(row, first, end)` for its ranges
- * of chunks, and stops when a task returns false. Rows are cut into as many ranges as there are warps for. If some rows
- * take much longer than others, a larger kMixed gives each warp up to that many smaller tasks, which evens out the
- * load. */
+ * of chunks, and stops when a task returns false. With fewer rows than warps, each row is cut into ranges so that more
+ * warps get work. If some rows take much longer than others, a larger kMixed gives each warp up to that many smaller
+ * tasks, which evens out the load. */
 template <uint32_t kMixed = 1, class Task> OH_INLINE bool oh_distribute_rows(uint32_t rows, uint32_t chunks, Task task)
 {
     uint32_t fit = kMixed * oh_moe_n_warps() / max(rows, 1u), parts = max(max(fit / kMixed, min(fit, kMixed)), 1u);

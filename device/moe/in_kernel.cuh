@@ -15,7 +15,7 @@ OH_INLINE bool oh_is_null_or_words(const void *buffer, bool is_allowed = true)
     return !buffer || (is_allowed && oh_is_buffer(buffer, sizeof(uint32_t)));
 }
 
-/* These are two overloads because NVRTC takes a generic lambda for host code. */
+/* oh_moe_run is two overloads and not a generic lambda, which NVRTC would treat as host code. */
 template <bool kNetwork>
 OH_INLINE void oh_moe_run(const onehop_moe_dev_t &moe, const onehop_moe_dispatch_t &args, onehop_moe_phase_t phase)
 {

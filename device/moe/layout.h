@@ -112,10 +112,10 @@ typedef struct oh_moe_recv_meta {
     uint32_t slot, is_summed; /* `slot` is the token's combine slot on the source, or on its relay */
 } oh_moe_recv_meta_t;
 
-/* Entry p of `routes`. A relay's index for a source is the source's position among all that the relay serves. */
+/* Entry p of `routes`. A served index is a source's position among all the sources that its relay serves. */
 typedef struct oh_moe_route {
-    unsigned char outbound_relay, outbound_index; /* this PE's relay on p's node, and its index for this PE */
-    unsigned char inbound_relay, inbound_index;   /* p's relay on this node, and its index for p */
+    unsigned char outbound_relay, outbound_index; /* this PE's relay on p's node, and this PE's served index */
+    unsigned char inbound_relay, inbound_index;   /* p's relay on this node, and p's served index */
     unsigned char served_source;                  /* the p-th source that this PE serves */
     unsigned char send_order;                     /* the p-th PE of the team, counting other nodes first */
     unsigned char unused[2];

@@ -1,11 +1,11 @@
 /* The routing tables of a dispatch. Every PE sends a table to every PE, even when it has no tokens. A table has several
  * lists (see layout.h), and a list has one bit for each of the source's tokens. So the tables tell a receiver which
- * slots to wait for, and it finds a token's output row by counting bits. That needs no atomic, and the order of the
+ * slots to wait for, and it finds a token's output row by counting bits. Counting needs no atomic, and the order of the
  * rows never varies.
  *
  * No stale entry is taken, because each carries a flag that depends on the round. No unread table is overwritten,
- * because tables are double-buffered and no PE finishes a dispatch without every peer's table. See
- * docs/internals/moe.md. */
+ * because tables are double-buffered and no PE finishes a dispatch without every peer's table, so no PE gets two rounds
+ * ahead. See docs/internals/moe.md. */
 #ifndef ONEHOP_DEVICE_MOE_TABLES_CUH
 #define ONEHOP_DEVICE_MOE_TABLES_CUH
 #include "network.cuh"
@@ -21,8 +21,8 @@ OH_INLINE int oh_load_expert(const onehop_moe_internal &moe, const void *ids, ui
 }
 
 /* The flag of this round's table entries. An entry is one 8-byte word: the bits of 32 tokens in its low half, and those
- * bits XORed with the flag in its high half. Every round rewrites every entry of its parity, so an entry that has not
- * arrived yet has the flag of two rounds ago. Any other flag means that the entry is corrupt. */
+ * bits XORed with the flag in its high half. Every round rewrites every entry that its receiver reads, so an entry that
+ * has not arrived yet has the flag of two rounds ago. Any other flag means that the entry is corrupt. */
 struct oh_table_flag {
     static constexpr uint32_t kStep = 0x9e3779b1;
     uint32_t flag;

@@ -3,8 +3,8 @@
  *
  * A put with a signal is oh_net_put, which onehop_put_signal (device/signal.cuh) calls. It posts these WQEs to one QP:
  * ONEHOP_ADD: the RDMA writes of the data, then a fetch-add on the signal word.
- * ONEHOP_SET: the RDMA writes of the data, then a fetch-add of 0 on a spare word of the peer's, then a fenced RDMA
- *             write of the signal word.
+ * ONEHOP_SET: the RDMA writes of the data, then a fetch-add of 0 on the peer's sink, a word whose value does not
+ *             matter, then a fenced RDMA write of the signal word.
  *
  * The signal can never pass its data. A NIC may place writes in any order, but it carries out an atomic only after all
  * earlier writes of the QP are placed. So with ONEHOP_ADD the signal follows the data. And a NIC starts a fenced WQE
@@ -115,8 +115,8 @@ struct oh_packed_group {
     {
         return oh_warp_mask(warp_group()) << (oh_lane() - rank() % 32);
     }
-    /* The warps take turns along the buffer: each stages one slot's worth at first_offset(), and then every
-     * stride(). */
+    /* The warps interleave along the buffer: each stages one slot's worth at first_offset(), and then one every
+     * stride() bytes. */
     OH_INLINE uint32_t first_offset() const
     {
         return rank() / 32 * OH_STAGING_SLOT_BYTES;
@@ -127,7 +127,8 @@ struct oh_packed_group {
     }
 };
 
-/* The place in `slot` that has the same alignment as `buffer`, modulo 16. Every slot has room to spare for that. */
+/* The place in `slot` that has the same alignment as `buffer`, modulo 16. Every slot has room to spare for the
+ * shift. */
 OH_INLINE oh_local_address oh_pool_slot_aligned_like(const oh_slot_pool_t *pool, uint32_t slot, const void *buffer)
 {
     oh_local_address start = oh_pool_slot(pool, slot);
@@ -204,7 +205,8 @@ OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, con
     oh_put_remainder remainder = {oh_put_remainder::kAll, 0};
     if (!is_inline)
         remainder = oh_stage_put(qp, oh_packed_group(group, blocking), (char *)dst, (const char *)src, bytes);
-    /* Every warp must post its writes before the signal is posted. If a post has failed, the signal's fails too. */
+    /* Every warp must post its writes before the signal is posted. If a post has failed, so has the world, and then the
+     * signal is not posted either. */
     if (group.scope == ONEHOP_BLOCK && signal.word)
         oh_group_sync(group);
     size_t at = remainder.kind == oh_put_remainder::kAll ? 0 : bytes;
@@ -256,7 +258,7 @@ OH_OUT_OF_LINE bool oh_get_per_thread(oh_qp qp, oh_packed_group group, char *dst
                 if (dumps)
                     oh_wqe_dump(qp.state, index + 1);
             });
-            if (!waits) /* the DUMP is left to the quiet, because its fence would hold up later WQEs */
+            if (!waits) /* the DUMP is left to the quiet, because its fence bit would hold up later WQEs */
                 oh_atomic_max(&qp.state->last_read, wqe_end);
             succeeded = wqe_end && (!waits || oh_await_cqe(qp, wqe_end));
         }

@@ -205,7 +205,7 @@ OH_INLINE Word oh_apply_lane_updates(uint32_t lanes, oh_update_kind kind, Word o
 }
 
 /* Updates a remote word by compare-swap until that succeeds, and returns the earlier value. Lanes that update the same
- * word send one compare-swap for all their updates; otherwise all but one of them would lose each round. */
+ * word send one compare-swap for all their updates; otherwise all but one of them would fail at each attempt. */
 template <class Word>
 OH_OUT_OF_LINE oh_net_word oh_net_update_by_cas(oh_qp qp, oh_update_kind kind, const Word *word, Word operand)
 {

@@ -44,7 +44,7 @@ OH_INLINE void oh_compare_checksums(oh_ll_buffer &ll, uint32_t unit)
 }
 
 /* Gives every thread the checksum of the result. The result is read back from memory, so the checksum covers its stores
- * too. The total is collected in this PE's own `sent` word, which is unused by now. */
+ * too. The total is collected in this PE's own `sent` word, which is free once the checksums have been sent. */
 OH_INLINE uint64_t oh_checksum_result(oh_ll_buffer &ll, const char *result, uint64_t bytes)
 {
     uint64_t sum = 0, *total = &ll.checksums(ll.dev.pe)->sent;

@@ -6,7 +6,8 @@
 #include "../../base/gpu/ptx.cuh"
 #include "../collective/layout.h"
 
-/* Both words are NaN in every element of every float format, so sending the substitute changes no sum. */
+/* The sentinel and its substitute are both NaN in every element of every float format, so sending the substitute
+ * changes no sum. */
 constexpr uint32_t OH_SENTINEL = OH_SENTINEL_BYTE * 0x01010101u;
 constexpr uint32_t OH_SUBSTITUTE_NAN = 0x7fffffffu;
 

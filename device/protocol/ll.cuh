@@ -2,7 +2,8 @@
  * the Lamport protocol, it keeps every bit. docs/internals/allreduce.md has the buffer diagrams and the rules.
  *
  * An LL buffer has a slot for each sender, double buffered by the parity of the step. Two-shot uses each slot as two
- * halves. A message is a header, which holds the call's signature, and then units of 8 bytes.
+ * halves. An LL message, which one PE sends to one peer, is a header, which holds the call's signature, and then units
+ * of 8 bytes.
  *
  * Over NVLink, every 4 bytes share an 8-byte word with the step's flag, so the receiver needs no fence. Over the
  * network, a message is one write without flags, followed by an atomic add that the receiver acquires.
@@ -301,7 +302,7 @@ struct oh_ll_buffer {
     }
 
     /* Waits until the NIC has read the previous step's send slots, so that the next step can reuse them. Every step
-     * calls this while its own messages are on their way. */
+     * calls this function while its own messages are on their way. */
     OH_INLINE void reclaim_send_slots()
     {
 #pragma unroll 1
@@ -446,7 +447,7 @@ struct oh_ll_buffer {
             if (is_on_stream && group.rank == 0) /* the epoch in an old notice would repeat too */
                 oh_store_relaxed(&state()->notice, (uint64_t)0);
             /* Shows the clearing to a peer that has seen this PE's next step, before that peer writes here.
-             * Survives mutation: no seed has made --check land the clearing that late; the same fence between Lamport
+             * Survives mutation: no seed has made --check land the clearing that late; a weaker fence between Lamport
              * steps is caught. */
             oh_fence_acq_rel_sys();
             oh_group_sync(group);

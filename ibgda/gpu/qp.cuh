@@ -158,9 +158,9 @@ OH_INLINE uint32_t oh_rank_in_mask(uint32_t lanes)
     return __popc(lanes & ((1u << oh_lane()) - 1));
 }
 
-/* The mask of the active lanes that post to the same QP as this lane. The warp is split into aligned groups, small
- * enough that kEach WQEs from each lane fit one reservation. To match on both at once, the group's first lane goes into
- * the low bits of the QP's address, which are 0. */
+/* The mask of the active lanes that post to the same QP as this lane. The warp is split into aligned runs of lanes,
+ * short enough that kEach WQEs from each lane fit one reservation. To match the QP and the run at once, the run's first
+ * lane goes into the low bits of the QP's address, which are 0. */
 template <uint32_t kEach> OH_INLINE uint32_t oh_lanes_on_same_qp(const oh_qp &qp)
 {
     return __match_any_sync(__activemask(), (uint64_t)qp.state | (oh_lane() & -(oh_doorbell_batch(qp.state) / kEach)));
@@ -186,7 +186,7 @@ template <uint32_t kEach = 1, class Write> OH_INLINE uint64_t oh_post_coalesced(
 /* ---- Waiting for all of a QP's WQEs ---- */
 
 /* Waits for the CQEs of all WQEs that were posted before this call. Their sources have then been read, and the peer's
- * NIC has taken them, but kernels may not see the data yet: oh_qp_quiet promises that. */
+ * NIC has taken them, but kernels may not see the data until oh_qp_quiet has returned. */
 OH_INLINE bool oh_qp_drain(const oh_qp &qp)
 {
     return oh_await_cqe(qp, oh_load_relaxed(&qp.state->reserved));

@@ -53,7 +53,8 @@ OH_INLINE void oh_pool_return(oh_slot_pool_t *pool, uint32_t slot, oh_qp_state_t
     oh_pool_slot_state_t *slot_state = &pool->states[slot];
     slot_state->qp = qp;
     slot_state->wqe_end = wqe_end;
-    oh_fence_acq_rel_gpu(); /* shows the next borrower the slot's state, and orders our reads before its writes */
+    /* Shows the next borrower the slot's state, and orders this borrower's reads before the next one's writes. */
+    oh_fence_acq_rel_gpu();
     oh_atomic_add(&slot_state->n_returns, (uint64_t)1);
 }
 

@@ -22,7 +22,7 @@
  *            and the stack. If a group passes a stack buffer, each thread has its own copy: a get fills every copy, and
  *            a put needs the same contents in every copy.
  * Order.     Puts, stores and atomics arrive in any order. A signal, a fence, a quiet or a barrier orders the
- *            operations that happened before it on its channel. Those are the caller's own operations, the operations
+ *            operations that happened before it on its channel. It covers the caller's own operations, the operations
  *            of threads that the caller has synchronised with, and stores through onehop_ptr.
  * Failure.   A wait past its deadline, an abort, a lost peer or a bad argument fails the whole world permanently, and
  *            onehop_check on the host says why. From then on, waits return the failure at once, and signals,
@@ -64,8 +64,8 @@ ONEHOP_DEVICE onehop_dev_t onehop_channel(onehop_dev_t dev, int channel);
  * its deadline, once the host has shown that the process is not suspended. */
 ONEHOP_DEVICE onehop_dev_t onehop_with_timeout(onehop_dev_t dev, uint64_t nanoseconds);
 
-/* Returns the world's failure, or ONEHOP_OK. A loop that polls with onehop_test should call it now and then, and not on
- * every pass, because it takes a microsecond. */
+/* Returns the world's failure, or ONEHOP_OK. A loop that polls with onehop_test should call it now and then, and not in
+ * every iteration, because it takes a microsecond. */
 ONEHOP_DEVICE onehop_status_t onehop_dev_check(onehop_dev_t dev);
 
 /* Fails the world with ONEHOP_ERR_ABORTED, as onehop_abort_with_code does on the host. */
@@ -253,8 +253,8 @@ ONEHOP_DEVICE onehop_status_t onehop_barrier_wait(onehop_dev_t dev, onehop_scope
 ONEHOP_DEVICE onehop_status_t onehop_sync(onehop_dev_t dev, onehop_scope_t scope);
 
 /* The remaining collectives move data, and order no puts. `in` and `out` are global or shared memory, aligned to one
- * element; with ONEHOP_THREAD they may also be on the stack. They may overlap only for a call in place: the shorter
- * buffer must be the longer one, or one PE's part of the longer one. On return `in` may be reused, and `out` is
+ * element; with ONEHOP_THREAD they may also be on the stack. They may overlap only for a call in place: they must be
+ * the same buffer, or the shorter must be one PE's part of the longer. On return `in` may be reused, and `out` is
  * complete.
  *
  * PEs that disagree on an argument fail with ONEHOP_ERR_MISMATCH. Two groups that use one channel at once fail with

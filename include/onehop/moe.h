@@ -29,7 +29,7 @@ typedef struct onehop_moe onehop_moe_t;
 /* The part of a dispatch or a combine that one call runs. */
 typedef enum { ONEHOP_MOE_BOTH = 0, ONEHOP_MOE_SEND = 1, ONEHOP_MOE_RECV = 2 } onehop_moe_phase_t;
 
-/* The format of FP8 scales. Each 128 channels share a scale, and a reader multiplies the channels by it. */
+/* The format of FP8 scales. Each 128 elements share a scale, and a reader multiplies the elements by it. */
 typedef enum {
     ONEHOP_MOE_SCALE_FP32 = 0, /* max(largest magnitude, 1e-4) / 448 */
     ONEHOP_MOE_SCALE_POW2 = 1, /* the FP32 scale, rounded up to a power of two */
@@ -47,7 +47,7 @@ typedef struct {
     size_t size;
     /* n_experts:  the experts of the whole team; a multiple of the team's PEs, up to 16,384.
      * top_k:      the experts that a token names; up to 16.
-     * hidden:     the channels of a row; a multiple of 8, or for FP8 of 128, up to 262,144.
+     * hidden:     the elements of a row; a multiple of 8, or for FP8 of 128, up to 262,144.
      * max_tokens: the most tokens that one PE dispatches in one call; up to 4,096. */
     int n_experts, top_k, hidden, max_tokens;
     onehop_dtype_t dispatch_dtype;   /* the type in which rows arrive: BF16 (default) or FP8_E4M3 */
