@@ -240,11 +240,11 @@ template <class Format, class Buffer, class Size, bool IS_TWO_SHOT, class Epilog
         return lane_has(pass) ? Buffer::load(plan.in + at(pass), plan.bytes - at(pass)) : oh_vector{};
     }
 
-    /* The offset of the input slots of one pass, one slot for each PE. In one-shot, `round` is the pass. In two-shot,
-     * `round` counts only the passes that this PE owns, and the input slots follow the result slots. */
-    OH_INLINE uint32_t input_slot(uint32_t round) const
+    /* The offset of the input slots of one pass, one slot for each PE. In one-shot, `input_pass` is the pass. In
+     * two-shot, `input_pass` counts only the passes that this PE owns, and the input slots follow the result slots. */
+    OH_INLINE uint32_t input_slot(uint32_t input_pass) const
     {
-        return first_slot + ((IS_TWO_SHOT ? plan.passes : 0) + round * dev.n_pes) * OH_CHUNK_BYTES;
+        return first_slot + ((IS_TWO_SHOT ? plan.passes : 0) + input_pass * dev.n_pes) * OH_CHUNK_BYTES;
     }
 
     /* The owner of pass 0. Each later pass belongs to the next PE, so that the PEs share a warp's additions evenly. */

@@ -20,8 +20,8 @@ constexpr uint32_t BATCH = 4;
 template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_step {
     const onehop_dev_t &dev;
     const oh_lamport_plan &plan;
-    uint32_t first_at;    /* offset in the message of this lane's vector in the step's first pass */
-    uint32_t half_offset; /* offset in the slots of this warp's half for the step's parity */
+    uint32_t first_at;      /* offset in the message of this lane's vector in the step's first pass */
+    uint32_t parity_offset; /* offset in the slots of this warp's half for the step's parity */
     onehop_status_t failure;
 
     OH_INLINE uint32_t at(uint32_t pass) const
@@ -36,7 +36,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
 
     OH_INLINE oh_vector *result_slot(char *slots, uint32_t pass) const
     {
-        return (oh_vector *)(slots + half_offset + (1 + pass) * OH_CHUNK_BYTES) + oh_lane();
+        return (oh_vector *)(slots + parity_offset + (1 + pass) * OH_CHUNK_BYTES) + oh_lane();
     }
 
     OH_INLINE oh_vector *input_slot(char *slots, uint32_t pass) const
@@ -79,7 +79,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
             oh_fence_proxy_alias();
             /* Shows the inputs, and the previous step's resets, to each PE that acquires the ready flag. */
             oh_fence_acq_rel_sys();
-            oh_multimem_store((uint32_t *)(plan.multicast_slots + half_offset) + dev.pe, 0);
+            oh_multimem_store((uint32_t *)(plan.multicast_slots + parity_offset) + dev.pe, 0);
         }
     }
 
@@ -89,7 +89,7 @@ template <oh_vector (*load_sum)(const oh_vector *), class Buffer> struct nvls_st
     {
 #pragma unroll 1
         for (int pe = (int)oh_lane(); pe < dev.n_pes && !failure; pe += OH_WARP_THREADS) {
-            uint32_t *word = (uint32_t *)(plan.slots + half_offset) + pe;
+            uint32_t *word = (uint32_t *)(plan.slots + parity_offset) + pe;
             failure = oh_wait_until(
                 dev, ONEHOP_OK, [&] { return oh_load_acquire(word) != OH_SENTINEL; },
                 [&] {
@@ -150,7 +150,7 @@ __global__ void __launch_bounds__(OH_MAX_LAMPORT_THREADS, 4)
 #pragma unroll 1
     for (uint32_t at = warp * OH_CHUNK_BYTES; at < plan.bytes; at += plan.passes * plan.pass_bytes, is_odd = !is_odd) {
         step.first_at = at + lane * OH_VECTOR_BYTES;
-        step.half_offset = (2 * warp + is_odd) * plan.warp_bytes;
+        step.parity_offset = (2 * warp + is_odd) * plan.warp_bytes;
         if (!step.failure) {
             step.stage_input();
             step.await_ready_flags();

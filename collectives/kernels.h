@@ -68,8 +68,8 @@ typedef struct {
  * pass's result, and n_pes more for each pass that this PE owns. */
 static inline uint32_t oh_passes_per_step(const oh_lamport_scratch_t *scratch, int n_pes, oh_algorithm_t algorithm)
 {
-    uint32_t n = (uint32_t)n_pes, rounds = scratch->n_chunks / (2 * n), left = scratch->n_chunks % (2 * n);
-    return algorithm == OH_ONE_SHOT ? scratch->n_chunks / n : rounds * n + (left > n ? left - n : 0);
+    uint32_t n = (uint32_t)n_pes, owned_passes = scratch->n_chunks / (2 * n), left = scratch->n_chunks % (2 * n);
+    return algorithm == OH_ONE_SHOT ? scratch->n_chunks / n : owned_passes * n + (left > n ? left - n : 0);
 }
 
 /* The scratch of the stream-ordered LL kernel, which runs all other collectives. */

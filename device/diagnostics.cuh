@@ -29,7 +29,7 @@ struct oh_journal_slot {
     }
 };
 
-/* The code for options stragglers and checksums would make an in-kernel AllReduce half as large again, so a kernel has
+/* The code for options stragglers and checksums would nearly double an in-kernel AllReduce, so a kernel has
  * it only if ONEHOP_DIAGNOSTICS is defined. */
 #ifdef ONEHOP_DIAGNOSTICS
 constexpr unsigned OH_COMPILED_DIAGNOSTICS = OH_TIMES_WAITS | OH_CHECKS_DATA;

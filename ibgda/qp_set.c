@@ -41,7 +41,7 @@ onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t coun
     set->count = count;
     if (mode != OH_NET_IBGDA)
         OH_TRY(place_doorbells_in_memory(set));
-    OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(set, depth) : oh_direct_open(set, depth));
+    OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(set, depth) : oh_mlx5_qps_open(set, depth));
     for (uint32_t i = 0; i < count; i++) {
         set->states[i].depth = depth;
         set->states[i].qpn = set->host_qps[i].qp->qp_num;
@@ -182,7 +182,7 @@ void oh_qp_set_close(oh_qp_set_t *set)
     set->stops = true;
     if (set->has_thread)
         pthread_join(set->thread, NULL);
-    oh_direct_unmap(set);
+    oh_mlx5_qps_unmap(set);
     for (uint32_t i = 0; i < set->count; i++) {
         if (set->host_qps[i].qp)
             oh_verbs.destroy_qp(set->host_qps[i].qp);

@@ -60,8 +60,8 @@ onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores)
 
 /* ---- Internal to ibgda/ ---- */
 
-onehop_status_t oh_direct_open(oh_qp_set_t *set, uint32_t depth);
-void oh_direct_unmap(oh_qp_set_t *set);
+onehop_status_t oh_mlx5_qps_open(oh_qp_set_t *set, uint32_t depth);
+void oh_mlx5_qps_unmap(oh_qp_set_t *set);
 
 onehop_status_t oh_proxy_open(oh_qp_set_t *set, uint32_t depth);
 

@@ -68,23 +68,23 @@ struct oh_dispatch_view {
         return moe.scale_format == ONEHOP_MOE_SCALE_UE8M0 ? data_offset / OH_MOE_CHUNK_BYTES : data_offset / 128;
     }
 
-    OH_INLINE oh_moe_chunk load(const char *row) const
+    OH_INLINE oh_moe_chunk load(const char *slot) const
     {
-        return {has_data ? oh_load_relaxed((const oh_vector *)(row + data_offset)) : oh_vector{},
-                has_trailer ? oh_load_relaxed((const uint32_t *)(row + trailer_offset)) : 0};
+        return {has_data ? oh_load_relaxed((const oh_vector *)(slot + data_offset)) : oh_vector{},
+                has_trailer ? oh_load_relaxed((const uint32_t *)(slot + trailer_offset)) : 0};
     }
 
-    OH_INLINE void store(char *row, const oh_moe_chunk &chunk) const
+    OH_INLINE void store(char *slot, const oh_moe_chunk &chunk) const
     {
         if (has_data)
-            oh_store_relaxed((oh_vector *)(row + data_offset), chunk.data);
+            oh_store_relaxed((oh_vector *)(slot + data_offset), chunk.data);
         if (has_trailer)
-            oh_store_relaxed((uint32_t *)(row + trailer_offset), chunk.trailer);
+            oh_store_relaxed((uint32_t *)(slot + trailer_offset), chunk.trailer);
     }
 
-    OH_INLINE void reset(char *row) const
+    OH_INLINE void reset(char *slot) const
     {
-        store(row, {oh_filled_with(OH_SENTINEL), OH_SENTINEL});
+        store(slot, {oh_filled_with(OH_SENTINEL), OH_SENTINEL});
     }
 
     OH_INLINE uint32_t checksum(const oh_moe_chunk &chunk) const
@@ -132,17 +132,17 @@ OH_INLINE bool oh_is_intact(const oh_dispatch_view &view, const oh_moe_chunk &de
     return view.checksum(decoded) == oh_shfl(decoded.trailer, OH_CHECKSUM_LANE);
 }
 
-/* Called by a warp. Waits for the chunks `view(0)` to `view(kCount - 1)` of the dispatch slot `row`, resets them to the
- * sentinel there, and decodes them into `chunks`. A timeout or a wrong checksum blames `sender`. */
+/* Called by a warp. Waits for the chunks `view(0)` to `view(kCount - 1)` of the dispatch slot `slot`, resets them to
+ * the sentinel there, and decodes them into `chunks`. A timeout or a wrong checksum blames `sender`. */
 template <int kCount, class ViewOf>
-OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *row, ViewOf view, oh_moe_wait_t what, int sender,
+OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *slot, ViewOf view, oh_moe_wait_t what, int sender,
                                  oh_moe_chunk (&chunks)[kCount])
 {
     auto poll = [&] {
         bool is_incomplete = false;
 #pragma unroll
         for (int i = 0; i < kCount; i++)
-            chunks[i] = view(i).load(row);
+            chunks[i] = view(i).load(slot);
 #pragma unroll
         for (const oh_moe_chunk &chunk : chunks)
             is_incomplete |= oh_is_incomplete(chunk);
@@ -154,7 +154,7 @@ OH_INLINE bool oh_receive_chunks(const oh_moe_call &call, char *row, ViewOf view
     for (int i = 0; i < kCount; i++) {
         /* The kernel's end, or oh_moe_grid_sync, shows this reset to the slot's writer before this PE returns the
          * token's result. The source awaits the result before it sends to the slot again. */
-        view(i).reset(row);
+        view(i).reset(slot);
         chunks[i] = oh_decode_chunk(chunks[i]);
     }
     bool is_intact = true;
@@ -175,14 +175,14 @@ OH_INLINE float oh_float_from_bf16(uint32_t pair, int half)
 
 /* Called by a warp. Quantises each lane's 16 BF16 elements to FP8, and leaves the scale in `trailer`. A NaN stays NaN,
  * and does not affect the scale. */
-OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_t scale_format)
+OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&elements)[2], uint32_t scale_format)
 {
     const float fp8_max = 448, min_amax = 1e-4f;
-    auto channel = [&](int i) { return oh_float_from_bf16(channels[i / 8].word[i % 8 / 2], i % 2); };
+    auto element = [&](int i) { return oh_float_from_bf16(elements[i / 8].word[i % 8 / 2], i % 2); };
     float amax = min_amax;
 #pragma unroll
     for (int i = 0; i < 16; i++)
-        amax = fmaxf(amax, fabsf(channel(i)));
+        amax = fmaxf(amax, fabsf(element(i)));
 #pragma unroll
     for (int distance = 1; distance < OH_LANES_PER_SCALE; distance *= 2)
         amax = fmaxf(amax, __shfl_xor_sync(OH_ALL_LANES, amax, distance));
@@ -193,7 +193,7 @@ OH_INLINE oh_moe_chunk oh_quantise_chunk(const oh_vector (&channels)[2], uint32_
 #pragma unroll
     for (int i = 0; i < 16; i += 2)
         chunk.data.word[i / 4] |=
-            oh_round_to_e4m3_pair(__fmul_rn(channel(i), factor), __fmul_rn(channel(i + 1), factor)) << i % 4 * 8;
+            oh_round_to_e4m3_pair(__fmul_rn(element(i), factor), __fmul_rn(element(i + 1), factor)) << i % 4 * 8;
     return chunk;
 }
 

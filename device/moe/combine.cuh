@@ -20,13 +20,13 @@ OH_INLINE char *oh_combine_slot(char *area, const oh_moe_call &call, uint32_t in
 
 /* This lane's 8 elements of a chunk, in FP32. The sum starts from -0, so that a sum of -0 stays -0. */
 struct oh_weighted_sum {
-    float channels[8] = {-0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f};
+    float elements[8] = {-0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f, -0.0f};
 
     OH_INLINE void add(const oh_vector &vector, float weight)
     {
 #pragma unroll
         for (int i = 0; i < 8; i++)
-            channels[i] = __fmaf_rn(weight, oh_float_from_bf16(vector.word[i / 2], i % 2), channels[i]);
+            elements[i] = __fmaf_rn(weight, oh_float_from_bf16(vector.word[i / 2], i % 2), elements[i]);
     }
 
     OH_INLINE oh_vector rounded() const
@@ -34,7 +34,7 @@ struct oh_weighted_sum {
         oh_vector vector;
 #pragma unroll
         for (int i = 0; i < 4; i++)
-            vector.word[i] = oh_round_to_bf16_pair(channels[2 * i], channels[2 * i + 1]);
+            vector.word[i] = oh_round_to_bf16_pair(elements[2 * i], elements[2 * i + 1]);
         return oh_without_sentinel(vector);
     }
 };

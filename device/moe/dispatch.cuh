@@ -27,19 +27,19 @@ enum { OH_HEADER_EXPERT, OH_HEADER_WEIGHT, OH_HEADER_IS_SUMMED };
 
 /* Called by a warp. Stores a chunk into the dispatch slot at `row` on several PEs. Each lane in the mask `lanes` passes
  * one of these PEs as `pes`. */
-OH_INLINE void oh_fan_out(const oh_moe_call &call, char *row, const oh_dispatch_view &view, const oh_moe_chunk &encoded,
-                          uint32_t lanes, int pes)
+OH_INLINE void oh_fan_out(const oh_moe_call &call, char *slot, const oh_dispatch_view &view,
+                          const oh_moe_chunk &encoded, uint32_t lanes, int lane_pe)
 {
 #pragma unroll 1
     for (; lanes; lanes &= lanes - 1)
-        view.store(call.peer_ptr(oh_shfl(pes, oh_first_lane(lanes)), row), encoded);
+        view.store(call.peer_ptr(oh_shfl(lane_pe, oh_first_lane(lanes)), slot), encoded);
 }
 
 /* ---- Sending. Lane k handles the token's top-k slot k. ---- */
 
 /* What one lane loads from the caller's buffers for one chunk of a token, or for its header. */
 struct oh_token_input {
-    oh_vector channels[2];
+    oh_vector elements[2];
     uint32_t word; /* a scale from `x_scales`, or for the header a weight; 1.0 if there is none */
 
     static OH_INLINE bool is_quantised_here(const oh_moe_call &call, const onehop_moe_dispatch_t &args)
@@ -51,13 +51,13 @@ struct oh_token_input {
     {
         const onehop_moe_internal &moe = call.moe;
         oh_dispatch_view view(moe, chunk);
-        bool is_header = chunk == moe.dispatch_chunks, has_channels = view.has_data & !is_header;
+        bool is_header = chunk == moe.dispatch_chunks, has_elements = view.has_data & !is_header;
         bool quantises = is_quantised_here(call, args);
         auto *x = (const oh_vector *)((const char *)args.x +
                                       ((uint64_t)token * moe.dispatch_bytes + view.data_offset << quantises));
         auto *words = is_header ? (const uint32_t *)args.topk_weights : (const uint32_t *)args.x_scales;
-        channels[0] = has_channels ? oh_load_global(x) : oh_vector{};
-        channels[1] = has_channels & quantises ? oh_load_global(x + 1) : oh_vector{};
+        elements[0] = has_elements ? oh_load_global(x) : oh_vector{};
+        elements[1] = has_elements & quantises ? oh_load_global(x + 1) : oh_vector{};
         word = (is_header ? view.has_data : view.has_scale) & (words != nullptr)
                    ? oh_load_global(
                          words + (is_header ? token * moe.top_k + oh_lane() : token * moe.n_scales + view.scale(moe)))
@@ -78,8 +78,8 @@ OH_INLINE oh_moe_chunk oh_make_chunk(const oh_moe_call &call, const onehop_moe_d
     if (chunk == call.moe.dispatch_chunks)
         return {{{(uint32_t)(expert + 1), input.word, oh_is_summed(call, args), 0}}, 0};
     if (!oh_token_input::is_quantised_here(call, args))
-        return {input.channels[0], input.word};
-    oh_moe_chunk quantised = oh_quantise_chunk(input.channels, call.moe.scale_format);
+        return {input.elements[0], input.word};
+    oh_moe_chunk quantised = oh_quantise_chunk(input.elements, call.moe.scale_format);
     if (call.moe.scale_format == ONEHOP_MOE_SCALE_UE8M0)
         quantised.trailer = oh_packed_exponents(oh_dispatch_view(call.moe, chunk), quantised.trailer);
     return quantised;
@@ -209,10 +209,10 @@ OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, ui
                    topk.pe);
     }
     if (end > moe.dispatch_chunks && oh_lane() < moe.top_k) {
-        bool is_source = topk.leaders >> oh_lane() & 1 && header.data.word[OH_HEADER_IS_SUMMED];
+        bool returns_sum = topk.leaders >> oh_lane() & 1 && header.data.word[OH_HEADER_IS_SUMMED];
         moe.relay_combine_sources[(served_index * moe.max_tokens + token) * moe.top_k + oh_lane()] = {
             (unsigned char)topk.pe,
-            (unsigned char)(is_source ? oh_lane() : (uint32_t)OH_MOE_NO_LEADER),
+            (unsigned char)(returns_sum ? oh_lane() : (uint32_t)OH_MOE_NO_LEADER),
             (unsigned char)topk.relay_slot(),
             false,
             {oh_first_lane(topk.leaders)}};

@@ -73,9 +73,9 @@ static void apply_batch(oh_masked_t *masked, const oh_qp_state_t *state, uint64_
         if (!word) /* a stray write has corrupted the send queue */
             continue;
         uint32_t result = htobe32(word->updated);
-        uint64_t slot = wqe.local - (uintptr_t)masked->results;
-        if (slot <= masked->result_bytes - sizeof result)
-            memcpy(masked->results + slot, &result, sizeof result);
+        uint64_t offset = wqe.local - (uintptr_t)masked->results;
+        if (offset <= masked->result_bytes - sizeof result)
+            memcpy(masked->results + offset, &result, sizeof result);
         word->updated = apply(&wqe, word->updated);
     }
 }

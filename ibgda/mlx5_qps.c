@@ -100,7 +100,7 @@ static onehop_status_t map_register(oh_qp_set_t *set, uint64_t *doorbell_registe
     return ONEHOP_OK;
 }
 
-onehop_status_t oh_direct_open(oh_qp_set_t *set, uint32_t depth)
+onehop_status_t oh_mlx5_qps_open(oh_qp_set_t *set, uint32_t depth)
 {
     const oh_nic_t *nic = set->nic;
     OH_TRY(oh_mlx5_load());
@@ -129,7 +129,7 @@ onehop_status_t oh_direct_open(oh_qp_set_t *set, uint32_t depth)
     return ONEHOP_OK;
 }
 
-void oh_direct_unmap(oh_qp_set_t *set)
+void oh_mlx5_qps_unmap(oh_qp_set_t *set)
 {
     for (uint32_t i = 0; i < set->n_mapped_pages; i++)
         cudaHostUnregister(set->mapped_pages[i]);
