@@ -9,8 +9,6 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-enum { MIN_HOLE_BYTES = 256 << 10 };
-
 /* Tells the program's own memory from device addresses at which nothing is allocated any more. */
 static bool is_host_memory(uint64_t address)
 {
@@ -69,20 +67,6 @@ static void fill(char *to, uint64_t size, const task_t *task)
     }
 }
 
-/* A hole in a VMM allocation's memory file reads as zeros in every process, and costs no page fault and no memory. */
-static bool clear_by_hole(char *to, uint64_t size, const region_t *region)
-{
-    const uint64_t page_size = sysconf(_SC_PAGESIZE), head = round_up((uintptr_t)to, page_size) - (uintptr_t)to;
-    if (!region || region->kind != REGION_MAPPED || size < MIN_HOLE_BYTES)
-        return false;
-    const uint64_t hole = (size - head) / page_size * page_size;
-    if (madvise(to + head, hole, MADV_REMOVE) != 0)
-        return false;
-    memset(to, 0, head);
-    memset(to + head + hole, 0, size - head - hole);
-    return true;
-}
-
 static void transfer_line(const task_t *task, uint64_t line, const machine_t *machine, gpusim_counters_t *counters)
 {
     uint64_t destination = task->destination + destination_offset(task, line);
@@ -96,7 +80,7 @@ static void transfer_line(const task_t *task, uint64_t line, const machine_t *ma
             gpusim_check_transfer(to_region, destination + done, size);
         if (from)
             memmove(to, from, size);
-        else if (task->value || !clear_by_hole(to, size, to_region))
+        else
             fill(to, size, task);
         int origin = task->kind != TASK_COPY ? machine->gpu : from_region ? from_region->gpu : -1;
         if (to_region && to_region->gpu >= 0 && origin >= 0 &&

@@ -81,26 +81,6 @@ static void mappings_share_and_outlive_handles(void)
     CHECK_EQUAL(read_device(words + per_granule / 16 * 15), 131);
 }
 
-/* The range starts and ends inside a page, and is long enough for the simulator to clear it by a hole. */
-static void zero_fills_clear_just_their_range(void)
-{
-    OK(cudaSetDevice(0));
-    CUmemAllocationProp properties = allocation_on(0, CU_MEM_HANDLE_TYPE_NONE);
-    CUmemGenericAllocationHandle handle;
-    OK(DRIVER(cuMemCreate)(&handle, GRANULE, &properties, 0));
-    char *bytes = (char *)map_alone(handle, GRANULE);
-    OK(grant(bytes, GRANULE, 0));
-    const size_t first = 5003, end = GRANULE - 7001;
-    static char seen[GRANULE];
-    OK(cudaMemset(bytes, 7, GRANULE));
-    OK(cudaMemset(bytes + first, 0, end - first));
-    OK(cudaMemcpy(seen, bytes, GRANULE, cudaMemcpyDefault));
-    size_t n_wrong = 0;
-    for (size_t i = 0; i < GRANULE; i++)
-        n_wrong += seen[i] != (i >= first && i < end ? 0 : 7);
-    CHECK_EQUAL(n_wrong, 0);
-}
-
 static const char module_text[] = R"(
 .version 7.0
 .target sm_80
@@ -239,7 +219,6 @@ int main(int argc, char **argv)
 {
     return run_cases(argc, argv,
                      {CASE(contexts_belong_to_threads), CASE(mappings_share_and_outlive_handles),
-                      CASE(zero_fills_clear_just_their_range), CASE(modules_load_from_text),
-                      CASE(libraries_serve_every_device), CASE(linker_joins_texts),
+                      CASE(modules_load_from_text), CASE(libraries_serve_every_device), CASE(linker_joins_texts),
                       CASE(memory_operations_can_be_made_to_wait)});
 }
