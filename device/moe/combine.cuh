@@ -203,7 +203,7 @@ template <bool kNetwork> struct oh_returned_rows {
     const oh_moe_combine_source_t *combine_sources;
     oh_moe_combine_source_t combine_source;
     uint32_t topk_mask, net_mask;
-    char *row;
+    char *slot;
     float weight = 1;
 
     /* `first_slot` is the index of the token's first slot, both in `area` and in `net_combine_slots`. */
@@ -216,8 +216,8 @@ template <bool kNetwork> struct oh_returned_rows {
         combine_source.leader = oh_lane() < call.moe.top_k ? combine_source.leader : (unsigned char)OH_MOE_NO_LEADER;
         topk_mask = oh_ballot(combine_source.leader == oh_lane());
         net_mask = kNetwork ? topk_mask & oh_ballot(combine_source.is_via_net) : 0;
-        row = oh_combine_slot(kNetwork && combine_source.is_via_net ? call.moe.net_combine_slots : area, call,
-                              first_slot + combine_source.slot);
+        slot = oh_combine_slot(kNetwork && combine_source.is_via_net ? call.moe.net_combine_slots : area, call,
+                               first_slot + combine_source.slot);
     }
 
     /* Waits until the token's rows from other nodes have arrived whole. */
@@ -239,7 +239,7 @@ template <bool kNetwork> struct oh_returned_rows {
     {
         const bool is_via_net = net_mask >> topk_slot & 1;
         const oh_moe_wait_t what = is_via_net ? OH_MOE_AWAITED_NET_RETURN : OH_MOE_AWAITED_RETURN;
-        uint32_t *word = (uint32_t *)(row + view.checksum_offset), sum = view.checksum(data), sent;
+        uint32_t *word = (uint32_t *)(slot + view.checksum_offset), sum = view.checksum(data), sent;
         bool matches = true;
         if (oh_lane() == topk_slot) {
             matches = call.await(
@@ -262,7 +262,7 @@ template <bool kNetwork> struct oh_returned_rows {
         uint32_t rest = left, missing = 0;
 #pragma unroll
         for (int i = 0; i < kCount; i++, rest &= rest - 1) {
-            slots[i] = (oh_vector *)(oh_shfl((uint64_t)row, oh_first_lane(rest ? rest : left)) + view.data_offset);
+            slots[i] = (oh_vector *)(oh_shfl((uint64_t)slot, oh_first_lane(rest ? rest : left)) + view.data_offset);
             is_polled[i] = view.has_data & ((rest & -rest & ~net_mask) != 0);
         }
         auto poll = [&] {

@@ -25,8 +25,8 @@
 /* The words that a row's header has for each top-k slot. The expert is stored as its id + 1. */
 enum { OH_HEADER_EXPERT, OH_HEADER_WEIGHT, OH_HEADER_IS_SUMMED };
 
-/* Called by a warp. Stores a chunk into the dispatch slot at `row` on several PEs. Each lane in the mask `lanes` passes
- * one of these PEs as `pes`. */
+/* Called by a warp. Stores a chunk into the dispatch slot `slot` on several PEs. Each lane in the mask `lanes` passes
+ * one of these PEs as `lane_pe`. */
 OH_INLINE void oh_fan_out(const oh_moe_call &call, char *slot, const oh_dispatch_view &view,
                           const oh_moe_chunk &encoded, uint32_t lanes, int lane_pe)
 {

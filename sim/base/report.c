@@ -53,8 +53,8 @@ void gpusim_flush_output(void)
     pthread_mutex_unlock(&output_lock);
 }
 
-#ifdef __SANITIZE_ADDRESS__
-/* This library is preloaded, so it comes before the sanitizer's own. It replaces none of that one's functions.
+/* For a program under AddressSanitizer, whether or not this library is instrumented. This library is preloaded, so it
+ * comes before the sanitizer's runtime, but it replaces none of the runtime's functions.
  * The sanitizer guesses the bounds of a loaded library's thread-local storage from its address, and its leak check
  * crashes when the guess is wrong. */
 const char *__asan_default_options(void);
@@ -62,4 +62,3 @@ const char *__asan_default_options(void)
 {
     return "verify_asan_link_order=0:intercept_tls_get_addr=0";
 }
-#endif

@@ -11,6 +11,7 @@ harness_dep = declare_dependency(link_with: harness, include_directories: '.',
 #   network_checked               the same under --check, with another of check_seeds for each mode
 #   gpu_network                   threads on hardware, whose proxy posts to tests/network/copying_verbs.c
 # Runs with a later seed are also in the suite extended. So are runs in a later mode, but for the plain runs of network/.
+# The 'processes' of an entry with 'is_large' are in the suite extended too.
 # An entry that links a source in a second way names its 'program'.
 api_programs = []
 check_seeds = get_option('b_sanitize') == 'none' ? ['1', '2', '3'] : ['1'] # more would run the same host code
@@ -76,7 +77,7 @@ foreach entry : api_programs
         endforeach
       else
         test(label, onehop_command, args: ['run', '--sim', launch, program, arguments], env: entry.get('env', {}),
-             depends: sim_libraries, suite: 'api', timeout: 600)
+             depends: sim_libraries, suite: entry.get('is_large', false) ? ['api', 'extended'] : 'api', timeout: 600)
       endif
     endforeach
   endforeach

@@ -28,10 +28,12 @@ if get_option('simulator')
     launch_depends += network_programs
   endif
 endif
+more_launch_suites = {'Slurm': ['slurm', 'extended'], 'SlurmNetwork': ['slurm', 'extended'], 'Scale': ['extended']}
 foreach topic, classes : launch_tests
   foreach class : classes
+    suites = ['launch'] + more_launch_suites.get(class, [])
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: python_test_env,
-         depends: launch_depends, suite: class.startswith('Slurm') ? ['launch', 'slurm', 'extended'] : 'launch',
-         timeout: 300, is_parallel: class != 'Scale', priority: class == 'Scale' ? 2 : 0)
+         depends: launch_depends, suite: suites, timeout: 300, is_parallel: class != 'Scale',
+         priority: class == 'Scale' ? 2 : 0)
   endforeach
 endforeach

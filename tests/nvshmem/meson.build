@@ -59,7 +59,7 @@ if get_option('simulator')
 endif
 foreach class : nvshmem_classes
   test('nvshmem.' + class, python, args: [files('test_nvshmem.py'), class], env: python_test_env,
-       depends: nvshmem_depends, suite: 'nvshmem', timeout: 600)
+       depends: nvshmem_depends, suite: class == 'Building' ? ['nvshmem', 'extended'] : 'nvshmem', timeout: 600)
 endforeach
 test('nvshmem.semantics.on-gpu', onehop_command, args: ['run', '-n', '2', '--grace', '2s', nvshmem_programs['semantics']],
      env: {'NVSHMEM_SYMMETRIC_SIZE': '64M', 'TEST_NEEDS_GPU': '1'}, kwargs: on_hardware)

@@ -26,10 +26,11 @@ if get_option('simulator')
     tools_tests += {'bench_moe': ['OneNode', 'Targets'] + (libibverbs_dep.found() ? ['TwoNodes'] : [])}
   endif
 endif
+extended_tools_tests = ['packages.ComingAndGoing', 'bench_moe.Targets', 'bench_moe.TwoNodes']
 foreach topic, classes : tools_tests
   foreach class : classes
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: python_test_env,
          depends: [onehop_command, mock_driver, mock_nccl, bench_as_gpu], timeout: 300,
-         suite: class == 'ComingAndGoing' ? ['tools', 'extended'] : 'tools')
+         suite: topic + '.' + class in extended_tools_tests ? ['tools', 'extended'] : 'tools')
   endforeach
 endforeach

@@ -4,10 +4,11 @@ diagnosed = {'ONEHOP_CHECKSUMS': 'on', 'ONEHOP_STRAGGLERS': 'on'}
 
 api_programs += [
   results + {'processes': ['1 random_shapes', '2 random_shapes every_bit', '3 random_shapes', '4 ' + routings,
-                           '8 few_random_shapes', '16 few_random_shapes', '64 most_pes'],
+                           '8 few_random_shapes', '16 few_random_shapes'],
              'threads': ['3 ' + routings], 'gpu_threads': [2, 8], 'gpu_processes': ['2 few_random_shapes'],
              'network': ['4 ' + routings], 'network_checked': ['4 few_random_shapes'],
              'gpu_network': ['3 ' + routings], 'checked': ['3 few_random_shapes']},
+  results + {'processes': ['64 most_pes'], 'is_large': true},
   results + {'name': 'moe_results-on-2-nodes', 'modes': ['ibgda'],
              'network': ['2 random_shapes every_bit', '3 random_shapes', '8 few_random_shapes', '16 few_random_shapes']},
   results + {'name': 'moe_results-on-3-nodes', 'nodes': 3, 'modes': ['ibgda'], 'network': ['7 few_random_shapes']},
@@ -26,5 +27,5 @@ api_programs += [
 ]
 # The host code of this one is that of the others.
 if get_option('b_sanitize') == 'none'
-  api_programs += results + {'processes': ['8 decode_shape']}
+  api_programs += results + {'processes': ['8 decode_shape'], 'is_large': true}
 endif
