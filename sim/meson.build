@@ -9,7 +9,10 @@ sim_c_args = cc.get_supported_arguments('-ffp-contract=off', '-fno-math-errno', 
                                         '-fno-strict-aliasing', '-fno-semantic-interposition', '-mcx16')
 # A kernel's accesses race by design. ThreadSanitizer is for the program, and takes the simulator for a closed driver.
 sim_is_sanitized = get_option('sanitize_simulator') and get_option('b_sanitize') not in ['none', 'thread']
-sim_c_args += sim_is_sanitized or get_option('b_sanitize') == 'none' ? [] : ['-fno-sanitize=all']
+if get_option('b_sanitize') != 'none' and not sim_is_sanitized
+  # A tail call would make the simulator's use of a lock look like the program's.
+  sim_c_args += ['-fno-sanitize=all', '-fno-optimize-sibling-calls']
+endif
 sim_options = ['optimization=' + (sim_is_sanitized ? '1' : '3')]
 
 sim_core_sources = files(

@@ -7,10 +7,10 @@ python_test_env = {'TEST_BUILD_DIR': meson.project_build_root(), 'TEST_NVCC': nv
                    'PYTHONPATH': meson.current_source_dir(), 'PYTHONDONTWRITEBYTECODE': '1'}
 
 # One test for each class of each test_*.py.
-tools_tests = {'run': ['Usage', 'Environment', 'Failure', 'Tagging', 'Signals', 'Leftovers'],
-               'scripts': ['GpuCheck', 'TestAndBench', 'Installing']}
-if get_option('b_sanitize') == 'none' # it is all Python
-  tools_tests += {'packages': ['ComingAndGoing', 'WithoutNic'], 'report_input': ['Size', 'Damage', 'Saved'],
+tools_tests = {'run': ['Usage', 'Environment', 'Failure', 'Tagging', 'Signals', 'Leftovers'], 'scripts': []}
+if get_option('b_sanitize') == 'none' # these run only Python and the shell
+  tools_tests += {'scripts': ['GpuCheck', 'TestAndBench', 'Installing'],
+                  'packages': ['ComingAndGoing', 'WithoutNic'], 'report_input': ['Size', 'Damage', 'Saved'],
                   'report_bench': ['Verdicts', 'Plots'] + (get_option('simulator') ? ['FreshRuns'] : [])}
 endif
 if get_option('simulator')
