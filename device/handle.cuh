@@ -89,7 +89,11 @@ OH_INLINE oh_refusal oh_refusal_of_peer(const onehop_dev_t &dev, int pe)
         return {ONEHOP_ERR_MISMATCH, OH_BAD_LAYOUT, ONEHOP_LAYOUT_VERSION};
     if ((uint32_t)pe >= (uint32_t)dev.n_pes)
         return {ONEHOP_ERR_INVALID, OH_BAD_PE, pe};
-    return {ONEHOP_ERR_UNSUPPORTED, dev.internal.qps ? OH_NETWORK_COMPILED_AWAY : OH_UNREACHABLE_PE, pe};
+#ifdef ONEHOP_NO_NETWORK
+    return {ONEHOP_ERR_UNSUPPORTED, dev.internal.n_qps ? OH_NETWORK_COMPILED_AWAY : OH_UNREACHABLE_PE, pe};
+#else
+    return {ONEHOP_ERR_UNSUPPORTED, OH_UNREACHABLE_PE, pe};
+#endif
 }
 
 OH_INLINE onehop_status_t oh_refuse_peer(const onehop_dev_t &dev, int pe)
