@@ -102,20 +102,22 @@ void json_bool(json_t *json, const char *key, bool value)
     fputs(value ? "true" : "false", json->file);
 }
 
-void json_fixed(json_t *json, const char *key, int decimals, double value)
+/* JSON has no infinity and no NaN. */
+static void write_number(json_t *json, const char *key, const char *format, int precision, double value)
 {
     start_item(json, key);
     if (isfinite(value))
-        fprintf(json->file, "%.*f", decimals, value);
+        fprintf(json->file, format, precision, value);
     else
         fputs("null", json->file);
 }
 
+void json_fixed(json_t *json, const char *key, int decimals, double value)
+{
+    write_number(json, key, "%.*f", decimals, value);
+}
+
 void json_significant(json_t *json, const char *key, int digits, double value)
 {
-    start_item(json, key);
-    if (isfinite(value))
-        fprintf(json->file, "%.*g", digits, value);
-    else
-        fputs("null", json->file);
+    write_number(json, key, "%.*g", digits, value);
 }
