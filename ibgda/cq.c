@@ -23,23 +23,9 @@ static bool reports_error(uint32_t tail)
     return OH_CQE_TAIL_OPCODE(tail) != OH_CQE_DONE && OH_CQE_TAIL_OPCODE(tail) != OH_CQE_INVALID;
 }
 
-static uint16_t read_dbrec(const oh_qp_state_t *qp)
-{
-    return (uint16_t)be32toh(__atomic_load_n(qp->dbrec, __ATOMIC_ACQUIRE));
-}
-
-/* The doorbell record is not enough: a finished kernel may have left its doorbell to a kernel that still runs. So this
- * function also counts the WQEs that are written beyond the record. */
 uint16_t oh_qp_last_posted(const oh_qp_state_t *qp)
 {
-    uint16_t doorbell_end = read_dbrec(qp), wqe_end = doorbell_end;
-    for (uint32_t left = qp->depth; left && oh_wqe_is_written(qp, wqe_end); left--)
-        wqe_end++;
-    /* If a WQE was overwritten during the scan, the count is too low, but then a newer doorbell has announced that WQE.
-     * The fence orders the scan before the second read of the record. */
-    __atomic_thread_fence(__ATOMIC_ACQUIRE);
-    uint16_t doorbell_end_now = read_dbrec(qp);
-    return doorbell_end_now != doorbell_end ? doorbell_end_now : wqe_end;
+    return (uint16_t)__atomic_load_n(qp->posted, __ATOMIC_RELAXED);
 }
 
 static bool cq_has_reached(const oh_qp_state_t *qp, uint16_t wqe_end)
@@ -61,7 +47,7 @@ bool oh_qp_has_completed(const oh_qp_state_t *qp, uint16_t wqe_end)
 
 bool oh_qp_is_broken(const oh_qp_state_t *qp)
 {
-    return reports_error(tail_at(qp, read_dbrec(qp) - 1u));
+    return reports_error(tail_at(qp, oh_qp_last_posted(qp) - 1u));
 }
 
 static const char *wqe_name(uint8_t opcode)

@@ -1,5 +1,5 @@
-/* What the host can learn about a QP from its send queue, CQ and doorbell record, while kernels use them. The QP's
- * counters are in GPU memory, and these functions make no CUDA call. */
+/* What the host can learn about a QP from its CQ and its word `posted`, while kernels use them. The rest of the QP may
+ * be in GPU memory, and these functions make no CUDA call. */
 #ifndef ONEHOP_IBGDA_CQ_H
 #define ONEHOP_IBGDA_CQ_H
 #include "ibgda/gpu/qp.h"
@@ -19,8 +19,8 @@ typedef struct {
     uint8_t syndrome, vendor_syndrome;
 } oh_qp_error_t;
 
-/* Whether the last WQE that a doorbell announced has failed. After one error every later WQE fails, so this detects any
- * error, and it reads only two words. */
+/* Whether the last posted WQE has failed. After one error every later WQE fails, so this detects any error, and it
+ * reads only two words. */
 bool oh_qp_is_broken(const oh_qp_state_t *qp);
 
 /* Describes the first error of a broken QP. */

@@ -22,16 +22,26 @@ static onehop_status_t place_doorbells_in_memory(oh_qp_set_t *set)
     return ONEHOP_OK;
 }
 
+static onehop_status_t place_posted_words(oh_qp_set_t *set)
+{
+    uint32_t *words = oh_arena_take(&set->arena, set->count * sizeof *words, sizeof *words);
+    if (!words)
+        return ONEHOP_ERR_NOMEM;
+    for (uint32_t i = 0; i < set->count; i++)
+        set->states[i].posted = words + i;
+    return ONEHOP_OK;
+}
+
 onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t count, uint32_t depth, oh_qp_set_t *set)
 {
-    /* Each QP needs a send queue and a CQ, which libmlx5 rounds up to pages, two doorbell records and a doorbell
-     * word. */
+    /* Each QP needs a send queue and a CQ, which libmlx5 rounds up to pages, two doorbell records, a doorbell word
+     * and the word `posted`. */
     size_t buffer_bytes = oh_round_up((size_t)depth * OH_WQE_BYTES, (size_t)sysconf(_SC_PAGESIZE));
     *set = (oh_qp_set_t){.nic = nic,
                          .mode = mode,
                          .states = calloc(count, sizeof *set->states),
                          .host_qps = calloc(count, sizeof *set->host_qps),
-                         .arena.next_slab_bytes = count * (2 * buffer_bytes + 3 * (size_t)OH_ARENA_LINE)};
+                         .arena.next_slab_bytes = count * (2 * buffer_bytes + 4 * (size_t)OH_ARENA_LINE)};
     if (!set->states || !set->host_qps)
         return OH_NO_HOST_MEMORY();
     if (depth > nic->max_depth)
@@ -39,11 +49,13 @@ onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t coun
                         nic->address.name, nic->max_depth);
     OH_TRY(oh_arena_prepare(&set->arena));
     set->count = count;
+    OH_TRY(place_posted_words(set));
     if (mode != OH_NET_IBGDA)
         OH_TRY(place_doorbells_in_memory(set));
     OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(set, depth) : oh_mlx5_qps_open(set, depth));
     for (uint32_t i = 0; i < count; i++) {
         set->states[i].depth = depth;
+        set->states[i].has_strong_ordering = mode != OH_NET_PROXY;
         set->states[i].qpn = set->host_qps[i].qp->qp_num;
     }
     return ONEHOP_OK;

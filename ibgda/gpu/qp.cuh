@@ -121,15 +121,16 @@ OH_OUT_OF_LINE uint64_t oh_publish_wqes(oh_qp qp, uint64_t wqe_end, uint32_t cou
     if (!oh_await_counter(qp, &state->published, wqe_end - count))
         return 0;
     uint32_t next = (uint32_t)wqe_end;
+    oh_store_relaxed(state->posted, next);
     if (((next - count) ^ next) >= oh_doorbell_batch(state) || (uint32_t)oh_load_relaxed(&state->reserved) == next) {
         uint64_t *doorbell = state->doorbell;
         uint64_t doorbell_value = (uint64_t)oh_bswap(state->qpn << 8) << 32 | oh_bswap((next & 0xffff) << 8);
         oh_store_relaxed(state->dbrec, oh_bswap(next & 0xffff));
         oh_fence_acq_rel_sys(); /* shows the NIC the doorbell record before the doorbell arrives */
         oh_store_mmio(doorbell, doorbell_value);
-        /* Survives mutation: the simulator delivers doorbells in the order in which they were stored. */
-        oh_fence_acq_rel_gpu(); /* orders this doorbell before that of the next thread to acquire `published` */
     }
+    /* Survives mutation: the simulator delivers doorbells in the order in which they were stored. */
+    oh_fence_acq_rel_gpu(); /* orders these stores before those of the next thread to acquire `published` */
     /* An atomic add, unlike a store, passes on the earlier publishers' releases to the thread that acquires it. */
     oh_atomic_add(&state->published, (uint64_t)count);
     return wqe_end;

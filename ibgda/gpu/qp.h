@@ -46,7 +46,7 @@ typedef struct {
 /* One QP as kernels see it: its send queue, its CQ and its counters. WQEs are numbered in 64 bits, of which the NIC
  * sees the low 16. A `wqe_end` is a WQE's index plus one, so 0 can stand for "none" or for failure. */
 typedef struct oh_qp_state {
-    /* The send queue, the CQ and the doorbell record lie in pinned host memory. */
+    /* The CQ lies in pinned host memory, and so do the send queue and the doorbell record unless `is_in_gpu`. */
     char *wqes, *cqes;
     uint32_t *dbrec;         /* the send counter of the doorbell record */
     uint64_t *doorbell;      /* the NIC's doorbell register, or a word that a CPU thread watches */
@@ -63,7 +63,11 @@ typedef struct oh_qp_state {
     uint32_t peer_orders_writes; /* the peer's GPU promises its own kernels the data of a completed write */
     uint32_t reverses_results;   /* this NIC returns the result of an 8-byte atomic big-endian */
     struct oh_health *health;
-    uint64_t unused[3]; /* padding, so that the counters have a cache line to themselves */
+    /* In pinned host memory, for the host: the low half of the `wqe_end` of the last WQE that is published. */
+    uint32_t *posted;
+    uint32_t is_in_gpu; /* the send queue and the record are in this GPU's memory, and `doorbell` is the NIC's own */
+    uint32_t has_strong_ordering; /* the NIC can order a write behind earlier writes */
+    uint64_t unused;              /* padding, so that the counters have a cache line to themselves */
 
     /* How many WQEs have been reserved by threads, published for the NIC, and seen to be complete. */
     uint64_t reserved, published, completed;

@@ -11,7 +11,8 @@ static uint64_t big_endian_at(const uint8_t *field, int bytes)
     return value;
 }
 
-bool oh_wqe_is_written(const oh_qp_state_t *qp, uint64_t index)
+/* Whether the send queue holds the WQE with this `index`, and not still an older one in its place. */
+static bool is_written(const oh_qp_state_t *qp, uint64_t index)
 {
     const uint8_t *wqe = oh_wqe_at(qp, index);
     return big_endian_at(wqe + 1, 2) == (uint16_t)index && big_endian_at(wqe + 4, 3) == qp->qpn && wqe[3] != 0;
@@ -41,7 +42,7 @@ bool oh_wqe_decode(const oh_qp_state_t *qp, uint64_t index, oh_decoded_wqe_t *de
                                   .is_fenced = flags & OH_WQE_FENCED,
                                   .remote = big_endian_at(wqe + REMOTE, 8),
                                   .rkey = (uint32_t)big_endian_at(wqe + REMOTE + 8, 4)};
-    if (!oh_wqe_is_written(qp, index) || (flags & ~(uint32_t)OH_WQE_FENCED) != OH_WQE_CQ_UPDATE ||
+    if (!is_written(qp, index) || (flags & ~(uint32_t)OH_WQE_FENCED) != OH_WQE_CQ_UPDATE ||
         wqe[CONTROL] != (oh_is_masked(decoded->opcode) ? OH_OPMOD_4_BYTES : 0))
         return false;
     switch (decoded->opcode) {

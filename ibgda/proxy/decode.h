@@ -25,9 +25,6 @@ static inline const uint8_t *oh_wqe_at(const oh_qp_state_t *qp, uint64_t index)
     return (const uint8_t *)qp->wqes + (index & (qp->n_wqes - 1)) * OH_WQE_BYTES;
 }
 
-/* Whether the send queue holds the WQE with this `index`, and not still an older one in its place. */
-bool oh_wqe_is_written(const oh_qp_state_t *qp, uint64_t index);
-
 /* Returns false unless the WQE is of a form that onehop's kernels write. */
 bool oh_wqe_decode(const oh_qp_state_t *qp, uint64_t index, oh_decoded_wqe_t *decoded);
 
