@@ -1,6 +1,7 @@
 """The benchmarks of single device calls, on the simulator. Least times are sums of the model's constants."""
 
 import json
+import math
 
 import support
 
@@ -9,6 +10,7 @@ REMOTE_TRIP = L2_TRIP + 2 * CROSSING
 FLAG = CROSSING + 2 * L2_TRIP  # from a store to the peer's poll
 HOST_CROSSING = 0.58
 NAMES = ("put", "get", "signal", "atomic", "barrier", "rate")
+NETWORK_CROSSING = HOST_CROSSING + 1.0 + 0.3  # the doorbell, the wire, and the peer's PCIe
 MEASURED_KEYS = {"time_us", "p99_us", "gbps", "messages_per_s", "alpha_us", "beta_gbps"}
 
 
@@ -21,7 +23,21 @@ class CallsTest(support.TestCase):
         self.assertEqual((result["benchmark"], result["simulated"]), (arguments.split()[0], True))
         self.assertEqual({row["wrong"] for row in result["rows"]}, {0}, arguments)
         self.assertFalse(MEASURED_KEYS & {key for part in result["rows"] + result["fits"] for key in part})
+        for row in result["rows"]:
+            self.assertEqual("floor_us" in row, row["transport"] == "network", row)
+            self.assertLessEqual(row.get("floor_us", 0), 1.01 * row.get("model_us", math.inf), row)
         return result
+
+    def results(self, arguments, **options):
+        """One for each algorithm: a signal that sets and one that adds, or the only one of another call."""
+        result = self.result(arguments, **options)
+        algorithms = list(dict.fromkeys(row["algorithm"] for row in result["rows"]))
+        if result["benchmark"] == "signal":
+            self.assertEqual(algorithms, ["ping-pong", "ping-pong-add"])
+        return [
+            {key: [item for item in result[key] if item["algorithm"] == algorithm] for key in ("rows", "fits")}
+            for algorithm in algorithms
+        ]
 
 
 class OneNode(CallsTest):
@@ -33,9 +49,8 @@ class OneNode(CallsTest):
             ("atomic", REMOTE_TRIP, 0, 0),
             ("barrier", L2_TRIP + SYSTEM_FENCE + FLAG, 1, 2 * 8),
         ):
-            with self.subTest(name):
-                sizes = (8, 512, 8192 if name == "atomic" else 32768)
-                result = self.result(f"{name} --pes 3 --bytes {','.join(map(str, sizes))}")
+            sizes = (8, 512, 8192 if name == "atomic" else 32768)
+            for result in self.results(f"{name} --pes 3 --bytes {','.join(map(str, sizes))}"):
                 self.assertEqual(
                     [(row["transport"], row["bytes"], row["wire_bytes"], row["sys_fences"]) for row in result["rows"]],
                     [("nvlink", size, size + control_bytes, fences) for size in sizes],
@@ -46,10 +61,10 @@ class OneNode(CallsTest):
 
     def test_a_bare_signal_and_a_bare_barrier_cross_once(self):
         for name in ("signal", "barrier"):
-            result = self.result(f"{name} --threads 4 --bytes 0")
-            (row,) = result["rows"]
-            self.assertEqual((row["hops"], row["sys_fences"], result["fits"]), (1, 1, []))
-            self.assertAlmostEqual(row["model_us"], L2_TRIP + SYSTEM_FENCE + FLAG, delta=0.25)
+            for result in self.results(f"{name} --threads 4 --bytes 0"):
+                (row,) = result["rows"]
+                self.assertEqual((row["hops"], row["sys_fences"], result["fits"]), (1, 1, []))
+                self.assertAlmostEqual(row["model_us"], L2_TRIP + SYSTEM_FENCE + FLAG, delta=0.25)
 
     def test_the_line_through_two_sizes_meets_both(self):
         result = self.result("get --pes 2 --bytes 1K,256K")
@@ -72,14 +87,17 @@ class OneNode(CallsTest):
 
     def test_all_are_clean_under_the_checker(self):
         for seed, name in enumerate(NAMES):
-            result = self.result(f"{name} --pes 3 --check --seed {seed} --bytes {8 if name == 'atomic' else 1},1000")
-            self.assertEqual(([("model_us" in row) for row in result["rows"]], result["fits"]), ([False] * 2, []))
+            sizes = f"{8 if name == 'atomic' else 1},1000"
+            for result in self.results(f"{name} --pes 3 --check --seed {seed} --bytes {sizes}"):
+                self.assertEqual(([("model_us" in row) for row in result["rows"]], result["fits"]), ([False] * 2, []))
 
     def test_the_table_says_what_is_modelled(self):
         for name in NAMES:
             table = self.bench(f"{name} --pes 2").stdout
             self.assertIn("no time is measured", table)
-            self.assertRegex(table, r"\nFitted to the modelled times.*\n +nvlink +alpha [\d.]+ us, beta [\d.]+ GB/s")
+            self.assertRegex(
+                table, r"\nFitted to the modelled times.*\n +nvlink( set)? +alpha [\d.]+ us, beta [\d.]+ GB/s"
+            )
 
     def test_a_mistake_is_reported_once(self):
         for arguments, words in (
@@ -101,15 +119,17 @@ class OneNode(CallsTest):
 class TwoNodes(CallsTest):
     def test_each_runs_over_both_transports(self):
         # The barrier's fence before its doorbell also waits for the flags that it has sent over NVLink.
-        for name, network_hops in (("put", 2), ("get", 2), ("signal", 3), ("atomic", 2), ("barrier", 4), ("rate", 2)):
-            with self.subTest(name):
-                result = self.result(f"{name} --pes 4 --nodes 2 --bytes 8,1K")
+        hops = {"put": [2], "get": [2], "signal": [3, 1], "atomic": [2], "barrier": [4], "rate": [2]}
+        for name in NAMES:
+            for result, network_hops in zip(self.results(f"{name} --pes 4 --nodes 2 --bytes 8,1K"), hops[name]):
                 partner, near, far = ("pes", 2, 4) if name == "barrier" else ("peer", 1, 2)
                 self.assertEqual(
                     [(row["transport"], row[partner], row["bytes"]) for row in result["rows"]],
                     [("nvlink", near, 8), ("nvlink", near, 1024), ("network", far, 8), ("network", far, 1024)],
                 )
-                self.assertEqual(result["rows"][2]["hops"], network_hops)
+                self.assertEqual(result["rows"][2]["hops"], network_hops, name)
+                floor_us = 1024 / NIC_GBPS / 1000 + (0 if name == "rate" else NETWORK_CROSSING)
+                self.assertAlmostEqual(result["rows"][3]["floor_us"], floor_us, delta=0.001)
                 for row in result["rows"]:
                     self.assertTrue(0 <= row["wire_bytes"] - row["bytes"] <= 64, row)
                 nvlink, network = result["fits"]
@@ -119,8 +139,9 @@ class TwoNodes(CallsTest):
     def test_a_transfer_has_the_bandwidth_of_the_nic(self):
         for name in ("put", "get", "signal"):
             # A blocking put of up to 4 KiB is staged, which is another path with another start-up cost.
-            (fit,) = self.result(f"{name} --pes 2 --nodes 2 --bytes 8K,512K")["fits"]
-            self.assertAlmostEqual(fit["model_beta_gbps"], NIC_GBPS, delta=3, msg=name)
+            for result in self.results(f"{name} --pes 2 --nodes 2 --bytes 8K,512K"):
+                (fit,) = result["fits"]
+                self.assertAlmostEqual(fit["model_beta_gbps"], NIC_GBPS, delta=3, msg=name)
 
     def test_the_rate_stays_within_each_link(self):
         nvlink, network = self.result("rate --pes 4 --nodes 2 --bytes 8,4K")["fits"]
@@ -140,8 +161,8 @@ class TwoNodes(CallsTest):
     def test_all_are_clean_under_the_checker(self):
         for seed, name in enumerate(NAMES):
             warps = "--warps 8" if name == "rate" else ""
-            rows = self.result(f"{name} --pes 3 --nodes 2 --check --seed {seed} --bytes 200 {warps}")["rows"]
-            self.assertEqual([row["transport"] for row in rows], ["nvlink", "network"])
+            for result in self.results(f"{name} --pes 3 --nodes 2 --check --seed {seed} --bytes 200 {warps}"):
+                self.assertEqual([row["transport"] for row in result["rows"]], ["nvlink", "network"])
 
     def test_the_baseline_is_refused(self):
         errors = self.bench("allreduce --pes 2 --nodes 2 --baseline", status=2).stderr

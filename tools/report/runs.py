@@ -152,7 +152,7 @@ def place_of(fields: dict[str, Any], row: dict[str, Any]) -> tuple[str, str]:
         return part, algorithm if algorithm.startswith((*BASELINES, NORM, FP8_WIRE)) else OURS
     if "transport" not in row:
         raise UnusableError(f"its benchmark {shown(benchmark)} is no collective or moe, and has no device call's rows")
-    return required(row, "transport", str), OURS
+    return required(row, "transport", str), f"{OURS} add" if algorithm == "ping-pong-add" else OURS
 
 
 def route_of(fields: dict[str, Any], rows: list[dict[str, Any]]) -> dict[str, object]:

@@ -90,6 +90,8 @@ static uint64_t check(const trial_t *trial)
     run_state_t state;
     pe_copy(pe, &state, trial->args.state, sizeof state);
     require_ok(onehop_host_barrier(pe->world));
+    if (trial->benchmark == BENCH_SIGNAL)
+        state.wrong += state.signal != state.rounds_done; /* an add that landed twice would pass the waits */
     return pe_sum(pe, state.wrong + (sender == NOBODY ? 0 : count_wrong_bytes(trial, sender, state.rounds_done)));
 }
 
@@ -184,13 +186,16 @@ static trial_t set_up(const pe_t *pe)
 }
 
 /* Chooses the team. In a team that spans nodes, all atomics go through the NIC, and a quiet takes long enough to hide
- * the last puts of `rate`. So over NVLink, `atomic` and `rate` use the route's own team, as `barrier` always does. */
-static void take_route(trial_t *trial, const route_t *route)
+ * the last puts of `rate`. So over NVLink, atomics, signals that add and `rate` use the route's own team, as `barrier`
+ * always does. */
+static void begin_series(trial_t *trial, const series_t *series)
 {
     const pe_t *pe = trial->pe;
-    const bool needs_team =
-        trial->benchmark == BENCH_BARRIER ||
-        ((trial->benchmark == BENCH_ATOMIC || trial->benchmark == BENCH_RATE) && pe->places[0].is_mapped);
+    const route_t *route = &series->route;
+    trial->args.adds = series->adds;
+    const bool needs_team = trial->benchmark == BENCH_BARRIER ||
+                            ((trial->benchmark == BENCH_ATOMIC || trial->benchmark == BENCH_RATE || series->adds) &&
+                             pe->places[0].is_mapped);
     const onehop_team_t *team = needs_team ? route->team : pe->world;
     trial->args.dev = onehop_dev(team);
     trial->args.peer = onehop_team_translate_pe(pe->world, route->peer, team);
@@ -202,21 +207,23 @@ bool bench_calls(const pe_t *pe)
         refuse_job(pe, "%s needs two PEs or more.", benchmark_name(pe->settings));
     trial_t trial = set_up(pe);
     route_t routes[MAX_ROUTES];
-    series_t *series = allocate(MAX_ROUTES * sizeof *series);
+    series_t *series = allocate(2 * MAX_ROUTES * sizeof *series);
     const int n_routes = find_routes(pe, routes);
+    const int n_series = trial.benchmark == BENCH_SIGNAL ? 2 * n_routes : n_routes;
     bool right = true;
     calls_output_begin(pe, trial.args.warps);
-    for (int i = 0; i < n_routes; i++) {
-        series[i].route = routes[i];
-        take_route(&trial, &routes[i]);
+    for (int i = 0; i < n_series; i++) {
+        series[i].route = routes[i % n_routes];
+        series[i].adds = i >= n_routes;
+        begin_series(&trial, &series[i]);
         for (int size = 0; size < pe->settings->n_sizes; size++) {
-            progress_step(pe, i * pe->settings->n_sizes + size, n_routes * pe->settings->n_sizes);
+            progress_step(pe, i * pe->settings->n_sizes + size, n_series * pe->settings->n_sizes);
             series[i].rows[size] = run_size(&trial, pe->settings->sizes[size]);
             right &= series[i].rows[size].wrong == 0;
-            calls_output_row(pe, &routes[i], &series[i].rows[size]);
+            calls_output_row(pe, &series[i], &series[i].rows[size]);
         }
     }
-    calls_output_end(pe, trial.args.warps, series, n_routes);
+    calls_output_end(pe, trial.args.warps, series, n_series);
     free(series);
     free(trial.host);
     return right;

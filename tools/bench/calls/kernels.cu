@@ -25,19 +25,22 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS) get(const call_args_t args)
         onehop_get(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, args.peer);
 }
 
-/* The peer sends back what it received. So if a signal overtakes its data, PE 0's inbox is wrong. */
-__global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const call_args_t args)
+/* The peer sends back what it received. So if a signal overtakes its data, PE 0's inbox is wrong. Over the network it
+ * does so only in the last round, because the NIC may read a source until the quiet, and the next round writes it. */
+template <bool ADDS> __global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_pong(const call_args_t args)
 {
     const bool serves = args.dev.pe == 0;
     if (!serves && args.dev.pe != args.peer)
         return;
+    const bool is_mapped = onehop_ptr(args.dev, args.inbox, 0) != nullptr;
     uint64_t *signal = &args.state->signal, count = args.state->rounds_done;
     for (int round = 0; round < args.rounds; round++) {
+        const bool echoes = !serves && (is_mapped || round == args.rounds - 1);
         count++;
         if (!serves)
             onehop_wait(args.dev, ONEHOP_BLOCK, signal, ONEHOP_GE, count);
-        onehop_put_signal_nbi(args.dev, ONEHOP_BLOCK, args.inbox, serves ? args.source : args.inbox, args.bytes, signal,
-                              ONEHOP_SET, count, serves ? args.peer : 0);
+        onehop_put_signal_nbi(args.dev, ONEHOP_BLOCK, args.inbox, echoes ? args.inbox : args.source, args.bytes, signal,
+                              ADDS ? ONEHOP_ADD : ONEHOP_SET, ADDS ? 1 : count, serves ? args.peer : 0);
         if (serves)
             onehop_wait(args.dev, ONEHOP_BLOCK, signal, ONEHOP_GE, count);
     }
@@ -106,7 +109,7 @@ cudaError_t launch_calls(benchmark_t benchmark, const call_args_t *args, cudaStr
         get<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_SIGNAL:
-        ping_pong<<<1, threads, 0, stream>>>(*args);
+        (args->adds ? ping_pong<true> : ping_pong<false>)<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_ATOMIC:
         fetch_and_add<<<1, args->bytes / sizeof(uint64_t), 0, stream>>>(*args);

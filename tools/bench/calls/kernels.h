@@ -18,6 +18,7 @@ typedef struct {
     onehop_dev_t dev;
     int peer; /* PE 0's partner. All PEs launch, and PEs that take no part return at once */
     int rounds, warps;
+    bool adds;            /* whether a signal is ONEHOP_ADD, and not ONEHOP_SET */
     size_t bytes, stride; /* a message's size, and the distance between two warps' messages */
     char *source, *inbox;
     char *snapshot; /* unless NULL, gets a copy of the inbox right after the last barrier */

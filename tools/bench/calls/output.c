@@ -1,12 +1,14 @@
 /* The table, the fitted latency and bandwidth, and the JSON of the benchmarks of single calls. */
 #include "output.h"
 
+#include "tools/bench/floor.h"
 #include "tools/bench/output/fit.h"
 #include "tools/bench/output/json.h"
 #include "tools/bench/output/table.h"
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { DIGITS = 5 }; /* the significant digits of a time or a bandwidth in the JSON */
 
@@ -39,6 +41,39 @@ static bool is_rate(const pe_t *pe)
     return pe->settings->benchmark == BENCH_RATE;
 }
 
+static bool is_signal(const pe_t *pe)
+{
+    return pe->settings->benchmark == BENCH_SIGNAL;
+}
+
+static const char *algorithm_of(const pe_t *pe, const series_t *series)
+{
+    return series->adds ? "ping-pong-add" : descriptions[pe->settings->benchmark].algorithm;
+}
+
+/* Returns the floor of a row over the network, or else 0: one crossing, and the bytes at the NIC's rate. The messages
+ * of a rate overlap, and a put or get of no bytes sends nothing, so these have no crossing. */
+static double floor_of(const pe_t *pe, const series_t *series, const call_row_t *row)
+{
+    if (strcmp(series->route.transport, "network") != 0)
+        return 0;
+    const floor_constants_t given = floor_constants(pe->settings);
+    const bool crosses = !is_rate(pe) && (row->bytes || is_signal(pe) || pe->settings->benchmark == BENCH_BARRIER);
+    return (crosses ? given.network_us : 0) + (double)row->bytes / given.network_gbps / 1000;
+}
+
+static void print_label(const pe_t *pe, const char *transport, const char *op)
+{
+    printf("%9s", transport);
+    if (is_signal(pe))
+        printf(" %3s", op);
+}
+
+static void print_label_of(const pe_t *pe, const series_t *series)
+{
+    print_label(pe, series->route.transport, series->adds ? "add" : "set");
+}
+
 static bool fit_series(const pe_t *pe, const series_t *series, fit_t *fit)
 {
     point_t points[MAX_SIZES];
@@ -66,27 +101,32 @@ void calls_output_begin(const pe_t *pe, int warps)
     if (pe->simulated) {
         printf("This is the simulator: no time is measured. Bytes are counted; hops, fences and time are modelled\n"
                "for H100s, for one call in a running kernel.\n\n");
-        printf("%9s %10s %11s %11s %5s %9s %11s", "transport", "bytes", "wire bytes", "sys fences", "hops", "model us",
-               "model GB/s");
+        print_label(pe, "transport", "op");
+        printf(" %10s %11s %11s %5s %9s %11s", "bytes", "wire bytes", "sys fences", "hops", "model us", "model GB/s");
     } else {
         printf("Measured for one call in a running kernel, over %d replays of %d rounds.\n", settings->replays,
                settings->calls);
         if (pe->n_gpus < pe->n_pes)
             printf("PEs share a GPU, so a same-gpu row shows the software's cost, not NVLink's.\n");
-        printf("\n%9s %10s %10s %9s %11s", "transport", "bytes", "median us", "p99 us", "GB/s");
+        printf("\n");
+        print_label(pe, "transport", "op");
+        printf(" %10s %10s %9s %11s", "bytes", "median us", "p99 us", "GB/s");
     }
     if (is_rate(pe))
         printf(" %13s", pe->simulated ? "model Mmsg/s" : "Mmsg/s");
+    if (pe_spans_network(pe))
+        printf(" %9s", "floor us");
     printf(" %6s\n", "wrong");
     fflush(stdout);
 }
 
-void calls_output_row(const pe_t *pe, const route_t *route, const call_row_t *row)
+void calls_output_row(const pe_t *pe, const series_t *series, const call_row_t *row)
 {
     if (pe->pe != 0 || pe->settings->json)
         return;
     const double us = time_of(pe, row);
-    printf("%9s %10zu", route->transport, row->bytes);
+    print_label_of(pe, series);
+    printf(" %10zu", row->bytes);
     if (pe->simulated) {
         printf(" %11" PRIu64 " %11" PRIu64, row->traffic.wire_bytes, row->traffic.sys_fences);
         print_cell(5, 0, us > 0, row->traffic.hops);
@@ -98,6 +138,8 @@ void calls_output_row(const pe_t *pe, const route_t *route, const call_row_t *ro
     print_cell(11, 2, us > 0, us > 0 ? gbps_of(pe, row) : 0);
     if (is_rate(pe))
         print_cell(13, 1, us > 0, us > 0 ? 1 / us : 0);
+    if (pe_spans_network(pe))
+        print_cell(9, decimals(pe), floor_of(pe, series, row) > 0, floor_of(pe, series, row));
     printf(" %6" PRIu64 "\n", row->wrong);
     end_table_line();
 }
@@ -112,15 +154,17 @@ static void print_fits(const pe_t *pe, const series_t *series, int n_series)
         if (!has_heading)
             printf("\nFitted to the %s times, as %s:\n", pe->simulated ? "modelled" : "measured",
                    is_rate(pe) ? "the larger of alpha and bytes / beta" : "alpha + bytes / beta");
-        printf("%9s  alpha %.*f us, beta", series[i].route.transport, decimals(pe), fit.alpha_us);
+        print_label_of(pe, &series[i]);
+        printf("  alpha %.*f us, beta", decimals(pe), fit.alpha_us);
         print_cell(0, fit.beta_gbps < 1 ? 3 : 1, fit.beta_gbps > 0, fit.beta_gbps);
         printf(" GB/s; at most %.0f%% off a row\n", 100 * fit.worst_error);
         has_heading = true;
     }
 }
 
-static void print_json_row(json_t *json, const pe_t *pe, const route_t *route, const call_row_t *row)
+static void print_json_row(json_t *json, const pe_t *pe, const series_t *series, const call_row_t *row)
 {
+    const route_t *route = &series->route;
     const double us = time_of(pe, row);
     json_open_object(json, NULL);
     json_string(json, "transport", route->transport);
@@ -129,7 +173,9 @@ static void print_json_row(json_t *json, const pe_t *pe, const route_t *route, c
     else
         json_integer(json, "peer", route->peer);
     json_integer(json, "bytes", (long long)row->bytes);
-    json_string(json, "algorithm", descriptions[pe->settings->benchmark].algorithm);
+    json_string(json, "algorithm", algorithm_of(pe, series));
+    if (floor_of(pe, series, row) > 0)
+        json_significant(json, "floor_us", DIGITS, floor_of(pe, series, row));
     json_integer(json, "wrong", (long long)row->wrong);
     if (pe->simulated) {
         json_integer(json, "wire_bytes", (long long)row->traffic.wire_bytes);
@@ -160,6 +206,7 @@ static void print_json_fits(json_t *json, const pe_t *pe, const series_t *series
             continue;
         json_open_object(json, NULL);
         json_string(json, "transport", series[i].route.transport);
+        json_string(json, "algorithm", algorithm_of(pe, &series[i]));
         json_significant(json, FIGURE_KEY(pe, "alpha_us"), DIGITS, fit.alpha_us);
         if (fit.beta_gbps > 0)
             json_significant(json, FIGURE_KEY(pe, "beta_gbps"), DIGITS, fit.beta_gbps);
@@ -178,7 +225,7 @@ static void print_json(FILE *file, const pe_t *pe, int warps, const series_t *se
     json_open_array(&json, "rows");
     for (int i = 0; i < n_series; i++)
         for (int size = 0; size < pe->settings->n_sizes; size++)
-            print_json_row(&json, pe, &series[i].route, &series[i].rows[size]);
+            print_json_row(&json, pe, &series[i], &series[i].rows[size]);
     json_close_array(&json);
     json_end(&json);
 }

@@ -13,13 +13,15 @@ typedef struct {
     traffic_t traffic; /* on the simulator */
 } call_row_t;
 
+/* The rows of one route. The benchmark `signal` has two series for each route: one that sets, and one that adds. */
 typedef struct {
     route_t route;
+    bool adds;
     call_row_t rows[MAX_SIZES];
 } series_t;
 
 void calls_output_begin(const pe_t *pe, int warps);
-void calls_output_row(const pe_t *pe, const route_t *route, const call_row_t *row);
+void calls_output_row(const pe_t *pe, const series_t *series, const call_row_t *row);
 void calls_output_end(const pe_t *pe, int warps, const series_t *series, int n_series);
 
 #endif

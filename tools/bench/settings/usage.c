@@ -21,7 +21,7 @@ static const char benchmarks[] =
     "  moe              dispatch and combine, enqueued by the host\n"
     "These are calls in a kernel. Each runs over NVLink and over the network, with a fitted latency and bandwidth:\n"
     "  put, get         a block's transfer, until it is complete\n"
-    "  signal           a put with signal, as one way of a ping-pong\n"
+    "  signal           a put with signal, as one way of a ping-pong; the signal sets, and then adds\n"
     "  atomic           a fetch-add, by one thread for each 8 bytes\n"
     "  barrier          a put to the next PE, and a barrier\n"
     "  rate             messages a second from many warps\n"
