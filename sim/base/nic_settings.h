@@ -10,8 +10,8 @@ enum { NEVER = -1 };
 
 typedef struct {
     int kind, is_roce, mtu_shift, is_port_down;
-    int has_dmabuf, has_peermem, atomics, write_ordering, doorbell;
-    int drop_after, fail_at, syndrome, delay_ms, retry_ms, repeat_ms;
+    int has_dmabuf, has_peermem, atomics, has_strong_ordering, write_ordering, doorbell;
+    int drop_after, fail_at, syndrome, delay_ms, retry_ms, repeat_ms, landing_ms;
 } nic_settings_t;
 
 /* Reports each bad value, and returns whether there was none. */

@@ -1,8 +1,9 @@
-/* A NIC's accesses. Its horizon for a request is the request's cause: what the doorbell's store offered at system
- * scope.
+/* A NIC's accesses. Its horizon for a request is the request's cause: how far the thread that rang had fenced, or had
+ * acquired the fences of others. An access must have been released by then: at system scope, or at GPU scope if the
+ * NIC's own GPU made it to its own memory, which the NIC reaches through that GPU's L2 cache.
  *
- * What a NIC writes is released at once, but only an atomic or a completion offers that; a plain write offers its cause
- * alone. The NIC's lock guards all that is here. */
+ * What a NIC writes is released at once, but only an atomic, a write with strong ordering or a completion offers that;
+ * a plain write offers its cause alone. The NIC's lock guards all that is here. */
 #include "check/words.h"
 
 static const struct {
@@ -51,8 +52,8 @@ cause_t gpusim_check_present(void)
 cause_t gpusim_check_doorbell_cause(const warp_t *warp, const instruction_t *ins, unsigned lane)
 {
     const struct warp_check *check = warp->check;
-    return GREATER(check->fenced.until[LEVEL_SYSTEM][lane],
-                   ins->order >= ORDER_RELEASE ? check->last_release.until[LEVEL_SYSTEM] : 0);
+    const moment_t known = GREATER(check->fenced.until[LEVEL_GPU][lane], check->acquired.until[LEVEL_GPU][lane]);
+    return GREATER(known, ins->order >= ORDER_RELEASE ? check->last_release.until[LEVEL_GPU] : 0);
 }
 
 static record_t describe(const dma_t *dma)
@@ -91,7 +92,7 @@ static uint64_t add_record(const dma_t *dma)
     __atomic_store_n(&record->number, 0, __ATOMIC_RELAXED);
     __atomic_thread_fence(__ATOMIC_RELEASE);
     *record = describe(dma);
-    const bool follows_all = dma->purpose == DMA_ATOMIC || dma->purpose == DMA_COMPLETION;
+    const bool follows_all = dma->purpose == DMA_ATOMIC || dma->purpose == DMA_COMPLETION || dma->is_ordered;
     if (dma->purpose != DMA_SOURCE)
         release(record);
     for (level_t level = 0; level < LEVELS; level++)
@@ -111,11 +112,25 @@ static stamp_t stamp_for(dma_visit_t *visit, unsigned bytes)
     return visit->own | bytes << STAMP_BYTES;
 }
 
-static bool is_before(const record_t *record, unsigned lane, cause_t cause)
+static bool is_released_by(const record_t *record, unsigned lane, level_t level, cause_t cause)
 {
-    const moment_t released = record->released[LEVEL_SYSTEM];
+    return record->released[level] && record->released[level] <= cause && record->released_lanes[level] >> lane & 1;
+}
+
+static bool stays_in_nics_gpu(const dma_visit_t *visit, stamp_t stamp)
+{
+    const device_entry_t *device = &gpusim_journal->devices[device_in(stamp)];
+    const region_t *region = visit->region;
+    return !is_host_accessible(region) && region->gpu == visit->dma->nic && device->gpu == region->gpu &&
+           device->node == gpusim_settings.node;
+}
+
+static bool is_before(const dma_visit_t *visit, const record_t *record, stamp_t stamp)
+{
+    const cause_t cause = visit->dma->cause;
     return (record->settled && record->settled <= cause) ||
-           (released && released <= cause && record->released_lanes[LEVEL_SYSTEM] >> lane & 1);
+           is_released_by(record, lane_in(stamp), LEVEL_SYSTEM, cause) ||
+           (stays_in_nics_gpu(visit, stamp) && is_released_by(record, lane_in(stamp), LEVEL_GPU, cause));
 }
 
 static bool may_overlap(const record_t *record, dma_purpose_t purpose)
@@ -132,7 +147,7 @@ static void compare_with(dma_visit_t *visit, uint64_t address, unsigned bytes, s
     visit->cleared = stamp >> STAMP_LANE;
     record_t earlier;
     gpusim_read_record(device_in(stamp), stamp >> STAMP_NUMBER, &earlier);
-    if (is_before(&earlier, lane_in(stamp), visit->dma->cause) || may_overlap(&earlier, visit->dma->purpose))
+    if (is_before(visit, &earlier, stamp) || may_overlap(&earlier, visit->dma->purpose))
         return;
     const record_t own = describe(visit->dma);
     gpusim_report_dma_race(visit->region, address, &earlier, stamp, &own, own_device());

@@ -112,9 +112,8 @@ static const char *explain_after_nic(const record_t *first)
     case DMA_COMPLETION:
         return "an acquire at .sys scope of the CQE's owner bit";
     default:
-        return "an acquire at .sys scope of a later atomic on that QP, or of a flag that was sent after the "
-               "completion. "
-               "Nothing orders two writes";
+        return "an acquire at .sys scope of a later atomic or strongly ordered write on that QP, or of a flag that was "
+               "sent after the completion. Nothing orders two writes otherwise";
     }
 }
 
@@ -235,10 +234,9 @@ static const char *explain_before_nic(const record_t *first, unsigned lane, cons
         return "a wider scope: a strong access may race with a NIC's only if it has .sys";
     if (first->settled || first->released_lanes[LEVEL_SYSTEM] >> lane & 1)
         return "order between the first access and the doorbell: it was released, but the thread that rang had not "
-               "fenced at .sys scope since. Or it came after the doorbell, when the memory was in use";
-    return "a release at .sys scope after the first access and before the doorbell. Or it came after the doorbell, "
-           "when "
-           "the memory was in use";
+               "fenced since. Or it came after the doorbell, when the memory was in use";
+    return "a release at .sys scope after the first access and before the doorbell; .gpu is enough only within the "
+           "NIC's own GPU. Or it came after the doorbell, when the memory was in use";
 }
 
 void gpusim_report_dma_race(const region_t *region, uint64_t address, const record_t *first, stamp_t stamp,

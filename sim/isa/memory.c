@@ -36,7 +36,7 @@ static void decode_transfer(decoder_t *decoder, int is_store)
 {
     instruction_t *ins = &decoder->ins;
     gpusim_take_ordering(decoder, ORDER_WEAK);
-    gpusim_take(decoder, ".mmio");
+    ins->is_mmio = gpusim_take(decoder, ".mmio");
     const bool is_async = is_store && gpusim_take(decoder, ".async");
     gpusim_take_cache_hints(decoder);
     ins->space = gpusim_take_space(decoder);

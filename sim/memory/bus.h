@@ -71,6 +71,7 @@ typedef struct {
     cause_t cause;
     uint64_t stamp;     /* of a write: from its timed request */
     uint64_t use;       /* of a source: 0 at first, and kept for all its pieces */
+    bool is_ordered;    /* of a peer's payload: it follows the earlier writes of its QP */
     bool found_no_room; /* the access failed because the host is out of memory, which has been reported */
 } dma_t;
 

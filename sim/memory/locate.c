@@ -238,9 +238,20 @@ unsigned gpusim_locate_copies(warp_t *warp, const instruction_t *ins, access_t a
     return region->copies->count;
 }
 
+/* A GPU may make one store of those that a warp's lanes send to one address. Only .mmio promises that it does not. */
+static bool is_merged_away(const warp_t *warp, const instruction_t *ins, lanes_t mask, unsigned lane)
+{
+    FOR_LANES (other, mask)
+        if (!ins->is_mmio && other > lane && address_of(warp, ins, other) == address_of(warp, ins, lane))
+            return true;
+    return false;
+}
+
 void gpusim_store_to_doorbell(warp_t *warp, const instruction_t *ins, lanes_t mask)
 {
     FOR_LANES (lane, mask) {
+        if (is_merged_away(warp, ins, mask, lane))
+            continue;
         const uint64_t address = address_of(warp, ins, lane);
         const cause_t cause = warp->check ? gpusim_check_doorbell_cause(warp, ins, lane) : 0;
         if (!gpusim_ring_doorbell(address, row(warp, ins->src[1])[lane], cause))

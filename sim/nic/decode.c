@@ -8,7 +8,7 @@ enum {
     MALFORMED = MLX5_CQE_SYNDROME_LOCAL_QP_OP_ERR,
     BAD_LENGTH = MLX5_CQE_SYNDROME_LOCAL_LENGTH_ERR,
     BAD_KEY = MLX5_CQE_SYNDROME_LOCAL_PROT_ERR,
-    KNOWN_FLAGS = MLX5_WQE_CTRL_CQ_UPDATE | MLX5_WQE_CTRL_FENCE | MLX5_WQE_CTRL_SOLICITED,
+    KNOWN_FLAGS = MLX5_WQE_CTRL_CQ_UPDATE | FENCE_MODE_BITS | MLX5_WQE_CTRL_SOLICITED,
 };
 
 #define FAIL(syndrome, ...) (snprintf(why, WHY_BYTES, __VA_ARGS__), syndrome)
@@ -62,7 +62,11 @@ static uint8_t take_control(const qp_t *qp, request_t *request, char why[WHY_BYT
     request->blocks = blocks_for(units);
     if (control->signature || control->dci_stream_channel_id || control->imm)
         return FAIL(MALFORMED, "bytes 8 to 10 and 12 to 15 of its control segment are not all zero");
-    if (request->flags & ~KNOWN_FLAGS)
+    const unsigned mode = request->flags & FENCE_MODE_BITS;
+    if (mode == STRONG_ORDERING && !NIC_SETTING(has_strong_ordering))
+        return FAIL(MALFORMED, "this NIC has no strong ordering");
+    if (request->flags & ~KNOWN_FLAGS ||
+        (mode && mode != FENCE_ONLY && mode != STRONG_ORDERING && mode != MLX5_WQE_CTRL_FENCE))
         return FAIL(MALFORMED, "some of its flags 0x%02x are not simulated", request->flags);
     return 0;
 }
@@ -214,7 +218,7 @@ uint8_t decode_move_data(const qp_t *qp, request_t *request, uint32_t offset, ch
         size -= part;
         offset = 0;
     }
-    if (request->flags & MLX5_WQE_CTRL_FENCE) /* it now follows the results that it pushed ahead */
+    if (is_fenced(request->flags)) /* it now follows the results that it pushed ahead */
         request->cause = dma.cause;
     request->source_use = dma.use;
     return 0;

@@ -76,6 +76,12 @@ void doorbell_withdraw(qp_t *qp)
         return;
     /* A doorbell that a host thread left for it would otherwise name no QP. */
     doorbell_collect();
+    if (qp->is_ahead_of_record && qp->state != IBV_QPS_ERR)
+        nic_report(
+            true,
+            "%s: the last doorbell of QP 0x%06x, at index %u, was ahead of the doorbell record. A NIC that drops "
+            "a doorbell reads the record instead, so another doorbell must follow the record",
+            nic_name(qp->nic), qp->verbs.qp_num, (uint16_t)qp->rung);
     qp_t **link = &qp->doorbell->exposed;
     while (*link != qp)
         link = &(*link)->next_exposed;
@@ -160,8 +166,7 @@ static qp_t *ring(const doorbell_register_t *doorbell, uint64_t value, cause_t c
     else if (!fits_ring(qp, advance))
         reject(qp, "at index %u overruns the ring of %u blocks: completions have reached only %u", end, qp->ring_blocks,
                (uint16_t)qp->reported);
-    else if ((uint16_t)(record - end) > MAX_RING_BLOCKS)
-        reject(qp, "at index %u is ahead of the doorbell record, which has %u", end, record);
+    qp->is_ahead_of_record = (uint16_t)(record - end) > MAX_RING_BLOCKS;
     if (!is_behind && fits_ring(qp, advance))
         doorbell_announce(qp, qp->rung + advance, is_from_gpu ? cause : host_cause(qp), !is_from_gpu);
     return qp;
@@ -187,6 +192,9 @@ static void recover_others(const doorbell_register_t *doorbell, const qp_t *name
         if (qp == named || qp->state < IBV_QPS_RTS)
             continue;
         const uint16_t advance = read_record(qp, DMA_UNCHECKED, 0) - qp->rung;
+        if (advance > MAX_RING_BLOCKS) /* a doorbell is ahead of its record */
+            continue;
+        qp->is_ahead_of_record = false;
         if (advance && fits_ring(qp, advance))
             doorbell_announce(qp, qp->rung + advance, host_cause(qp), true);
         else if (advance)

@@ -28,6 +28,7 @@ static map_t keys; /* by lkey */
 static uint32_t last_key;
 static late_result_t *late_results, **late_end = &late_results;
 static uint64_t late_bytes;
+static int64_t first_due = INT64_MAX;
 
 static bool note_freed(bool is_there, const dma_t *dma)
 {
@@ -41,9 +42,11 @@ static bool note_freed(bool is_there, const dma_t *dma)
 static bool land_results(int nic, int64_t due_by)
 {
     const uint64_t bytes_before = late_bytes;
+    first_due = INT64_MAX;
     for (late_end = &late_results; *late_end;) {
         late_result_t *result = *late_end;
         if (result->dma.nic != nic && result->due > due_by) {
+            first_due = LESSER(first_due, result->due);
             late_end = &result->next;
             continue;
         }
@@ -59,9 +62,9 @@ static bool land_results(int nic, int64_t due_by)
 
 int64_t key_land_results(int64_t due_by)
 {
-    if (late_results && late_results->due <= due_by)
+    if (first_due <= due_by)
         land_results(-1, due_by);
-    return late_results ? late_results->due : INT64_MAX;
+    return first_due;
 }
 
 static void push_results_ahead(const region_key_t *key, dma_t *dma)
@@ -83,19 +86,32 @@ bool key_write(const region_key_t *key, uint64_t address, const void *from, uint
     return note_freed(gpusim_bus_write(&key->pinned, address - key->iova, from, size, dma), dma);
 }
 
-bool key_write_result(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma)
+static bool write_late(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma,
+                       int64_t delay)
 {
-    if (!key->pinned.is_on_gpu)
+    if (!key->pinned.is_on_gpu || !delay)
         return key_write(key, address, from, size, dma);
     if (late_bytes > MAX_LATE_BYTES)
         land_results(dma->nic, 0);
     late_result_t *result = gpusim_realloc(NULL, sizeof *result + size);
-    *result = (late_result_t){key->pinned, address - key->iova, size, *dma, gpusim_now() + RESULT_DELAY, NULL};
+    *result = (late_result_t){key->pinned, address - key->iova, size, *dma, gpusim_now() + delay, NULL};
     memcpy(result->bytes, from, size);
     late_bytes += size;
+    first_due = LESSER(first_due, result->due);
     *late_end = result;
     late_end = &result->next;
     return true;
+}
+
+bool key_write_result(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma)
+{
+    return write_late(key, address, from, size, dma, RESULT_DELAY);
+}
+
+/* A NIC acknowledges a write that is still on its way over PCIe. Its later accesses to the GPU stay behind that. */
+bool key_write_payload(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma)
+{
+    return write_late(key, address, from, size, dma, NIC_SETTING(landing_ms) * MILLISECOND);
 }
 
 static const char *name_access(unsigned access)

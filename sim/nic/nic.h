@@ -24,6 +24,8 @@ enum {
 enum { BLOCK_BYTES = MLX5_SEND_WQE_BB, UNIT_BYTES = 16, CQE_BYTES = 64, REGISTER_HALF_BYTES = 256 };
 /* mlx5dv.h lacks these. */
 enum { OPCODE_MASKED_CS = 0x14, OPCODE_MASKED_FA = 0x15, OPCODE_DUMP = 0x23, OPMOD_4_BYTES = 0x08 };
+/* The top three bits of a WQE's flags. The other two modes are MLX5_WQE_CTRL_FENCE and none. */
+enum { FENCE_MODE_BITS = 0xe0, FENCE_ONLY = 0x40, STRONG_ORDERING = 0x60 };
 enum { WHY_BYTES = 240 };
 
 typedef struct qp qp_t;
@@ -120,6 +122,7 @@ struct qp {
     uint32_t ring_offset, ring_blocks, receive_entries, receive_stride;
     doorbell_register_t *doorbell;
     qp_t *next_exposed;
+    bool is_ahead_of_record; /* its last doorbell was */
     route_t route;
     link_t *link;
 
@@ -186,6 +189,17 @@ static inline bool has_result(uint8_t opcode)
     return opcode == MLX5_OPCODE_RDMA_READ || is_atomic(opcode);
 }
 
+/* Every simulated mode waits for the earlier reads and atomics. */
+static inline bool is_fenced(uint8_t flags)
+{
+    return flags & FENCE_MODE_BITS;
+}
+
+static inline bool is_strongly_ordered(uint8_t flags)
+{
+    return (flags & FENCE_MODE_BITS) == STRONG_ORDERING;
+}
+
 static inline unsigned blocks_for(unsigned units)
 {
     return (units * UNIT_BYTES + BLOCK_BYTES - 1) / BLOCK_BYTES;
@@ -241,6 +255,7 @@ const region_key_t *key_check(const qp_t *qp, uint32_t key, bool is_remote, uint
 bool key_read(const region_key_t *key, uint64_t address, void *to, uint64_t size, dma_t *dma);
 bool key_write(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma);
 bool key_write_result(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma);
+bool key_write_payload(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma);
 int64_t key_land_results(int64_t due_by); /* returns when the next is due, or INT64_MAX */
 
 /* completions.c */

@@ -43,7 +43,7 @@ void requester_reset(qp_t *qp)
         link = &(*link)->next_active;
     if (*link)
         *link = qp->next_active;
-    qp->is_active = false;
+    qp->is_active = qp->is_ahead_of_record = false;
     abandon_requests(qp);
     qp->rung = qp->fetched = qp->retired = qp->reported = qp->written = qp->posts = qp->posts_polled = 0;
     qp->refused_index = UINT64_MAX;
@@ -130,7 +130,7 @@ static void announce_request(const qp_t *qp, request_t *request)
                 : is_atomic(request->opcode) ? TIMED_ATOMIC
                                              : TIMED_READ,
         .reads_source = !has_result(request->opcode) && request->length && !request->is_inline,
-        .is_fenced = request->flags & MLX5_WQE_CTRL_FENCE,
+        .is_fenced = is_fenced(request->flags),
         .is_rung_by_host = request->is_rung_by_host,
     };
     address_find_peer(&qp->route, &timed.peer_node, &timed.peer_nic);
@@ -167,7 +167,7 @@ static void fetch(qp_t *qp, int64_t now)
         fail(qp, request, syndrome, why);
     } else {
         announce_request(qp, request);
-        if (request->flags & MLX5_WQE_CTRL_FENCE)
+        if (is_fenced(request->flags))
             request->cause = GREATER(request->cause, qp->last_result);
         request->pieces = count_pieces(request);
         request->first_piece = nic_roll() % request->pieces;
@@ -185,7 +185,7 @@ static bool waits_at_fence(const qp_t *qp)
         char bytes[BLOCK_BYTES];
     } block;
     return qp->results_due && decode_read_block(qp, qp->fetched, &block, DMA_UNCHECKED) &&
-           block.control.fm_ce_se & MLX5_WQE_CTRL_FENCE;
+           is_fenced(block.control.fm_ce_se);
 }
 
 static bool is_due(int64_t time, int64_t now, outlook_t *outlook)
@@ -235,6 +235,7 @@ static void send_piece(qp_t *qp, request_t *request)
     *packet = (packet_t){.route = qp->route,
                          .kind = PACKET_REQUEST,
                          .opcode = request->opcode,
+                         .is_ordered = is_strongly_ordered(request->flags),
                          .payload_bytes = payload_bytes,
                          .resets = qp->resets,
                          .rkey = request->rkey,
@@ -261,7 +262,7 @@ static void run_locally(qp_t *qp, request_t *request)
     request->pieces_sent = request->pieces_answered = 1;
 }
 
-/* The link keeps order, so an atomic follows all earlier requests if it is sent after them. */
+/* The link keeps order, so a request follows all earlier ones if it is sent after them. */
 static bool send_any(qp_t *qp, int64_t now, outlook_t *outlook)
 {
     if (qp->unsent_count && !qp->link)
@@ -270,7 +271,8 @@ static bool send_any(qp_t *qp, int64_t now, outlook_t *outlook)
     for (unsigned i = 0; i < qp->unsent_count && qp->link->unanswered < MAX_UNANSWERED_BYTES; i++) {
         const unsigned place = (start + i) % qp->unsent_count;
         request_t *request = qp->unsent[place];
-        if ((place && is_atomic(request->opcode)) || !is_due(request->not_before, now, outlook))
+        const bool follows_all = is_atomic(request->opcode) || is_strongly_ordered(request->flags);
+        if ((place && follows_all) || !is_due(request->not_before, now, outlook))
             continue;
         if (is_local(request))
             run_locally(qp, request);

@@ -60,11 +60,12 @@ static uint8_t carry_out(const qp_t *qp, const packet_t *packet, packet_t *answe
         return FORBIDDEN;
     const uint64_t address = packet->address + packet->offset;
     const bool is_read = packet->opcode == MLX5_OPCODE_RDMA_READ;
-    dma_t dma = {is_read ? DMA_REMOTE_READ : DMA_DATA, qp->nic, qp->verbs.qp_num, .cause = packet->cause,
-                 .stamp = packet->stamp};
+    dma_t dma = {
+        is_read ? DMA_REMOTE_READ : DMA_DATA, qp->nic, qp->verbs.qp_num, .cause = packet->cause, .stamp = packet->stamp,
+        .is_ordered = packet->is_ordered};
     const bool is_done = is_atomic(packet->opcode) ? update(key, packet, answer->payload, &dma)
                          : is_read                 ? key_read(key, address, answer->payload, packet->size, &dma)
-                                                   : key_write(key, address, packet->payload, packet->size, &dma);
+                                   : key_write_payload(key, address, packet->payload, packet->size, &dma);
     if (!is_done)
         return dma.found_no_room ? FAIL(FORBIDDEN, "the peer is out of host memory")
                                  : FAIL(FORBIDDEN, "the peer has freed the memory");

@@ -27,7 +27,7 @@ typedef struct {
 /* One piece of a request. An answer repeats it, and the payload of a refusal or a loss says why. */
 typedef struct {
     route_t route;
-    uint8_t kind, opcode, syndrome;
+    uint8_t kind, opcode, syndrome, is_ordered;
     uint32_t payload_bytes;
     uint32_t resets; /* of the requester's QP */
     uint32_t rkey, length, offset, size;

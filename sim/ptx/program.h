@@ -118,7 +118,7 @@ struct instruction {
     uint16_t flags;
     uint8_t timing; /* what it costs: see model/model.h */
     bool ends_flow; /* never goes on to the next instruction, unless guarded */
-    bool is_multimem, is_alias_fence;
+    bool is_multimem, is_alias_fence, is_mmio;
     bool has_unused_result; /* an atomic that ptxas makes a reduction */
     bool skips_l1;          /* a load with a hint not to be cached there */
     bool reaches_cluster;   /* it names .shared::cluster */

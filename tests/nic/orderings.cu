@@ -5,6 +5,8 @@
 
 enum flaw {
     NO_FLAW,
+    ORDERED_WRITE_AS_FLAG,
+    RINGS_FIRST,
     NARROW_FENCES,
     UNFENCED_RECORD,
     UNFENCED_PAYLOAD,
@@ -31,10 +33,17 @@ __device__ static buffer word_of(buffer whole, int word)
     return {whole.words + word, whole.lkey, whole.rkey};
 }
 
+__device__ static bool writes_flag(flaw flawed)
+{
+    return flawed == WRITE_AS_FLAG || flawed == ORDERED_WRITE_AS_FLAG;
+}
+
 /* Without a doorbell, a host thread rings. */
 __device__ static void submit(const ring &queue, uint32_t end, flaw flawed)
 {
     flawed == NARROW_FENCES ? __threadfence() : ring::fence();
+    if (flawed == RINGS_FIRST)
+        queue.knock(end);
     queue.set_record(end);
     if (flawed != UNFENCED_RECORD)
         flawed == NARROW_FENCES ? __threadfence() : ring::fence();
@@ -51,9 +60,10 @@ __global__ static void send(ring queue, card own, card peer, flaw flawed)
         if (threadIdx.x == 0) {
             const uint32_t index = 2 * round;
             const buffer flag = word_of(peer.gpu, FLAG);
+            const uint8_t flags = flawed == WRITE_AS_FLAG ? +SIGNALLED : +ORDERED;
             queue.store(index, queue.transfer(index, MLX5_OPCODE_RDMA_WRITE, own.gpu, peer.gpu, 8 * THREADS));
-            queue.store(index + 1, flawed == WRITE_AS_FLAG
-                                       ? queue.transfer(index + 1, MLX5_OPCODE_RDMA_WRITE, own.gpu, flag, 8)
+            queue.store(index + 1, writes_flag(flawed)
+                                       ? queue.transfer(index + 1, MLX5_OPCODE_RDMA_WRITE, own.gpu, flag, 8, flags)
                                        : queue.add(index + 1, own.host, flag, 1));
             submit(queue, index + 2, flawed);
             if (flawed != EARLY_REUSE || round == ROUNDS - 1)
@@ -69,7 +79,7 @@ __global__ static void receive(ring queue, card own, card peer, flaw flawed, uin
 {
     for (uint32_t round = 0; round < ROUNDS; round++) {
         if (threadIdx.x == 0)
-            await_word(own.gpu.words + FLAG, flawed == WRITE_AS_FLAG ? round * THREADS + 1 : round + 1,
+            await_word(own.gpu.words + FLAG, writes_flag(flawed) ? round * THREADS + 1 : round + 1,
                        flawed != NO_ACQUIRE);
         __syncthreads();
         if (own.gpu.words[threadIdx.x] != round * THREADS + threadIdx.x + 1) // line: reader
@@ -159,6 +169,34 @@ static void get_back(flaw flawed)
     CHECK_EQUAL(read_device(wrong), 0);
 }
 
+/* The request and its record are released in full, and the source only at GPU scope. */
+__global__ static void send_narrowly(ring queue, buffer source, buffer target)
+{
+    queue.store(0, queue.transfer(0, MLX5_OPCODE_RDMA_WRITE, source, target, 8));
+    queue.set_record(1);
+    ring::fence();
+    source.words[0] = 1; // line: source
+    __threadfence();
+    queue.knock(1);
+    queue.await(0);
+}
+
+enum source_place { OWN_GPU, HOST, OTHER_GPU };
+
+static void send_from(source_place place)
+{
+    connection link(PROGRAM, 16);
+    mapped_ring queue(link.near.qp);
+    ibv_mr *mr = must_have(ibv_reg_mr(link.near.pd, link.far.gpu.words, 8, ALL_ACCESS));
+    const buffer sources[] = {link.near.gpu, link.near.host, {link.far.gpu.words, mr->lkey, 0}};
+    OK(cudaDeviceEnablePeerAccess(1, 0));
+    send_narrowly<<<1, 1>>>(queue, sources[place], link.far.host);
+    finish_kernels();
+    OK(cudaDeviceDisablePeerAccess(1));
+    CHECK_EQUAL(link.far.host.words[0], 1);
+    OK(ibv_dereg_mr(mr));
+}
+
 __global__ static void await_one_request(ring queue, bool rings)
 {
     queue.store(0, queue.request(0, MLX5_OPCODE_NOP, 1));
@@ -183,6 +221,11 @@ int main(int argc, char **argv)
         {"good_put_with_signal", [] { converse(NO_FLAW); }},
         {"good_put_rung_by_host", [] { converse(NO_FLAW, true); }},
         {"good_get", [] { get_back(NO_FLAW); }},
+        {"good_ordered_write_as_flag", [] { converse(ORDERED_WRITE_AS_FLAG); }},
+        {"good_doorbell_before_record", [] { converse(RINGS_FIRST); }},
+        {"good_narrow_source", [] { send_from(OWN_GPU); }},
+        {"bad_narrow_source_on_host", [] { send_from(HOST); }},
+        {"bad_narrow_source_on_other_gpu", [] { send_from(OTHER_GPU); }},
         {"bad_narrow_fences", [] { converse(NARROW_FENCES); }},
         {"bad_narrow_fences_rung_by_host", [] { converse(NARROW_FENCES, true); }},
         {"bad_unfenced_record", [] { converse(UNFENCED_RECORD); }},

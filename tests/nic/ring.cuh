@@ -7,6 +7,7 @@
 
 enum : uint8_t { OPCODE_MASKED_CS = 0x14, OPCODE_MASKED_FA = 0x15, OPCODE_DUMP = 0x23 };
 enum : uint8_t { SIGNALLED = MLX5_WQE_CTRL_CQ_UPDATE, FENCED = SIGNALLED | MLX5_WQE_CTRL_FENCE };
+enum : uint8_t { ONLY_FENCED = SIGNALLED | 0x40, ORDERED = SIGNALLED | 0x60 };
 
 ANYWHERE uint32_t big(uint32_t value)
 {
@@ -73,9 +74,13 @@ struct ring {
     {
         *(volatile uint32_t *)&record[MLX5_SND_DBR] = big(end & 0xffff); // line: record
     }
+    __host__ __device__ uint64_t doorbell_value(uint32_t end) const
+    {
+        return (uint64_t)big(qpn << 8) << 32 | big((end & 0xffff) << 8);
+    }
     __host__ __device__ void knock(uint32_t end) const
     {
-        const uint64_t value = (uint64_t)big(qpn << 8) << 32 | big((end & 0xffff) << 8);
+        const uint64_t value = doorbell_value(end);
 #ifdef __CUDA_ARCH__
         asm volatile("st.mmio.relaxed.sys.global.u64 [%0], %1;" ::"l"(doorbell), "l"(value) : "memory");
 #else

@@ -95,13 +95,13 @@ __global__ static void get_often(ring queue, buffer local, buffer remote, uint8_
 
 static void only_a_fenced_dump_lands_a_read()
 {
-    for (uint8_t flags : {SIGNALLED, FENCED}) {
+    for (uint8_t flags : {+SIGNALLED, +FENCED, +ONLY_FENCED, +ORDERED}) {
         connection link(PROGRAM);
         mapped_ring queue(link.near.qp);
         uint32_t *stale = shared_array<uint32_t>(1);
         get_often<<<1, 1>>>(queue, link.near.gpu, link.far.host, flags, stale);
         finish_kernels();
-        CHECK_EQUAL(*stale == 0, flags == FENCED);
+        CHECK_EQUAL(*stale == 0, flags != SIGNALLED);
     }
 }
 
@@ -232,7 +232,7 @@ static void a_malformed_request_fails()
         {1, 0x00000003, 2, "its ds is 0"},
         {1, 0x0000000f, 2, "reaches past the doorbell"},
         {2, 0x00010000, 2, "not all zero"},
-        {2, 0x00000040, 2, "flags 0x48"},
+        {2, 0x000000a0, 2, "flags 0xa8"},
         {7, 0x00000001, 2, "remote address segment"},
         {8, 0x00000008, 1, "0 means 2 GiB"},
         {8, 0x80000018, 2, "does not match 16 inline bytes"},
@@ -280,7 +280,6 @@ static void a_wrong_doorbell_is_a_fault()
         uint32_t record, first_end, second_end, other_qp;
         const char *text;
     } rows[] = {
-        {1, 1, 2, 0, "at index 2 is ahead of the doorbell record, which has 1"},
         {3, 3, 2, 0, "goes back from index 3 to 2"},
         {17, 0, 17, 0, "overruns the ring of 16 blocks"},
         {1, 1, 1, 1, "which does not use that register"},
@@ -299,6 +298,82 @@ static void a_wrong_doorbell_is_a_fault()
     must_say said("before the QP was ready to send");
     ring_nops<<<1, 1>>>(queue, 1, 1, 1);
     finish_kernels();
+}
+
+static void a_doorbell_ahead_of_its_record_needs_another()
+{
+    for (bool rings_again : {false, true}) {
+        must_say said(rings_again ? "" : "at index 2, was ahead of the doorbell record");
+        connection link(PROGRAM, 16);
+        mapped_ring queue(link.near.qp);
+        ring_nops<<<1, 1>>>(queue, 1, 1, 2);
+        finish_kernels();
+        OK(queue.await(1));
+        queue.set_record(2);
+        if (rings_again)
+            queue.knock(2);
+    }
+}
+
+__global__ static void ring_from_each_lane(ring queue, bool is_mmio)
+{
+    queue.store(threadIdx.x, queue.request(threadIdx.x, MLX5_OPCODE_NOP, 1));
+    queue.set_record(blockDim.x);
+    __syncwarp();
+    queue.fence();
+    if (is_mmio)
+        queue.knock(blockDim.x);
+    else
+        *(volatile uint64_t *)queue.doorbell = queue.doorbell_value(blockDim.x);
+}
+
+static void only_mmio_keeps_the_doorbells_of_lanes_apart()
+{
+    for (bool is_mmio : {false, true}) {
+        connection link(PROGRAM, 16);
+        mapped_ring queue(link.near.qp);
+        const uint64_t before = counters_of(0).doorbells;
+        ring_from_each_lane<<<1, 4>>>(queue, is_mmio);
+        finish_kernels();
+        OK(queue.await(3));
+        CHECK_EQUAL(counters_of(0).doorbells - before, is_mmio ? 4 : 1);
+    }
+}
+
+/* Of two writes to one word, the second stays unless it has passed the first. */
+static void only_strong_ordering_keeps_a_write_behind_writes()
+{
+    for (uint8_t flags : {+FENCED, +ONLY_FENCED, +ORDERED}) {
+        connection link(PROGRAM);
+        const ring queue = ring_of(link.near.qp);
+        const buffer local = link.near.host, remote = link.far.host;
+        local.words[0] = 1, local.words[1] = 2;
+        int passed = 0;
+        for (uint32_t index = 0; index < 128; index += 2) {
+            queue.store(index, queue.transfer(index, MLX5_OPCODE_RDMA_WRITE, local, remote, 8));
+            queue.store(index + 1, queue.transfer(index + 1, MLX5_OPCODE_RDMA_WRITE, local + 1, remote, 8, flags));
+            queue.submit(index + 2);
+            OK(queue.await(index + 1));
+            passed += remote.words[0] != 2;
+        }
+        CHECK_EQUAL(passed == 0, flags == ORDERED);
+    }
+}
+
+static void a_write_can_complete_before_it_lands()
+{
+    setting late("GPUSIM_NIC_LANDING_MS", "100000");
+    connection link(PROGRAM);
+    const ring queue = ring_of(link.near.qp);
+    link.near.host.words[0] = 7;
+    queue.store(0, queue.transfer(0, MLX5_OPCODE_RDMA_WRITE, link.near.host, link.far.gpu, 8));
+    queue.submit(1);
+    OK(queue.await(0));
+    CHECK_EQUAL(read_device(link.far.gpu.words), 0);
+    queue.store(1, queue.add(1, link.near.host + 1, link.far.gpu + 1, 0));
+    queue.submit(2);
+    OK(queue.await(1));
+    CHECK_EQUAL(read_device(link.far.gpu.words), 7);
 }
 
 static void the_mapping_can_be_refused_or_useless()
@@ -380,6 +455,10 @@ int main(int argc, char **argv)
         CASE(a_malformed_request_fails),
         CASE(a_request_must_last_until_its_completion),
         CASE(a_wrong_doorbell_is_a_fault),
+        CASE(a_doorbell_ahead_of_its_record_needs_another),
+        CASE(only_mmio_keeps_the_doorbells_of_lanes_apart),
+        CASE(only_strong_ordering_keeps_a_write_behind_writes),
+        CASE(a_write_can_complete_before_it_lands),
         CASE(the_mapping_can_be_refused_or_useless),
         CASE(a_cq_that_is_not_consumed_overruns),
         CASE(an_idle_nic_sleeps),

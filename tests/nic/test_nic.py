@@ -21,9 +21,17 @@ class Check(support.TestCase):
         return self.onehop("run", "--sim", "--check", "--seed", seed, "-n", 1, ORDERINGS, *cases, **options)
 
     def test_correct_protocols_pass(self):
+        names = (
+            "put_with_signal",
+            "put_rung_by_host",
+            "get",
+            "ordered_write_as_flag",
+            "doorbell_before_record",
+            "narrow_source",
+        )
         for seed in SEEDS:
-            result = self.checked("good_put_with_signal", "good_put_rung_by_host", "good_get", seed=seed)
-            self.assertEqual(len(re.findall("^ok ", result.stdout, re.MULTILINE)), 3)
+            result = self.checked(*(f"good_{name}" for name in names), seed=seed)
+            self.assertEqual(len(re.findall("^ok ", result.stdout, re.MULTILINE)), len(names))
             self.assertNotIn("gpusim:", result.stderr)
 
     def test_each_flaw_is_a_race_between_the_right_accesses(self):
@@ -32,6 +40,8 @@ class Check(support.TestCase):
         races = {
             "narrow_fences": (wqe, "read of a WQE by PE 0, NIC 0", "a release at .sys scope"),
             "narrow_fences_rung_by_host": (wqe, "read of a WQE"),
+            "narrow_source_on_host": (line("orderings.cu", "source"), "only within the NIC's own GPU"),
+            "narrow_source_on_other_gpu": (line("orderings.cu", "source"), "only within the NIC's own GPU"),
             "unfenced_record": (record, "read of the doorbell record"),
             "unfenced_payload": (payload, "read of a write's source"),
             "write_as_flag": (reader, "RDMA write by PE 0, NIC 1", "Nothing orders two writes"),

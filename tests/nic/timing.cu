@@ -144,6 +144,25 @@ static void a_signal_crosses_once_however_slow_the_host()
     }
 }
 
+/* The write leaves behind the data, and the peer's NIC need not read the word as it does for an atomic. */
+static void a_strongly_ordered_write_waits_only_for_results()
+{
+    for (bool follows_read : {false, true}) {
+        connection link(PROGRAM);
+        mapped_ring queue(link.near.qp);
+        link.near.host.words[0] = 1;
+        const uint8_t opcode = follows_read ? MLX5_OPCODE_RDMA_READ : MLX5_OPCODE_RDMA_WRITE;
+        const batch put = {{queue.transfer(0, opcode, link.near.gpu, link.far.gpu, 8),
+                            queue.transfer(1, MLX5_OPCODE_RDMA_WRITE, link.near.host, link.far.gpu + 1, 8, ORDERED)}};
+        const gpusim_model_t model = model_of([&] {
+            run_batch<2><<<1, 1>>>(queue, put, false);
+            OK(cudaSetDevice(1));
+            await_flag<<<1, 1>>>(link.far.gpu.words + 1, 1);
+        });
+        expect(model, follows_read ? SIGNAL_NS + 2 * NETWORK_NS : SIGNAL_NS - TARGET_READ_NS, follows_read ? 3 : 1);
+    }
+}
+
 /* The record's crossing takes the place of the second fence. */
 static void a_host_thread_rings_when_the_record_lands()
 {
@@ -251,6 +270,7 @@ int main(int argc, char **argv)
         CASE(a_fenced_dump_follows_the_read),
         CASE(the_crossings_of_launches_add_up),
         CASE(a_signal_crosses_once_however_slow_the_host),
+        CASE(a_strongly_ordered_write_waits_only_for_results),
         CASE(a_host_thread_rings_when_the_record_lands),
         CASE(what_only_the_host_posts_starts_at_once),
         CASE(a_proxy_answers_each_flag_however_slow_it_is),

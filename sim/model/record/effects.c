@@ -397,7 +397,7 @@ bool gpusim_run_with_effects(warp_t *warp, entry_t *entry)
         if (warp->log->last_update.lanes & mask)
             add_effect(effects, warp->log->last_update);
         warp->log->last_update.lanes &= ~mask;
-        if (fence_scope(ins) == SCOPE_SYS)
+        if (fence_scope(ins) == SCOPE_SYS || (fence_scope(ins) == SCOPE_GPU && gpusim_has_nic()))
             gpusim_pause_for_fence(warp);
         break;
     case TIMING_ARRIVE_IN_CLUSTER:

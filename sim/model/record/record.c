@@ -70,7 +70,7 @@ void gpusim_update_whole(warp_t *warp, const instruction_t *ins, lanes_t mask, c
             __atomic_clear(&locks[i], __ATOMIC_RELEASE);
 }
 
-/* A system fence is long, and code that batches its work must find that other warps have come meanwhile. The warp's
+/* A fence is long, and code that batches its work must find that other warps have come meanwhile. The warp's
  * own lanes keep their order, unless these ones go on for so long that they may be waiting for the others. */
 void gpusim_pause_for_fence(warp_t *warp)
 {
