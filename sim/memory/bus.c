@@ -146,6 +146,7 @@ static const char *pin_gpu_memory(pinned_t *pinned)
             return "the memory was imported, or made without gpuDirectRDMACapable";
         if (region->kind != REGION_MAPPED && region->kind != REGION_DEVICE)
             return "only memory from cudaMalloc or cuMemCreate can be given to a NIC";
+        pinned->spans_allocations = at != pinned->address;
         pinned->newest_region = GREATER(pinned->newest_region, region->id);
         at = round_up(region->base + region->size, page_bytes());
     }
@@ -155,7 +156,7 @@ static const char *pin_gpu_memory(pinned_t *pinned)
 const char *gpusim_bus_pin(uint64_t address, uint64_t size, pinned_t *pinned)
 {
     const region_t *region = gpusim_find_region(address);
-    *pinned = (pinned_t){address, size, 0, region && region->kind < REGION_PINNED};
+    *pinned = (pinned_t){address, size, .is_on_gpu = region && region->kind < REGION_PINNED};
     if (!size || address + size < address)
         return "the range is empty, or wraps around";
     if (pinned->is_on_gpu)

@@ -42,7 +42,7 @@ void gpusim_bus_release(void);
 typedef struct {
     uint64_t address, size;
     uint64_t newest_region; /* 0 for memory that CUDA does not know */
-    bool is_on_gpu;
+    bool is_on_gpu, spans_allocations;
 } pinned_t;
 
 /* Each returns NULL, or why it cannot be pinned. */

@@ -48,6 +48,27 @@ bool address_gid(int nic, unsigned index, struct ibv_gid_entry *entry)
     return true;
 }
 
+enum { FULL_MEMBER = 0x8000, DEFAULT_PARTITION = 0x7fff, TENANTS_PARTITION = 0x12 };
+
+/* The tenant's key has different places on even and odd nodes. */
+uint16_t address_pkey(unsigned index)
+{
+    const int partition = NIC_SETTING(is_roce) ? PARTITION_DEFAULT : NIC_SETTING(partition);
+    const unsigned place = partition == PARTITION_TENANT ? 0 : 2 + nic_machine->node % 2;
+    if (index == place && !NIC_SETTING(is_roce))
+        return FULL_MEMBER | TENANTS_PARTITION;
+    return index ? 0 : partition == PARTITION_LIMITED ? DEFAULT_PARTITION : FULL_MEMBER | DEFAULT_PARTITION;
+}
+
+/* The NIC that has the GID if that is on this node, and otherwise the router. */
+uint64_t address_next_hop(const union ibv_gid *destination)
+{
+    uint16_t node;
+    uint8_t nic;
+    address_find_peer(&(route_t){.destination_gid = *destination, .is_roce = true}, &node, &nic);
+    return UINT64_C(0x02c9) << 32 | (uint64_t)nic_machine->node << 8 | (node == nic_machine->node ? nic : 0xff);
+}
+
 /* Reads back what address_lid and address_gid put in. */
 void address_find_peer(const route_t *route, uint16_t *node, uint8_t *nic)
 {
@@ -138,6 +159,8 @@ static const char *why_not_answered(const route_t *route, const route_t *back)
         return "the peer's QP is connected to another QP";
     if (!route->is_roce && back->destination_lid != route->source_lid)
         return "the peer's QP answers to another LID";
+    if (back->has_wrong_mac)
+        return "the peer's QP answers to another Ethernet address";
     if (back->is_global && route->is_global && !is_same_gid(&back->destination_gid, &route->source_gid))
         return "the peer's QP answers to another GID";
     if (route->is_roce &&
@@ -165,6 +188,10 @@ const char *address_why_unreachable(const route_t *route, const qp_t *target)
         return "the path MTU is above that of the peer's port";
     if (target->state < IBV_QPS_RTR)
         return "the peer's QP is not yet ready to receive";
+    if (route->has_wrong_mac)
+        return "the Ethernet address is not that of the next hop, which an address handle shows";
+    if ((route->pkey ^ target->route.pkey) & ~FULL_MEMBER || !((route->pkey | target->route.pkey) & FULL_MEMBER))
+        return "the two QPs are in different partitions, or both are limited members";
     if (route->first_psn != target->attributes.rq_psn)
         return "this QP's sq_psn is not the rq_psn of the peer's";
     return why_not_answered(route, &target->route);

@@ -70,6 +70,17 @@ static int refuse_extended_poll(UNUSED struct ibv_cq_ex *cq, UNUSED struct ibv_p
     return nic_refuse(EOPNOTSUPP, "ibv_start_poll is not simulated");
 }
 
+cq_t *completion_add_queue(const cq_t *plan)
+{
+    cq_t *cq = gpusim_duplicate(plan, sizeof *plan);
+    context_t *context = context_of(cq->verbs.context);
+    cq->number = number_give(context, NUMBERED_CQ, cq);
+    context->users++;
+    if (cq->parent)
+        cq->parent->users++;
+    return cq;
+}
+
 struct ibv_cq_ex *gpusim_direct_create_cq(struct ibv_context *context, const struct ibv_cq_init_attr_ex *attributes,
                                           const struct mlx5dv_cq_init_attr *direct)
 {
@@ -91,10 +102,7 @@ struct ibv_cq_ex *gpusim_direct_create_cq(struct ibv_context *context, const str
                                      .cqe = (int)cq.capacity - 1,
                                      .start_poll = refuse_extended_poll};
     LOCKED;
-    context_of(context)->users++;
-    if (cq.parent)
-        cq.parent->users++;
-    return &((cq_t *)gpusim_duplicate(&cq, sizeof cq))->extended;
+    return &completion_add_queue(&cq)->extended;
 }
 
 struct ibv_cq_ex *completion_create_queue(struct ibv_context *context, struct ibv_cq_init_attr_ex *attributes)
@@ -114,6 +122,7 @@ static int detach(cq_t *cq)
     LOCKED;
     if (cq->users)
         return nic_refuse(EBUSY, "ibv_destroy_cq: a QP still uses it");
+    number_withdraw(context_of(cq->verbs.context), NUMBERED_CQ, cq->number);
     context_of(cq->verbs.context)->users--;
     if (cq->parent)
         cq->parent->users--;
@@ -141,7 +150,8 @@ int gpusim_direct_expose_cq(struct ibv_cq *verbs, struct mlx5dv_cq *out)
     *out = (struct mlx5dv_cq){.buf = cqe_at(cq, 0),
                               .dbrec = (__be32 *)cq->record.pinned.address,
                               .cqe_cnt = cq->capacity,
-                              .cqe_size = CQE_BYTES};
+                              .cqe_size = CQE_BYTES,
+                              .cqn = cq->number};
     return 0;
 }
 

@@ -21,13 +21,13 @@ static const struct {
     {IBV_QPS_RTS, IBV_QPS_RTS, 0, WHEN_SENDING},
 };
 
-static const char *name_state(enum ibv_qp_state state)
+const char *connect_name_state(enum ibv_qp_state state)
 {
     static const char *const names[] = {"RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"};
     return (size_t)state < COUNT_OF(names) ? names[state] : "an unknown state";
 }
 
-static int check_step(enum ibv_qp_state from, enum ibv_qp_state to, int mask)
+static int check_step(const char *call, enum ibv_qp_state from, enum ibv_qp_state to, int mask)
 {
     int required = 0, optional = 0;
     bool exists = to == IBV_QPS_RESET || (to == IBV_QPS_ERR && from != IBV_QPS_RESET);
@@ -39,11 +39,12 @@ static int check_step(enum ibv_qp_state from, enum ibv_qp_state to, int mask)
         }
     }
     if (!exists)
-        return nic_refuse(EINVAL, "ibv_modify_qp: there is no step from %s to %s", name_state(from), name_state(to));
+        return nic_refuse(EINVAL, "%s: there is no step from %s to %s", call, connect_name_state(from),
+                          connect_name_state(to));
     const int missing = required & ~mask, extra = mask & ~(required | optional | IBV_QP_STATE);
     if (missing || extra)
-        return nic_refuse(EINVAL, "ibv_modify_qp from %s to %s: the mask lacks 0x%x, and has 0x%x too much",
-                          name_state(from), name_state(to), missing, extra);
+        return nic_refuse(EINVAL, "%s from %s to %s: the mask lacks 0x%x, and has 0x%x too much", call,
+                          connect_name_state(from), connect_name_state(to), missing, extra);
     return 0;
 }
 
@@ -59,7 +60,7 @@ static const struct {
     uint32_t least, most;
 } numbers[] = {
     NUMBER(ACCESS_FLAGS, qp_access_flags, 0, 2 * IBV_ACCESS_REMOTE_ATOMIC - 1),
-    NUMBER(PKEY_INDEX, pkey_index, 0, 0),
+    NUMBER(PKEY_INDEX, pkey_index, 0, PKEY_TABLE_LENGTH - 1),
     NUMBER(PORT, port_num, 1, 1),
     NUMBER(PATH_MTU, path_mtu, IBV_MTU_256, IBV_MTU_4096),
     NUMBER(DEST_QPN, dest_qp_num, 0, LARGEST_24_BITS),
@@ -73,7 +74,7 @@ static const struct {
     NUMBER(RNR_RETRY, rnr_retry, 0, 7),
 };
 
-static int take_numbers(struct ibv_qp_attr *taken, const struct ibv_qp_attr *given, int mask)
+static int take_numbers(const char *call, struct ibv_qp_attr *taken, const struct ibv_qp_attr *given, int mask)
 {
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         if (!(mask & numbers[i].bit))
@@ -81,26 +82,26 @@ static int take_numbers(struct ibv_qp_attr *taken, const struct ibv_qp_attr *giv
         uint32_t value = 0; /* CUDA's hosts are little-endian */
         memcpy(&value, (const char *)given + numbers[i].offset, numbers[i].size);
         if (value < numbers[i].least || value > numbers[i].most)
-            return nic_refuse(EINVAL, "ibv_modify_qp: %s is %u, and not from %u to %u", numbers[i].name, value,
+            return nic_refuse(EINVAL, "%s: %s is %u, and not from %u to %u", call, numbers[i].name, value,
                               numbers[i].least, numbers[i].most);
         memcpy((char *)taken + numbers[i].offset, &value, numbers[i].size);
     }
     return 0;
 }
 
-static int check_path(const qp_t *qp, const struct ibv_ah_attr *path)
+static int check_path(const char *call, int nic, const struct ibv_ah_attr *path)
 {
     struct ibv_gid_entry source;
     if (path->port_num != 1)
-        return nic_refuse(EINVAL, "ibv_modify_qp: ah_attr.port_num is %u, and not 1", path->port_num);
+        return nic_refuse(EINVAL, "%s: ah_attr.port_num is %u, and not 1", call, path->port_num);
     if (path->sl > (NIC_SETTING(is_roce) ? 7 : 15) || path->src_path_bits)
-        return nic_refuse(EINVAL, "ibv_modify_qp: ah_attr.sl or ah_attr.src_path_bits is out of range");
+        return nic_refuse(EINVAL, "%s: ah_attr.sl or ah_attr.src_path_bits is out of range", call);
     if (NIC_SETTING(is_roce) && !path->is_global)
-        return nic_refuse(EINVAL, "ibv_modify_qp: RoCE needs ah_attr.is_global");
-    if (path->is_global && !address_gid(qp->nic, path->grh.sgid_index, &source))
-        return nic_refuse(ENODATA, "ibv_modify_qp: entry %u of the GID table is empty", path->grh.sgid_index);
+        return nic_refuse(EINVAL, "%s: RoCE needs ah_attr.is_global", call);
+    if (path->is_global && !address_gid(nic, path->grh.sgid_index, &source))
+        return nic_refuse(ENODATA, "%s: entry %u of the GID table is empty", call, path->grh.sgid_index);
     if (path->is_global && path->grh.flow_label >> 20)
-        return nic_refuse(EINVAL, "ibv_modify_qp: a flow label has 20 bits");
+        return nic_refuse(EINVAL, "%s: a flow label has 20 bits", call);
     return 0;
 }
 
@@ -118,6 +119,8 @@ static route_t plan_route(const qp_t *qp)
                      .node = nic_machine->node,
                      .source_lid = address_lid(qp->nic),
                      .destination_lid = path->dlid,
+                     .pkey = address_pkey(attributes->pkey_index),
+                     .has_wrong_mac = qp->has_wrong_mac,
                      .nic = qp->nic,
                      .is_roce = NIC_SETTING(is_roce),
                      .is_global = path->is_global,
@@ -127,22 +130,21 @@ static route_t plan_route(const qp_t *qp)
                      .reads_at_once = attributes->max_rd_atomic};
 }
 
-int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *given, int mask)
+int connect_step(const char *call, qp_t *qp, const struct ibv_qp_attr *given, int mask)
 {
-    if (gpusim_bus_fail_call(__func__))
-        return errno;
-    LOCKED;
-    qp_t *qp = qp_of(verbs);
     const enum ibv_qp_state state = mask & IBV_QP_STATE ? given->qp_state : qp->state;
     struct ibv_qp_attr taken = qp->attributes;
     if (mask & IBV_QP_CUR_STATE && given->cur_qp_state != qp->state)
-        return nic_refuse(EINVAL, "ibv_modify_qp: the QP is in %s, which cur_qp_state is not", name_state(qp->state));
-    if (check_step(qp->state, state, mask) || take_numbers(&taken, given, mask) ||
-        (mask & IBV_QP_AV && check_path(qp, &given->ah_attr)))
+        return nic_refuse(EINVAL, "%s: the QP is in %s, which cur_qp_state is not", call,
+                          connect_name_state(qp->state));
+    if (check_step(call, qp->state, state, mask) || take_numbers(call, &taken, given, mask) ||
+        (mask & IBV_QP_AV && check_path(call, qp->nic, &given->ah_attr)))
         return errno;
     if (mask & IBV_QP_ACCESS_FLAGS && taken.qp_access_flags & IBV_ACCESS_REMOTE_ATOMIC &&
         NIC_SETTING(atomics) == ATOMICS_NONE)
-        return nic_refuse(EOPNOTSUPP, "ibv_modify_qp: IBV_ACCESS_REMOTE_ATOMIC on a NIC that has no atomics");
+        return nic_refuse(EOPNOTSUPP, "%s: IBV_ACCESS_REMOTE_ATOMIC on a NIC that has no atomics", call);
+    if (mask & IBV_QP_PKEY_INDEX && !address_pkey(taken.pkey_index))
+        return nic_refuse(EINVAL, "%s: entry %u of the table of partition keys is empty", call, taken.pkey_index);
     if (mask & IBV_QP_AV)
         taken.ah_attr = given->ah_attr;
     qp->attributes = taken;
@@ -156,7 +158,50 @@ int ibv_modify_qp(struct ibv_qp *verbs, struct ibv_qp_attr *given, int mask)
     } else if (state == IBV_QPS_ERR) {
         requester_enter_error(qp);
     }
-    verbs->state = qp->state = state;
+    qp->verbs.state = qp->state = state;
+    return 0;
+}
+
+int ibv_modify_qp(struct ibv_qp *qp, struct ibv_qp_attr *given, int mask)
+{
+    if (gpusim_bus_fail_call(__func__))
+        return errno;
+    LOCKED;
+    return connect_step(__func__, qp_of(qp), given, mask);
+}
+
+/* An address handle serves only to show the next hop, since no datagrams are simulated. */
+typedef struct {
+    struct ibv_ah verbs;
+    struct mlx5_wqe_av vector;
+} handle_t;
+
+struct ibv_ah *ibv_create_ah(struct ibv_pd *pd, struct ibv_ah_attr *path)
+{
+    if (gpusim_bus_fail_call(__func__) || check_path(__func__, context_of(pd->context)->nic, path))
+        return NULL;
+    handle_t *handle = gpusim_zalloc(sizeof *handle);
+    handle->verbs = (struct ibv_ah){.context = pd->context, .pd = pd};
+    const uint64_t mac = htobe64(NIC_SETTING(is_roce) ? address_next_hop(&path->grh.dgid) << 16 : 0);
+    memcpy(handle->vector.rmac, &mac, sizeof handle->vector.rmac);
+    LOCKED;
+    domain_of(pd)->users++;
+    return &handle->verbs;
+}
+
+int ibv_destroy_ah(struct ibv_ah *ah)
+{
+    LOCKED;
+    domain_of(ah->pd)->users--;
+    free(OWNER_OF(ah, handle_t, verbs));
+    return 0;
+}
+
+int gpusim_direct_show_ah(struct ibv_ah *ah, struct mlx5dv_ah *out)
+{
+    if (gpusim_bus_fail_call("mlx5dv_init_obj"))
+        return errno;
+    *out = (struct mlx5dv_ah){.av = &OWNER_OF(ah, handle_t, verbs)->vector};
     return 0;
 }
 

@@ -118,7 +118,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attrib
         .max_res_rd_atom = MAX_READS_AT_ONCE << 17,
         .max_qp_init_rd_atom = MAX_READS_AT_ONCE,
         .atomic_cap = NIC_SETTING(atomics) == ATOMICS_NONE ? IBV_ATOMIC_NONE : IBV_ATOMIC_HCA,
-        .max_pkeys = 1,
+        .max_pkeys = PKEY_TABLE_LENGTH,
         .local_ca_ack_delay = 16,
         .phys_port_cnt = 1,
     };
@@ -139,7 +139,7 @@ static int query_port(struct ibv_context *context, uint8_t port, struct ibv_port
         .active_mtu = address_port_mtu(),
         .gid_tbl_len = GID_TABLE_LENGTH,
         .max_msg_sz = MAX_MESSAGE_BYTES,
-        .pkey_tbl_len = 1,
+        .pkey_tbl_len = is_roce ? 1 : PKEY_TABLE_LENGTH,
         .lid = address_lid(context_of(context)->nic),
         .sm_lid = !is_roce && !is_down,
         .active_width = FOUR_LANES,
@@ -163,9 +163,11 @@ int ibv_query_pkey(UNUSED struct ibv_context *context, uint8_t port, int index, 
 {
     if (gpusim_bus_fail_call(__func__))
         return -1;
-    if (port != 1 || index != 0)
+    if (port != 1 || index < 0 || index >= (NIC_SETTING(is_roce) ? 1 : PKEY_TABLE_LENGTH)) {
+        errno = ENOENT;
         return -1;
-    *pkey = htobe16(0xffff);
+    }
+    *pkey = htobe16(address_pkey(index));
     return 0;
 }
 
@@ -180,15 +182,15 @@ static int refuse_events(UNUSED struct ibv_cq *cq, UNUSED int solicited_only)
     return nic_refuse(EOPNOTSUPP, "ibv_req_notify_cq is not simulated");
 }
 
-struct ibv_context *ibv_open_device(struct ibv_device *device)
+/* Like libmlx5, this gives every context DEVX if the NIC has it. */
+static struct ibv_context *open_device(struct ibv_device *device)
 {
-    if (gpusim_bus_fail_call(__func__))
-        return NULL;
     int error = nic_power_on();
     if (error)
         return REFUSE_OBJECT(error, "ibv_open_device: cannot start the NIC's thread: %s", strerror(error));
     context_t *context = gpusim_zalloc(sizeof *context);
     context->nic = (int)(device - devices);
+    context->has_devx = gpusim_direct_is_supported() && NIC_SETTING(devx) != DEVX_OFF;
     context->verbs = (struct verbs_context){
         .query_port = query_port,
         .create_cq_ex = completion_create_queue,
@@ -212,15 +214,55 @@ struct ibv_context *ibv_open_device(struct ibv_device *device)
     return &context->verbs.context;
 }
 
+struct ibv_context *ibv_open_device(struct ibv_device *device)
+{
+    return gpusim_bus_fail_call(__func__) ? NULL : open_device(device);
+}
+
+struct ibv_context *gpusim_direct_open_device(struct ibv_device *device, const struct mlx5dv_context_attr *attributes)
+{
+    if (gpusim_bus_fail_call("mlx5dv_open_device"))
+        return NULL;
+    if (attributes && (attributes->comp_mask || attributes->flags & ~MLX5DV_CONTEXT_FLAGS_DEVX))
+        return REFUSE_OBJECT(EINVAL, "mlx5dv_open_device: comp_mask or flags has unknown bits");
+    if (gpusim_direct_is_supported() && !(attributes && attributes->flags && NIC_SETTING(devx) == DEVX_OFF))
+        return open_device(device);
+    errno = gpusim_direct_is_supported() ? EINVAL : EOPNOTSUPP;
+    return NULL;
+}
+
+/* No two objects of a process have the same number, so a command that confuses two kinds fails. */
+uint32_t number_give(context_t *context, numbered_t kind, void *object)
+{
+    static uint32_t last = 0x10;
+    const uint32_t key[] = {kind, last = last % 0xffffff + 1};
+    gpusim_map_set(&context->numbered, key, sizeof key, object);
+    return last;
+}
+
+void *number_find(const context_t *context, numbered_t kind, uint32_t number)
+{
+    const uint32_t key[] = {kind, number};
+    return gpusim_map_get(&context->numbered, key, sizeof key);
+}
+
+void number_withdraw(context_t *context, numbered_t kind, uint32_t number)
+{
+    const uint32_t key[] = {kind, number};
+    gpusim_map_set(&context->numbered, key, sizeof key, NULL);
+}
+
 static bool free_context(context_t *context)
 {
     LOCKED;
     if (context->users) {
-        nic_refuse(EBUSY, "ibv_close_device: %u domains or completion queues of %s are left", context->users,
+        nic_refuse(EBUSY, "ibv_close_device: %u domains, CQs, umems or UARs of %s are left", context->users,
                    nic_name(context->nic));
         return false;
     }
     doorbell_free_registers(context);
+    gpusim_map_clear(&context->numbered);
+    free(context->shared_uar);
     free(context);
     return true;
 }

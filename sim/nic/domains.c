@@ -3,8 +3,6 @@
 
 #include <unistd.h>
 
-enum { RECORD_BYTES = 8 };
-
 static domain_t *add_domain(struct ibv_context *context)
 {
     domain_t *domain = gpusim_zalloc(sizeof *domain);
@@ -19,7 +17,17 @@ struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
     if (gpusim_bus_fail_call(__func__))
         return NULL;
     LOCKED;
-    return &add_domain(context)->verbs;
+    domain_t *domain = add_domain(context);
+    domain->number = number_give(context_of(context), NUMBERED_DOMAIN, domain);
+    return &domain->verbs;
+}
+
+int gpusim_direct_show_pd(struct ibv_pd *pd, struct mlx5dv_pd *out)
+{
+    if (gpusim_bus_fail_call("mlx5dv_init_obj"))
+        return errno;
+    *out = (struct mlx5dv_pd){.pdn = domain_of(pd)->protection->number};
+    return 0;
 }
 
 struct ibv_pd *domain_alloc_parent(struct ibv_context *context, struct ibv_parent_domain_init_attr *attributes)
@@ -55,9 +63,11 @@ int ibv_dealloc_pd(struct ibv_pd *pd)
     LOCKED;
     domain_t *domain = domain_of(pd);
     if (domain->users)
-        return nic_refuse(EBUSY, "ibv_dealloc_pd: %u queues, regions or parent domains still use it", domain->users);
+        return nic_refuse(EBUSY, "ibv_dealloc_pd: %u queues, regions or other objects still use it", domain->users);
     if (domain->parent.pd)
         domain->protection->users--;
+    else
+        number_withdraw(context_of(pd->context), NUMBERED_DOMAIN, domain->number);
     if (domain->parent.td)
         OWNER_OF(domain->parent.td, thread_domain_t, verbs)->users--;
     context_of(pd->context)->users--;
@@ -99,7 +109,7 @@ static void free_buffer(buffer_t *buffer)
     domain_t *domain = buffer->allocator;
     if (memory && domain)
         domain->parent.free(&domain->verbs, domain->parent.pd_context, memory, buffer->resource_type);
-    else
+    else if (!buffer->is_in_umem)
         free(memory);
     *buffer = (buffer_t){0};
 }

@@ -171,19 +171,30 @@ static struct ibv_mr *add_key(const char *call, struct ibv_pd *pd, const pinned_
     return &key->verbs;
 }
 
+int key_pin(const char *call, void *address, size_t size, pinned_t *pinned)
+{
+    const char *why = gpusim_bus_pin((uintptr_t)address, size, pinned);
+    if (pinned->is_on_gpu && !NIC_SETTING(has_peermem))
+        return errno = EFAULT;
+    if (!why && pinned->spans_allocations)
+        why = "nvidia-peermem pins within one allocation, and only a dma-buf can span several";
+    return why ? nic_refuse(size ? EFAULT : EINVAL, "%s of %zu bytes at %p: %s", call, size, address, why) : 0;
+}
+
+int key_pin_dmabuf(const char *call, int fd, uint64_t offset, size_t size, pinned_t *pinned)
+{
+    const char *why = gpusim_bus_pin_dmabuf(fd, offset, size, pinned);
+    return why ? nic_refuse(EINVAL, "%s: %s", call, why) : 0;
+}
+
 struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *address, size_t size, uint64_t iova, unsigned access)
 {
     if (gpusim_bus_fail_call("ibv_reg_mr"))
         return NULL;
     LOCKED;
     pinned_t pinned;
-    const char *why = gpusim_bus_pin((uintptr_t)address, size, &pinned);
-    if (pinned.is_on_gpu && !NIC_SETTING(has_peermem)) {
-        errno = EFAULT;
+    if (key_pin("ibv_reg_mr", address, size, &pinned))
         return NULL;
-    }
-    if (why)
-        return REFUSE_OBJECT(size ? EFAULT : EINVAL, "ibv_reg_mr of %zu bytes at %p: %s", size, address, why);
     struct ibv_mr *mr = add_key("ibv_reg_mr", pd, &pinned, iova, access);
     if (mr)
         mr->addr = address;
@@ -206,9 +217,8 @@ struct ibv_mr *ibv_reg_dmabuf_mr(struct ibv_pd *pd, uint64_t offset, size_t size
         return NULL;
     LOCKED;
     pinned_t pinned;
-    const char *why = gpusim_bus_pin_dmabuf(fd, offset, size, &pinned);
-    if (why)
-        return REFUSE_OBJECT(EINVAL, "ibv_reg_dmabuf_mr: %s", why);
+    if (key_pin_dmabuf(__func__, fd, offset, size, &pinned))
+        return NULL;
     struct ibv_mr *mr = add_key("ibv_reg_dmabuf_mr", pd, &pinned, iova, access);
     if (mr)
         mr->addr = (void *)offset; /* as rdma-core has it */

@@ -7,7 +7,7 @@ endif
 
 sim_verbs = shared_library('ibverbs', '../base/support.c', 'address.c', 'completions.c', 'connect.c', 'decode.c',
   'device.c', 'domains.c', 'doorbells.c', 'keys.c', 'post.c', 'progress.c', 'queues.c', 'requester.c', 'responder.c',
-  'wire.c',
+  'wire.c', 'devx/commands.c', 'devx/queues.c', 'devx/resources.c',
   soversion: 1, c_args: sim_c_args, include_directories: sim_private_includes, dependencies: [threads_dep, verbs_headers],
   link_with: sim_driver, link_depends: 'verbs.map',
   link_args: sim_link_args + ['-Wl,--version-script=' + meson.current_source_dir() / 'verbs.map'],

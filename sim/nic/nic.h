@@ -19,9 +19,10 @@ enum {
     MAX_READS_AT_ONCE = 16,
     MAX_MESSAGE_BYTES = 1 << 30,
     GID_TABLE_LENGTH = 8,
+    PKEY_TABLE_LENGTH = 4,
 };
 
-enum { BLOCK_BYTES = MLX5_SEND_WQE_BB, UNIT_BYTES = 16, CQE_BYTES = 64, REGISTER_HALF_BYTES = 256 };
+enum { BLOCK_BYTES = MLX5_SEND_WQE_BB, UNIT_BYTES = 16, CQE_BYTES = 64, RECORD_BYTES = 8, REGISTER_HALF_BYTES = 256 };
 /* mlx5dv.h lacks these. */
 enum { OPCODE_MASKED_CS = 0x14, OPCODE_MASKED_FA = 0x15, OPCODE_DUMP = 0x23, OPMOD_4_BYTES = 0x08 };
 /* The top three bits of a WQE's flags. The other two modes are MLX5_WQE_CTRL_FENCE and none. */
@@ -44,6 +45,9 @@ typedef struct context {
     int nic;
     unsigned users, qps_made;
     doorbell_register_t *shared_registers[SHARED_REGISTERS];
+    bool has_devx;
+    struct uar *shared_uar;
+    map_t numbered;
     struct verbs_context verbs;
 } context_t;
 
@@ -56,6 +60,7 @@ typedef struct {
 typedef struct domain {
     struct ibv_pd verbs;
     unsigned users;
+    uint32_t number;
     struct domain *protection; /* itself, unless it is a parent domain */
     struct ibv_parent_domain_init_attr parent;
 } domain_t;
@@ -65,6 +70,7 @@ typedef struct {
     pinned_t pinned;
     uint64_t resource_type;
     domain_t *allocator; /* NULL if it is the library's own memory */
+    bool is_in_umem;     /* and so the program's to free */
 } buffer_t;
 
 typedef struct {
@@ -82,7 +88,7 @@ typedef struct {
     unsigned users;
     domain_t *parent;
     buffer_t ring, record;
-    uint32_t capacity;
+    uint32_t number, capacity;
     uint64_t produced, consumed;
     bool ignores_overrun, is_overrun, is_exposed;
 } cq_t;
@@ -118,6 +124,7 @@ struct qp {
     enum ibv_qp_state state; /* the NIC's; the one in `verbs` changes only with a call */
     struct ibv_qp_attr attributes;
     bool signals_all, scatters_to_cqe, is_exposed;
+    bool refuses_masked, has_wrong_mac; /* only DEVX can make it so */
     buffer_t buffer, record;
     uint32_t ring_offset, ring_blocks, receive_entries, receive_stride;
     doorbell_register_t *doorbell;
@@ -220,10 +227,18 @@ PRINTF_LIKE(2) void nic_report(bool is_fault, const char *format, ...);
 PRINTF_LIKE(2) int nic_refuse(int error, const char *format, ...);
 #define REFUSE_OBJECT(...) (nic_refuse(__VA_ARGS__), NULL)
 
+/* The objects that DEVX commands name by a number, which holds within a context. number_find returns NULL for none. */
+typedef enum { NUMBERED_DOMAIN, NUMBERED_CQ, NUMBERED_UMEM, NUMBERED_UAR } numbered_t;
+uint32_t number_give(context_t *context, numbered_t kind, void *object);
+void *number_find(const context_t *context, numbered_t kind, uint32_t number);
+void number_withdraw(context_t *context, numbered_t kind, uint32_t number);
+
 /* address.c */
 uint16_t address_lid(int nic);
 uint64_t address_guid(int nic);
 bool address_gid(int nic, unsigned index, struct ibv_gid_entry *entry);
+uint16_t address_pkey(unsigned index);                       /* 0 for an empty entry */
+uint64_t address_next_hop(const union ibv_gid *destination); /* its Ethernet address */
 enum ibv_mtu address_port_mtu(void);
 void address_find_peer(const route_t *route, uint16_t *node, uint8_t *nic);
 bool address_is_link_cut(int nic);
@@ -258,7 +273,16 @@ bool key_write_result(const region_key_t *key, uint64_t address, const void *fro
 bool key_write_payload(const region_key_t *key, uint64_t address, const void *from, uint64_t size, dma_t *dma);
 int64_t key_land_results(int64_t due_by); /* returns when the next is due, or INT64_MAX */
 
+/* Each pins memory as Linux would for this call, and returns an errno. */
+int key_pin(const char *call, void *address, size_t size, pinned_t *pinned);
+int key_pin_dmabuf(const char *call, int fd, uint64_t offset, size_t size, pinned_t *pinned);
+
+/* connect.c. The first does ibv_modify_qp's work, with the lock held. */
+int connect_step(const char *call, qp_t *qp, const struct ibv_qp_attr *given, int mask);
+const char *connect_name_state(enum ibv_qp_state state);
+
 /* completions.c */
+cq_t *completion_add_queue(const cq_t *plan); /* with the lock held */
 struct ibv_cq_ex *completion_create_queue(struct ibv_context *context, struct ibv_cq_init_attr_ex *attributes);
 void completion_write(qp_t *qp, const request_t *request);
 enum ibv_wc_status completion_status(uint8_t syndrome);
@@ -266,6 +290,7 @@ int completion_poll(struct ibv_cq *cq, int most, struct ibv_wc *completions);
 
 /* queues.c */
 struct ibv_qp *queue_create(struct ibv_context *context, struct ibv_qp_init_attr_ex *attributes);
+qp_t *queue_add(const qp_t *plan); /* with the lock held; NULL and errno if it fails */
 qp_t *queue_find(uint32_t qpn);
 
 /* post.c */

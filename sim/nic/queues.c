@@ -96,17 +96,27 @@ static void count_users(const qp_t *qp, int change)
     cq_of(qp->verbs.recv_cq)->users += change;
 }
 
-static int attach(qp_t *qp)
+qp_t *queue_add(const qp_t *plan)
 {
-    LOCKED;
-    qp->doorbell = choose_register(domain_of(qp->verbs.pd));
-    qp->verbs.qp_num = qp->doorbell ? wire_new_qpn() : 0;
-    if (!qp->verbs.qp_num)
-        return nic_refuse(ENOMEM, "cannot make a QP: %m");
-    gpusim_map_set(&qps, &qp->verbs.qp_num, sizeof qp->verbs.qp_num, qp);
+    doorbell_register_t *doorbell = plan->doorbell ? plan->doorbell : choose_register(domain_of(plan->verbs.pd));
+    const uint32_t qpn = doorbell ? wire_new_qpn() : 0;
+    if (!qpn)
+        return REFUSE_OBJECT(ENOMEM, "cannot make a QP: %m");
+    qp_t *qp = gpusim_duplicate(plan, sizeof *plan);
+    qp->doorbell = doorbell;
+    qp->verbs.qp_num = qpn;
+    qp->requests = gpusim_zalloc(qp->ring_blocks * sizeof *qp->requests);
+    qp->copy = gpusim_zalloc((size_t)qp->ring_blocks * BLOCK_BYTES + MAX_WQE_BYTES);
+    gpusim_map_set(&qps, &qpn, sizeof qpn, qp);
     count_users(qp, 1);
     requester_reset(qp);
-    return 0;
+    return qp;
+}
+
+static qp_t *lock_and_add(const qp_t *plan)
+{
+    LOCKED;
+    return queue_add(plan);
 }
 
 static void detach(qp_t *qp)
@@ -116,14 +126,6 @@ static void detach(qp_t *qp)
     requester_reset(qp);
     gpusim_map_set(&qps, &qp->verbs.qp_num, sizeof qp->verbs.qp_num, NULL);
     count_users(qp, -1);
-}
-
-static void free_qp(qp_t *qp)
-{
-    domain_free_queue(&qp->buffer, &qp->record);
-    free(qp->requests);
-    free(qp->copy);
-    free(qp);
 }
 
 struct ibv_qp *gpusim_direct_create_qp(struct ibv_context *context, struct ibv_qp_init_attr_ex *attributes,
@@ -146,13 +148,10 @@ struct ibv_qp *gpusim_direct_create_qp(struct ibv_context *context, struct ibv_q
     if (domain_alloc_queue(domain_of(attributes->pd), MLX5DV_RES_TYPE_QP, plan.ring_offset + ring_bytes, &plan.buffer,
                            &plan.record))
         return NULL;
-    qp_t *qp = gpusim_duplicate(&plan, sizeof plan);
-    qp->requests = gpusim_zalloc(qp->ring_blocks * sizeof *qp->requests);
-    qp->copy = gpusim_zalloc(ring_bytes + MAX_WQE_BYTES);
-    int error = attach(qp);
-    if (error) {
-        free_qp(qp);
-        errno = error;
+    qp_t *qp = lock_and_add(&plan);
+    if (!qp) {
+        domain_free_queue(&plan.buffer, &plan.record);
+        errno = ENOMEM;
         return NULL;
     }
     attributes->cap = qp->attributes.cap;
@@ -180,10 +179,14 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *attribu
     return qp;
 }
 
-int ibv_destroy_qp(struct ibv_qp *qp)
+int ibv_destroy_qp(struct ibv_qp *verbs)
 {
-    detach(qp_of(qp));
-    free_qp(qp_of(qp));
+    qp_t *qp = qp_of(verbs);
+    detach(qp);
+    domain_free_queue(&qp->buffer, &qp->record);
+    free(qp->requests);
+    free(qp->copy);
+    free(qp);
     return 0;
 }
 

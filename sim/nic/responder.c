@@ -24,6 +24,8 @@ static uint8_t check_request(const qp_t *qp, const packet_t *packet, char why[WH
     if (has_result(packet->opcode) && packet->route.reads_at_once > qp->attributes.max_dest_rd_atomic)
         return FAIL(INVALID, "max_rd_atomic is %u, and the peer's max_dest_rd_atomic only %u",
                     packet->route.reads_at_once, qp->attributes.max_dest_rd_atomic);
+    if (is_masked(packet->opcode) && qp->refuses_masked)
+        return FAIL(INVALID, "the peer's atomic_mode allows no atomics on 4 bytes");
     if (is_atomic(packet->opcode) && packet->address % packet->length)
         return FAIL(INVALID, "an atomic's address, 0x%" PRIx64 ", is not aligned to %u bytes", packet->address,
                     packet->length);

@@ -13,8 +13,8 @@ enum { PIECE_BYTES = 16 << 10 };
 typedef struct {
     union ibv_gid source_gid, destination_gid;
     uint32_t source_qpn, destination_qpn, first_psn;
-    uint16_t node, source_lid, destination_lid;
-    uint8_t nic, is_roce, is_global, gid_type, hop_limit, mtu, reads_at_once;
+    uint16_t node, source_lid, destination_lid, pkey;
+    uint8_t nic, is_roce, is_global, gid_type, hop_limit, mtu, reads_at_once, has_wrong_mac;
 } route_t;
 
 typedef enum { PACKET_REQUEST, PACKET_ANSWER, PACKET_REFUSAL, PACKET_LOSS, PACKET_GREETING } packet_kind_t;

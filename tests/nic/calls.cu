@@ -238,7 +238,6 @@ static void registration_checks_its_memory()
     endpoint end(0);
     int fd = -1, is_supported = -1;
     OK(export_dmabuf(end.gpu.words, BUFFER_BYTES, &fd));
-#define REFUSED(text, condition) (must_say(text), CHECK(condition))
     REFUSED("gpuDirectRDMACapable", !ibv_reg_mr(end.pd, mapped_memory(false), GRANULE, ALL_ACCESS));
     REFUSED("runs past its allocation", !ibv_reg_mr(end.pd, end.gpu.words, BUFFER_BYTES + 1, ALL_ACCESS));
     REFUSED("need IBV_ACCESS_LOCAL_WRITE", !ibv_reg_mr(end.pd, end.host.words, 8, IBV_ACCESS_REMOTE_WRITE));
@@ -250,7 +249,9 @@ static void registration_checks_its_memory()
     REFUSED("not device memory", export_dmabuf(end.host.words, PAGE_BYTES, &fd) == CUDA_ERROR_INVALID_VALUE);
     void *unlike = two_allocations(CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
     REFUSED("identical properties", export_dmabuf(unlike, 2 * GRANULE, &fd) == CUDA_ERROR_INVALID_VALUE);
-    OK(export_dmabuf(two_allocations(CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_NONE), 2 * GRANULE, &fd));
+    void *alike = two_allocations(CU_MEM_HANDLE_TYPE_NONE, CU_MEM_HANDLE_TYPE_NONE);
+    REFUSED("only a dma-buf can span several", !ibv_reg_mr(end.pd, alike, 2 * GRANULE, ALL_ACCESS));
+    OK(export_dmabuf(alike, 2 * GRANULE, &fd));
     close(fd);
     setting without("GPUSIM_NIC_DMABUF", "0");
     OK(DRIVER(cuDeviceGetAttribute)(&is_supported, CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED, 0));

@@ -53,6 +53,8 @@ struct must_say {
     }
 };
 
+#define REFUSED(text, condition) (must_say(text), CHECK(condition))
+
 enum : size_t { BUFFER_BYTES = 1 << 20, PAGE_BYTES = 4096 };
 enum {
     ALL_ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,

@@ -4,14 +4,14 @@ endif
 
 nic_test_flags = sim_test_flags + ['-Xcompiler=-idirafter,' + libibverbs_dep.get_variable(pkgconfig: 'includedir')]
 nic_programs = {'count': executable('nic-count', 'count.c', dependencies: [dl_dep, verbs_headers])}
-foreach name : ['calls', 'transfers', 'rings', 'peers', 'timing', 'orderings']
+foreach name : ['calls', 'devx', 'transfers', 'rings', 'peers', 'timing', 'orderings']
   nic_programs += {name: executable('nic-' + name, cuda_test_object.process(name + '.cu', extra_args: nic_test_flags),
                                     dependencies: sim_test_dependencies, link_with: [sim_verbs, sim_mlx5],
                                     link_language: 'c')}
 endforeach
 
 nic_test_env = {'LD_LIBRARY_PATH': sim_library_dir + ':' + sim_library_dir / 'nic', 'LD_PRELOAD': sim_preload}
-foreach name : ['calls', 'transfers', 'rings', 'peers', 'timing']
+foreach name : ['calls', 'devx', 'transfers', 'rings', 'peers', 'timing']
   test('nic.' + name, nic_programs[name], env: nic_test_env, depends: sim_libraries, suite: 'nic', timeout: 300)
 endforeach
 foreach class, programs : {'Check': nic_programs['orderings'],
