@@ -1,6 +1,6 @@
-/* Creating the QPs of the modes ibgda and ibgda-cpu: mlx5 QPs whose send queue, CQ and doorbell record kernels access
- * directly. The allocator of a verbs parent domain places those in the pinned arena, while the Linux driver still fills
- * in the QP's context. */
+/* Creating the QPs of the three ibgda modes: mlx5 QPs whose send queue, CQ and doorbell record kernels access directly.
+ * The allocator of a verbs parent domain places those in the pinned arena, while the Linux driver still fills in the
+ * QP's context. The mode ibgda-gpu makes only its CQs that way, and its QPs in devx/. */
 #include "base/driver.h"
 #include "ibgda/qp_set.h"
 #include "ibgda/verbs.h"
@@ -22,27 +22,40 @@ static void keep_memory(struct ibv_pd *domain, void *arena, void *memory, uint64
 
 /* Kernels never update the CQ's consumer index, so the NIC must ignore overruns. No CQE is lost, since the CQ has room
  * for every WQE in flight. */
-static onehop_status_t create_cq(const oh_qp_set_t *set, uint32_t depth, oh_host_qp_t *host_qp)
+static onehop_status_t create_cq(const oh_qp_set_t *set, oh_host_qp_t *host_qp, oh_qp_state_t *state, uint32_t *cqn)
 {
-    struct ibv_cq_init_attr_ex attributes = {.cqe = depth - 1,
+    const oh_nic_t *nic = set->nic;
+    struct ibv_cq_init_attr_ex attributes = {.cqe = state->depth - 1,
                                              .comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS | IBV_CQ_INIT_ATTR_MASK_PD,
                                              .flags = IBV_CREATE_CQ_ATTR_IGNORE_OVERRUN,
                                              .parent_domain = set->parent_domain};
     struct mlx5dv_cq_init_attr mlx5 = {.comp_mask = MLX5DV_CQ_INIT_ATTR_MASK_CQE_SIZE, .cqe_size = OH_CQE_BYTES};
-    struct ibv_cq_ex *cq = oh_mlx5.create_cq(set->nic->context, &attributes, &mlx5);
+    struct ibv_cq_ex *cq = oh_mlx5.create_cq(nic->context, &attributes, &mlx5);
     if (!cq)
-        return oh_verbs_error(set->nic, errno, "make a completion queue in pinned memory");
+        return oh_verbs_error(nic, errno, "make a completion queue in pinned memory");
     host_qp->cq = ibv_cq_ex_to_cq(cq);
+    struct mlx5dv_cq shown = {0};
+    int error = oh_mlx5.init_obj(&(struct mlx5dv_obj){.cq = {host_qp->cq, &shown}}, MLX5DV_OBJ_CQ);
+    if (error)
+        return oh_verbs_error(nic, abs(error), "show a completion queue's ring");
+    if (shown.cqe_size != OH_CQE_BYTES || shown.cqe_cnt < state->depth)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
+                        "%s made a ring of %u completions of %u bytes, which does not suit a depth of %u",
+                        nic->address.name, shown.cqe_cnt, shown.cqe_size, state->depth);
+    state->cqes = shown.buf;
+    state->n_cqes = shown.cqe_cnt;
+    *cqn = shown.cqn;
     return ONEHOP_OK;
 }
 
 /* Listing the operations, and asking for no inline data, keeps libmlx5 from making the send queue several times
  * larger. */
-static onehop_status_t create_qp(const oh_qp_set_t *set, uint32_t depth, oh_host_qp_t *host_qp)
+static onehop_status_t create_qp(const oh_qp_set_t *set, oh_host_qp_t *host_qp, oh_qp_state_t *state)
 {
+    const oh_nic_t *nic = set->nic;
     struct ibv_qp_init_attr_ex attributes = {.send_cq = host_qp->cq,
                                              .recv_cq = host_qp->cq,
-                                             .cap = {.max_send_wr = depth, .max_send_sge = 1},
+                                             .cap = {.max_send_wr = state->depth, .max_send_sge = 1},
                                              .qp_type = IBV_QPT_RC,
                                              .comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS,
                                              .pd = set->parent_domain,
@@ -51,30 +64,20 @@ static onehop_status_t create_qp(const oh_qp_set_t *set, uint32_t depth, oh_host
                                                                IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD};
     struct mlx5dv_qp_init_attr mlx5 = {.comp_mask = MLX5DV_QP_INIT_ATTR_MASK_QP_CREATE_FLAGS,
                                        .create_flags = MLX5DV_QP_CREATE_DISABLE_SCATTER_TO_CQE};
-    host_qp->qp = oh_mlx5.create_qp(set->nic->context, &attributes, &mlx5);
-    return host_qp->qp ? ONEHOP_OK : oh_verbs_error(set->nic, errno, "make a queue pair in pinned memory");
-}
-
-static onehop_status_t find_buffers(const oh_nic_t *nic, uint32_t depth, oh_host_qp_t *host_qp, oh_qp_state_t *state)
-{
-    struct mlx5dv_qp dv_qp = {0};
-    struct mlx5dv_cq dv_cq = {0};
-    struct mlx5dv_obj objects = {.qp = {host_qp->qp, &dv_qp}, .cq = {host_qp->cq, &dv_cq}};
-    int error = oh_mlx5.init_obj(&objects, MLX5DV_OBJ_QP | MLX5DV_OBJ_CQ);
+    if (!(host_qp->qp = oh_mlx5.create_qp(nic->context, &attributes, &mlx5)))
+        return oh_verbs_error(nic, errno, "make a queue pair in pinned memory");
+    struct mlx5dv_qp shown = {0};
+    int error = oh_mlx5.init_obj(&(struct mlx5dv_obj){.qp = {host_qp->qp, &shown}}, MLX5DV_OBJ_QP);
     if (error)
-        return oh_verbs_error(nic, abs(error), "show a queue pair's rings");
-    if (dv_qp.sq.stride != OH_WQE_BYTES || dv_qp.sq.wqe_cnt < depth || dv_cq.cqe_size != OH_CQE_BYTES ||
-        dv_cq.cqe_cnt < depth || !dv_qp.bf.reg)
-        return OH_ERROR(
-            ONEHOP_ERR_UNSUPPORTED,
-            "%s made rings of %u requests of %u bytes and %u completions of %u, which do not suit a depth of %u",
-            nic->address.name, dv_qp.sq.wqe_cnt, dv_qp.sq.stride, dv_cq.cqe_cnt, dv_cq.cqe_size, depth);
-    state->wqes = dv_qp.sq.buf;
-    state->n_wqes = dv_qp.sq.wqe_cnt;
-    state->cqes = dv_cq.buf;
-    state->n_cqes = dv_cq.cqe_cnt;
-    state->dbrec = (uint32_t *)&dv_qp.dbrec[MLX5_SND_DBR];
-    host_qp->doorbell_register = dv_qp.bf.reg;
+        return oh_verbs_error(nic, abs(error), "show a queue pair's ring");
+    if (shown.sq.stride != OH_WQE_BYTES || shown.sq.wqe_cnt < state->depth || !shown.bf.reg)
+        return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
+                        "%s made a ring of %u requests of %u bytes, which does not suit a depth of %u",
+                        nic->address.name, shown.sq.wqe_cnt, shown.sq.stride, state->depth);
+    state->wqes = shown.sq.buf;
+    state->n_wqes = shown.sq.wqe_cnt;
+    state->dbrec = (uint32_t *)&shown.dbrec[MLX5_SND_DBR];
+    host_qp->doorbell_register = shown.bf.reg;
     return ONEHOP_OK;
 }
 
@@ -108,6 +111,8 @@ onehop_status_t oh_mlx5_qps_open(oh_qp_set_t *set, uint32_t depth)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "%s is not an mlx5 NIC (ConnectX-4 or later)", nic->address.name);
     if (getenv("MLX5_QP_SIGNATURE"))
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "kernels do not sign their requests; unset MLX5_QP_SIGNATURE");
+    if (set->mode == OH_NET_IBGDA_GPU)
+        OH_TRY(oh_devx_open(nic, set->count, depth, &set->devx));
     struct ibv_parent_domain_init_attr domain = {.pd = nic->pd,
                                                  .comp_mask = IBV_PARENT_DOMAIN_INIT_ATTR_ALLOCATORS |
                                                               IBV_PARENT_DOMAIN_INIT_ATTR_PD_CONTEXT,
@@ -120,11 +125,13 @@ onehop_status_t oh_mlx5_qps_open(oh_qp_set_t *set, uint32_t depth)
         return OH_NO_HOST_MEMORY();
     for (uint32_t i = 0; i < set->count; i++) {
         oh_host_qp_t *host_qp = &set->host_qps[i];
-        OH_TRY(create_cq(set, depth, host_qp));
-        OH_TRY(create_qp(set, depth, host_qp));
-        OH_TRY(find_buffers(nic, depth, host_qp, &set->states[i]));
-        if (set->mode == OH_NET_IBGDA)
-            OH_TRY(map_register(set, host_qp->doorbell_register, &set->states[i].doorbell));
+        oh_qp_state_t *state = &set->states[i];
+        uint32_t cqn = 0;
+        OH_TRY(create_cq(set, host_qp, state, &cqn));
+        OH_TRY(set->mode == OH_NET_IBGDA_GPU ? oh_devx_create_qp(&set->devx, i, cqn, state, &host_qp->doorbell_register)
+                                             : create_qp(set, host_qp, state));
+        if (oh_kernels_ring_the_nic(set))
+            OH_TRY(map_register(set, host_qp->doorbell_register, &state->doorbell));
     }
     return ONEHOP_OK;
 }

@@ -61,6 +61,7 @@ static onehop_status_t choose_gid(const oh_options_t *options, int table_length,
         if (score > best) {
             best = score;
             nic->gid_index = (uint8_t)index;
+            nic->sends_udp = entry.gid_type == IBV_GID_TYPE_ROCE_V2;
             memcpy(nic->address.gid, entry.gid.raw, sizeof nic->address.gid);
         }
     }
@@ -78,11 +79,55 @@ static onehop_status_t choose_gid(const oh_options_t *options, int table_length,
                     nic->address.name);
 }
 
+/* A port's table can hold a partition twice, as a full and as a limited member. Two limited members cannot talk. */
+static onehop_status_t choose_pkey(const oh_options_t *options, int table_length, oh_nic_t *nic)
+{
+    if (nic->address.is_ethernet) { /* RoCE has only the default partition */
+        nic->address.pkey = UINT16_MAX;
+        return ONEHOP_OK;
+    }
+    int n_entries = options->partition_key ? table_length : 1;
+    for (int index = 0; index < n_entries && !(nic->address.pkey & OH_FULL_MEMBER); index++) {
+        __be16 entry;
+        if (oh_verbs.query_pkey(nic->context, nic->port, index, &entry) != 0)
+            return oh_verbs_error(nic, errno, "list its partition keys");
+        uint16_t pkey = be16toh(entry);
+        if (pkey % OH_FULL_MEMBER &&
+            (!options->partition_key || (pkey ^ options->partition_key) % OH_FULL_MEMBER == 0)) {
+            nic->address.pkey = pkey;
+            nic->pkey_index = (uint16_t)index;
+        }
+    }
+    if (nic->address.pkey & OH_FULL_MEMBER)
+        return ONEHOP_OK;
+    unsigned partition = (unsigned)(options->partition_key ? options->partition_key : nic->address.pkey);
+    return OH_ERROR(ONEHOP_ERR_NETWORK,
+                    "%s is %s member of partition 0x%04x; set ONEHOP_PARTITION_KEY to a key above 0x8000 in "
+                    "/sys/class/infiniband/%s/ports/%d/pkeys",
+                    nic->address.name, nic->address.pkey ? "only a limited" : "not a", partition % OH_FULL_MEMBER,
+                    nic->address.name, nic->port);
+}
+
+/* A context must be opened for DEVX before it is known whether the mode ibgda-gpu works. It serves the others too. */
+static struct ibv_context *open_context(const oh_options_t *options, struct ibv_device *device, oh_nic_t *nic)
+{
+    nic->devx_error = EOPNOTSUPP;
+    if ((options->net == OH_NET_AUTO || options->net == OH_NET_IBGDA_GPU) && oh_devx_load() == ONEHOP_OK &&
+        oh_mlx5.is_supported(device)) {
+        struct ibv_context *context =
+            oh_mlx5.open_device(device, &(struct mlx5dv_context_attr){.flags = MLX5DV_CONTEXT_FLAGS_DEVX});
+        nic->devx_error = context ? 0 : errno ? errno : EOPNOTSUPP;
+        if (context)
+            return context;
+    }
+    return oh_verbs.open_device(device);
+}
+
 static onehop_status_t open_device(const oh_options_t *options, struct ibv_device *device, oh_nic_t *nic)
 {
     *nic = (oh_nic_t){0};
     snprintf(nic->address.name, sizeof nic->address.name, "%s", oh_verbs.get_device_name(device));
-    if (!(nic->context = oh_verbs.open_device(device)))
+    if (!(nic->context = open_context(options, device, nic)))
         return oh_verbs_error(nic, errno, "be opened through /dev/infiniband");
     struct ibv_device_attr limits;
     int error = oh_verbs.query_device(nic->context, &limits);
@@ -101,6 +146,7 @@ static onehop_status_t open_device(const oh_options_t *options, struct ibv_devic
     nic->address.mtu = (uint8_t)port.active_mtu;
     nic->address.is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
     nic->address.needs_grh = nic->address.is_ethernet || port.flags & IBV_QPF_GRH_REQUIRED;
+    OH_TRY(choose_pkey(options, port.pkey_tbl_len, nic));
     return choose_gid(options, port.gid_tbl_len, nic);
 }
 

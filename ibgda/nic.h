@@ -3,6 +3,8 @@
 #define ONEHOP_IBGDA_NIC_H
 #include "base/options/options.h"
 
+enum { OH_FULL_MEMBER = 0x8000 };
+
 /* What a peer needs to connect to the port. */
 typedef struct {
     char name[32];
@@ -11,7 +13,7 @@ typedef struct {
     uint8_t mtu;                /* enum ibv_mtu */
     uint8_t max_dest_rd_atomic; /* the reads and atomics that the NIC serves at a time, on one QP */
     uint8_t is_ethernet, needs_grh;
-    uint8_t unused[2];
+    uint16_t pkey; /* the partition key, whose top bit marks a full member */
 } oh_nic_address_t;
 
 typedef struct {
@@ -19,6 +21,9 @@ typedef struct {
     struct ibv_pd *pd;
     oh_nic_address_t address;
     uint8_t port, gid_index;
+    uint16_t pkey_index;
+    bool sends_udp;             /* the GID is of RoCE v2 */
+    int devx_error;             /* why the context takes no DEVX commands, as an errno value; or 0 */
     uint8_t max_rd_atomic;      /* the reads and atomics that the NIC may have in flight, on one QP */
     uint32_t max_message_bytes; /* the longest write or read */
     uint32_t max_depth;

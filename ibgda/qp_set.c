@@ -1,4 +1,4 @@
-/* What the three network modes share: opening, connecting and closing a PE's QPs, and the CPU thread that watches the
+/* What the four network modes share: opening, connecting and closing a PE's QPs, and the CPU thread that watches the
  * doorbells in the modes ibgda-cpu and proxy. */
 #include "ibgda/qp_set.h"
 
@@ -35,13 +35,14 @@ static onehop_status_t place_posted_words(oh_qp_set_t *set)
 onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t count, uint32_t depth, oh_qp_set_t *set)
 {
     /* Each QP needs a send queue and a CQ, which libmlx5 rounds up to pages, two doorbell records, a doorbell word
-     * and the word `posted`. */
+     * and the word `posted`. In the mode ibgda-gpu, the send queue is on the GPU. */
+    size_t n_buffers = mode == OH_NET_IBGDA_GPU ? 1 : 2;
     size_t buffer_bytes = oh_round_up((size_t)depth * OH_WQE_BYTES, (size_t)sysconf(_SC_PAGESIZE));
     *set = (oh_qp_set_t){.nic = nic,
                          .mode = mode,
                          .states = calloc(count, sizeof *set->states),
                          .host_qps = calloc(count, sizeof *set->host_qps),
-                         .arena.next_slab_bytes = count * (2 * buffer_bytes + 4 * (size_t)OH_ARENA_LINE)};
+                         .arena.next_slab_bytes = count * (n_buffers * buffer_bytes + 4 * (size_t)OH_ARENA_LINE)};
     if (!set->states || !set->host_qps)
         return OH_NO_HOST_MEMORY();
     if (depth > nic->max_depth)
@@ -50,14 +51,15 @@ onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t coun
     OH_TRY(oh_arena_prepare(&set->arena));
     set->count = count;
     OH_TRY(place_posted_words(set));
-    if (mode != OH_NET_IBGDA)
-        OH_TRY(place_doorbells_in_memory(set));
-    OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(set, depth) : oh_mlx5_qps_open(set, depth));
     for (uint32_t i = 0; i < count; i++) {
         set->states[i].depth = depth;
         set->states[i].has_strong_ordering = mode != OH_NET_PROXY;
-        set->states[i].qpn = set->host_qps[i].qp->qp_num;
     }
+    if (!oh_kernels_ring_the_nic(set))
+        OH_TRY(place_doorbells_in_memory(set));
+    OH_TRY(mode == OH_NET_PROXY ? oh_proxy_open(set, depth) : oh_mlx5_qps_open(set, depth));
+    for (uint32_t i = 0; i < count && set->host_qps[i].qp; i++)
+        set->states[i].qpn = set->host_qps[i].qp->qp_num;
     return ONEHOP_OK;
 }
 
@@ -94,7 +96,13 @@ onehop_status_t oh_qp_set_connect(oh_qp_set_t *set, uint32_t index, oh_remote_qp
             ONEHOP_ERR_UNSUPPORTED,
             "one of %s here and %s there is InfiniBand, and the other RoCE; name NICs of one fabric in ONEHOP_NIC",
             nic->address.name, remote.address->name);
+    if (remote.address->pkey != nic->address.pkey)
+        return OH_ERROR(ONEHOP_ERR_NETWORK,
+                        "%s here has the partition key 0x%04x, and %s there 0x%04x; name a key that both have in "
+                        "ONEHOP_PARTITION_KEY",
+                        nic->address.name, nic->address.pkey, remote.address->name, remote.address->pkey);
     struct ibv_qp_attr attributes = {.qp_state = IBV_QPS_INIT,
+                                     .pkey_index = nic->pkey_index,
                                      .port_num = nic->port,
                                      .qp_access_flags =
                                          IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
@@ -109,17 +117,18 @@ onehop_status_t oh_qp_set_connect(oh_qp_set_t *set, uint32_t index, oh_remote_qp
                                      .timeout = (uint8_t)options->ack_timeout,
                                      .retry_cnt = max_retries,
                                      .rnr_retry = max_retries};
-    OH_TRY(modify_qp(nic, qp, &attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-                     "initialise a queue pair"));
+    if (set->mode == OH_NET_IBGDA_GPU)
+        return oh_devx_connect(&set->devx, index, set->states[index].qpn, &attributes);
+    OH_TRY(modify_qp(nic, qp, &attributes, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS, OH_INITIALISE_A_QP));
     attributes.qp_state = IBV_QPS_RTR;
     OH_TRY(modify_qp(nic, qp, &attributes,
                      IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
                          IBV_QP_MIN_RNR_TIMER,
-                     "find a path to the peer's NIC (on RoCE, check ONEHOP_GID_INDEX and the routes between rails)"));
+                     OH_FIND_A_PATH));
     attributes.qp_state = IBV_QPS_RTS;
     return modify_qp(nic, qp, &attributes,
                      IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
-                     "make a queue pair ready to send");
+                     OH_MAKE_READY_TO_SEND);
 }
 
 /* ---- The CPU thread. It makes no CUDA call, since one could wait for a kernel that waits for this thread. ---- */
@@ -180,7 +189,7 @@ static void *serve(void *argument)
 
 onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores)
 {
-    if (set->mode == OH_NET_IBGDA)
+    if (oh_kernels_ring_the_nic(set))
         return ONEHOP_OK;
     OH_TRY(oh_start_thread(&set->thread, set->mode == OH_NET_PROXY ? "onehop-proxy" : "onehop-doorbell", serve, set));
     set->has_thread = true;
@@ -195,6 +204,7 @@ void oh_qp_set_close(oh_qp_set_t *set)
     if (set->has_thread)
         pthread_join(set->thread, NULL);
     oh_mlx5_qps_unmap(set);
+    oh_devx_close(&set->devx);
     for (uint32_t i = 0; i < set->count; i++) {
         if (set->host_qps[i].qp)
             oh_verbs.destroy_qp(set->host_qps[i].qp);

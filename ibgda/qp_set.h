@@ -1,7 +1,8 @@
-/* The host's side of all queue pairs (QPs) of a PE, in one of the three network modes. */
+/* The host's side of all queue pairs (QPs) of a PE, in one of the four network modes. */
 #ifndef ONEHOP_IBGDA_QP_SET_H
 #define ONEHOP_IBGDA_QP_SET_H
 #include "ibgda/arena.h"
+#include "ibgda/devx/devx.h"
 #include "ibgda/gpu/qp.h"
 #include "ibgda/mr.h"
 #include "ibgda/nic.h"
@@ -12,9 +13,9 @@
 #include <stdatomic.h>
 
 typedef struct {
-    struct ibv_qp *qp;
+    struct ibv_qp *qp; /* NULL in the mode ibgda-gpu */
     struct ibv_cq *cq;
-    uint64_t *doorbell_register; /* the NIC's register, in the modes ibgda and ibgda-cpu */
+    uint64_t *doorbell_register; /* the NIC's register, in every mode but proxy */
     uint64_t last_doorbell;      /* the last doorbell value that the CPU thread has seen */
 
     /* Only for the proxy. The first three count the WQEs that the kernel has announced, that have been posted to
@@ -27,11 +28,12 @@ typedef struct {
 
 typedef struct {
     const oh_nic_t *nic;
-    uint64_t mode; /* OH_NET_IBGDA, OH_NET_IBGDA_CPU or OH_NET_PROXY */
+    uint64_t mode; /* from OH_NET_IBGDA_GPU to OH_NET_PROXY */
     uint32_t count;
     oh_qp_state_t *states; /* the host's copy of what kernels use; its counters never advance */
     oh_host_qp_t *host_qps;
     oh_arena_t arena;
+    oh_devx_t devx;
     struct ibv_pd *parent_domain;
     void **mapped_pages; /* the pages of doorbell registers that are mapped to the GPU */
     uint32_t n_mapped_pages;
@@ -48,7 +50,8 @@ typedef struct {
 } oh_remote_qp_t;
 
 /* Creates `count` QPs, and fills in each one's state from `wqes` to `qpn`. Call oh_qp_set_close even after a failure.
- * The GPU's context must be current for both calls. */
+ * The GPU's context must be current for both calls. The caller must zero `devx.memory`, if there is any, before it
+ * connects a QP. */
 onehop_status_t oh_qp_set_open(const oh_nic_t *nic, uint64_t mode, uint32_t count, uint32_t depth, oh_qp_set_t *set);
 void oh_qp_set_close(oh_qp_set_t *set);
 
@@ -59,6 +62,11 @@ onehop_status_t oh_qp_set_connect(oh_qp_set_t *set, uint32_t index, oh_remote_qp
 onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores);
 
 /* ---- Internal to ibgda/ ---- */
+
+static inline bool oh_kernels_ring_the_nic(const oh_qp_set_t *set)
+{
+    return set->mode == OH_NET_IBGDA_GPU || set->mode == OH_NET_IBGDA;
+}
 
 onehop_status_t oh_mlx5_qps_open(oh_qp_set_t *set, uint32_t depth);
 void oh_mlx5_qps_unmap(oh_qp_set_t *set);

@@ -25,13 +25,36 @@
     X(destroy_cq)                                                                                                      \
     X(create_qp)                                                                                                       \
     X(modify_qp)                                                                                                       \
-    X(destroy_qp)
+    X(destroy_qp)                                                                                                      \
+    X(query_pkey)
 
 #define OH_MLX5_FUNCTIONS(X) X(is_supported) X(create_cq) X(create_qp) X(init_obj)
+
+#define OH_DEVX_FUNCTIONS(X)                                                                                           \
+    X(open_device)                                                                                                     \
+    X(devx_general_cmd)                                                                                                \
+    X(devx_alloc_uar)                                                                                                  \
+    X(devx_free_uar)                                                                                                   \
+    X(devx_umem_dereg)                                                                                                 \
+    X(devx_obj_create)                                                                                                 \
+    X(devx_obj_modify)                                                                                                 \
+    X(devx_obj_destroy)
+
+/* struct mlx5dv_devx_umem_in, which the headers of rdma-core 34 lack, and which has its last field from 43. */
+typedef struct {
+    void *address; /* in a dma-buf, an offset */
+    size_t bytes;
+    uint32_t access;
+    uint64_t page_sizes, optional_fields;
+    int dma_buf;
+} oh_umem_request_t;
+enum { OH_UMEM_HAS_DMA_BUF = 1 };
 
 extern struct oh_verbs {
 #define OH_DECLARE(name) __typeof__(ibv_##name) *(name);
     OH_VERBS_FUNCTIONS(OH_DECLARE)
+    OH_DECLARE(create_ah)
+    OH_DECLARE(destroy_ah) /* these two are loaded for DEVX */
 #undef OH_DECLARE
     __typeof__(_ibv_query_gid_ex) *query_gid;
 } oh_verbs;
@@ -39,10 +62,19 @@ extern struct oh_verbs {
 extern struct oh_mlx5 {
 #define OH_DECLARE(name) __typeof__(mlx5dv_##name) *(name);
     OH_MLX5_FUNCTIONS(OH_DECLARE)
+    OH_DEVX_FUNCTIONS(OH_DECLARE)
 #undef OH_DECLARE
+    struct mlx5dv_devx_umem *(*devx_umem_reg_ex)(struct ibv_context *, oh_umem_request_t *);
 } oh_mlx5;
 
+/* The first loads what all modes on an mlx5 NIC need, and the second also what only ibgda-gpu does. */
 onehop_status_t oh_mlx5_load(void);
+onehop_status_t oh_devx_load(void);
+
+/* The steps of connecting a QP, as actions for oh_verbs_error. */
+#define OH_INITIALISE_A_QP "initialise a queue pair"
+#define OH_FIND_A_PATH "find a path to the peer's NIC (on RoCE, check ONEHOP_GID_INDEX and the routes between rails)"
+#define OH_MAKE_READY_TO_SEND "make a queue pair ready to send"
 
 /* Sets this thread's message for a verbs call that failed with the errno value `error`, and returns the status. */
 onehop_status_t oh_verbs_error(const oh_nic_t *nic, int error, const char *action);

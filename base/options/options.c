@@ -104,6 +104,8 @@ static bool parse_number(const oh_option_t *option, const char *text, uint64_t *
         return oh_parse_time(text, value);
     case OH_OPTION_CHOICE:
         return find_in_list(option->choices, text, value);
+    case OH_OPTION_HEXADECIMAL:
+        return oh_parse_hexadecimal(text, value) && *value >= option->min && *value <= option->max;
     case OH_OPTION_SWITCH: {
         bool known = find_in_list("off, on, 0, 1, no, yes, false, true", text, value);
         *value %= 2;
@@ -125,6 +127,9 @@ oh_option_values_t oh_option_takes(const oh_option_t *option)
     else if (option->kind == OH_OPTION_COUNT)
         snprintf(values.text, sizeof values.text, "a %s from %" PRIu64 " to %" PRIu64 "%s",
                  option->is_power_of_two ? "power of two" : "whole number", option->min, option->max, or_auto);
+    else if (option->kind == OH_OPTION_HEXADECIMAL)
+        snprintf(values.text, sizeof values.text, "a hexadecimal number from 0x%" PRIx64 " to 0x%" PRIx64 "%s",
+                 option->min, option->max, or_auto);
     else if (option->kind == OH_OPTION_CHOICE)
         snprintf(values.text, sizeof values.text, "one of %s", option->choices);
     else if (option->kind == OH_OPTION_TEXT)
@@ -299,6 +304,8 @@ oh_option_text_t oh_option_value(const oh_option_t *option, const oh_options_t *
         snprintf(shown.text, sizeof shown.text, "auto");
     } else if (option->kind == OH_OPTION_COUNT) {
         snprintf(shown.text, sizeof shown.text, "%" PRIu64, value);
+    } else if (option->kind == OH_OPTION_HEXADECIMAL) {
+        snprintf(shown.text, sizeof shown.text, "0x%" PRIx64, value);
     } else {
         snprintf(shown.text, sizeof shown.text, "%s",
                  (option->kind == OH_OPTION_SIZE ? oh_format_size : oh_format_time)(value).text);

@@ -11,7 +11,7 @@ typedef struct {
 } oh_option_text_t;
 
 /* The value of a choice is its index in the option's `choices`. */
-enum { OH_NET_AUTO, OH_NET_IBGDA, OH_NET_IBGDA_CPU, OH_NET_PROXY, OH_NET_NONE };
+enum { OH_NET_AUTO, OH_NET_IBGDA_GPU, OH_NET_IBGDA, OH_NET_IBGDA_CPU, OH_NET_PROXY, OH_NET_NONE };
 
 enum { OH_MULTICAST_OFF, OH_MULTICAST_STORES, OH_MULTICAST_REDUCE };
 
@@ -43,6 +43,7 @@ typedef struct {
     uint64_t fabric;
     uint64_t nic_port;
     uint64_t gid_index;
+    uint64_t partition_key;
     uint64_t service_level;
     uint64_t traffic_class;
     uint64_t ack_timeout;
@@ -69,6 +70,7 @@ typedef enum {
     OH_OPTION_SIZE,
     OH_OPTION_TIME,
     OH_OPTION_COUNT,
+    OH_OPTION_HEXADECIMAL,
     OH_OPTION_SWITCH,
     OH_OPTION_CHOICE,
     OH_OPTION_TEXT

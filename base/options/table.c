@@ -48,10 +48,11 @@ const oh_option_t oh_option_table[] = {
     {OPTION(collective_sms), .kind = OH_OPTION_COUNT, .fallback = "auto", .min = 1, .max = 1024, .is_per_team = true,
      .help = "The most SMs that one stream-ordered collective takes, which leaves the others to kernels that run "
              "beside it. Auto is as many as the call gains from."},
-    {OPTION(net), .kind = OH_OPTION_CHOICE, .fallback = "auto", .choices = "auto, ibgda, ibgda-cpu, proxy, none",
-     .must_agree = true,
-     .help = "The network mode for reaching PEs outside the NVLink domain. Auto takes the first of ibgda, ibgda-cpu "
-             "and proxy that passes a self-test on all PEs. With none, PEs outside the domain are unreachable."},
+    {OPTION(net), .kind = OH_OPTION_CHOICE, .fallback = "auto",
+     .choices = "auto, ibgda-gpu, ibgda, ibgda-cpu, proxy, none", .must_agree = true,
+     .help = "The network mode for reaching PEs outside the NVLink domain. Auto takes the first of ibgda-gpu, ibgda, "
+             "ibgda-cpu and proxy that passes a self-test on all PEs. With none, PEs outside the domain are "
+             "unreachable."},
     {OPTION(nvlink), .kind = OH_OPTION_SWITCH, .fallback = "on", .must_agree = true,
      .help = "Maps the heaps of other PEs for direct access. With off, all traffic goes through the NIC, which lets "
              "you test the network within one node."},
@@ -80,6 +81,9 @@ const oh_option_t oh_option_table[] = {
     {OPTION(gid_index), .kind = OH_OPTION_COUNT, .fallback = "auto", .max = 255,
      .help = "The index of the port's GID (global identifier). On RoCE, auto takes a RoCE v2 entry, preferring IPv4, "
              "then IPv6, then link-local."},
+    {OPTION(partition_key), .kind = OH_OPTION_HEXADECIMAL, .fallback = "auto", .min = 1, .max = 0xffff,
+     .help = "The InfiniBand partition, by its key, as in 0x8001. The port must be a full member of it. Auto is the "
+             "first key in the port's table. RoCE has no partitions."},
     {OPTION(service_level), .kind = OH_OPTION_COUNT, .fallback = "0", .max = 15,
      .help = "The InfiniBand service level, or the Ethernet priority."},
     {OPTION(traffic_class), .kind = OH_OPTION_COUNT, .fallback = "0", .max = 255,
@@ -127,7 +131,7 @@ const size_t oh_n_options = OH_COUNT_OF(oh_option_table);
 
 const char *oh_net_name(uint64_t mode)
 {
-    static const char *const names[] = {"auto", "ibgda", "ibgda-cpu", "proxy", "none"};
+    static const char *const names[] = {"auto", "ibgda-gpu", "ibgda", "ibgda-cpu", "proxy", "none"};
     return names[mode];
 }
 

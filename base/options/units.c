@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
@@ -93,6 +94,15 @@ bool oh_parse_time(const char *text, uint64_t *nanoseconds)
 bool oh_parse_count(const char *text, uint64_t *count)
 {
     return parse_quantity(text, no_units, count);
+}
+
+bool oh_parse_hexadecimal(const char *text, uint64_t *number)
+{
+    if (strncasecmp(text, "0x", 2) != 0)
+        return false;
+    size_t n_digits = strspn(text + 2, "0123456789abcdefABCDEF");
+    *number = strtoull(text, NULL, 16);
+    return n_digits >= 1 && n_digits <= 16 && !text[2 + n_digits];
 }
 
 /* Takes the largest unit that gives a whole number or one of at most three decimals, so the text parses back. */

@@ -17,6 +17,8 @@ bool oh_parse_size(const char *text, uint64_t *bytes);
 bool oh_parse_time(const char *text, uint64_t *nanoseconds);
 /* A whole decimal number. */
 bool oh_parse_count(const char *text, uint64_t *count);
+/* As in 0x7fff. */
+bool oh_parse_hexadecimal(const char *text, uint64_t *number);
 
 oh_quantity_t oh_format_size(uint64_t bytes);
 oh_quantity_t oh_format_time(uint64_t nanoseconds);

@@ -32,7 +32,8 @@ onehop_status_t oh_network_register_annex(oh_world_t *world, oh_call_t call, uin
     uint64_t bytes = oh_heap_bytes(&world->heap) + annex_used;
     oh_mr_t wider = {0};
     const oh_mr_t *mr = annex_used ? &wider : &network->heap_mr;
-    onehop_status_t status = annex_used ? oh_mr_register(&network->nic, base, bytes, OH_GPU_HEAP, &wider) : ONEHOP_OK;
+    onehop_status_t status =
+        annex_used ? oh_mr_register(&network->nic, base, bytes, OH_GPU_HEAP_AND_ANNEX, &wider) : ONEHOP_OK;
     if (status != ONEHOP_OK)
         status =
             OH_ERROR(status, "the heap and the attached buffers cannot be registered as one range: %s", oh_message());

@@ -1,6 +1,7 @@
 /* Bringing the network up: open the NIC, register the heap, and then try each mode in turn, until one passes the
  * self-test on all PEs. See docs/internals/network.md. */
 #include "base/deadline.h"
+#include "base/log.h"
 #include "base/system.h"
 #include "collectives/selftest.h"
 #include "host/heap/heap.h"
@@ -76,6 +77,18 @@ static bool is_mapped_by_another_gpu(const oh_world_t *world)
     return false;
 }
 
+/* The NIC may read a QP's doorbell record as soon as the QP is connected, so one in GPU memory must be 0 by then. */
+static onehop_status_t clear_gpu_queues(const oh_world_t *world, const oh_devx_t *devx)
+{
+    const char *action = "clear the send queues";
+    if (!devx->memory)
+        return ONEHOP_OK;
+    OH_TRY(oh_runtime_status(cudaMemsetAsync(devx->memory, 0, devx->used_bytes, world->gpu.stream), action));
+    onehop_status_t status = oh_gpu_finish(&world->gpu, world->options.timeout, action);
+    /* If the clearing may still run, its memory cannot be freed, so no other mode can be tried. */
+    return status == ONEHOP_OK ? status : oh_control_fail(world->control, OH_ERROR_ON(world->mesh.pe, status));
+}
+
 static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
 {
     oh_world_t *world = builder->world;
@@ -108,6 +121,7 @@ static onehop_status_t connect_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
     oh_qp_set_t *set = &builder->network->qp_set;
+    OH_TRY(clear_gpu_queues(world, &set->devx));
     uint64_t own_sink =
         (uintptr_t)builder->in_heap + builder->layout.sinks + (uint64_t)(1 + world->mesh.pe % N_SINKS) * SINK_BYTES;
     for (uint32_t i = 0; i < set->count; i++) {
@@ -241,15 +255,18 @@ static onehop_status_t choose_mode(builder_t *builder)
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
         builder->network->addresses[pe] = builder->infos[pe].address;
     uint64_t wanted = world->options.net;
-    for (uint64_t mode = wanted == OH_NET_AUTO ? OH_NET_IBGDA : wanted;; mode++) {
+    for (uint64_t mode = wanted == OH_NET_AUTO ? OH_NET_IBGDA_GPU : wanted;; mode++) {
         if ((status = try_mode(builder, mode)) == ONEHOP_OK)
             return ONEHOP_OK;
         OH_TRY(oh_control_failure(world->control));
         status = OH_ERROR(status, "%s: %s", oh_net_name(mode), oh_message());
         if (wanted != OH_NET_AUTO || mode == OH_NET_PROXY)
             return status;
+        /* Many sound clusters lack something that ibgda-gpu needs, and lose little by it. */
+        bool is_usual = mode == OH_NET_IBGDA_GPU && status == ONEHOP_ERR_UNSUPPORTED;
         if (world->mesh.pe == 0)
-            oh_warn("trying network mode %s after %s", oh_net_name(mode + 1), oh_message());
+            oh_log(is_usual ? OH_LOG_INFO : OH_LOG_WARNING, "trying network mode %s after %s", oh_net_name(mode + 1),
+                   oh_message());
         oh_qp_set_close(&builder->network->qp_set);
     }
 }

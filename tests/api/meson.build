@@ -56,13 +56,16 @@ foreach entry : api_programs
       elif kind == 'gpu_network'
         test(label, program, args: arguments, env: copying_verbs_env, depends: copying_verbs, kwargs: on_hardware)
       elif kind in network_kinds
-        modes = entry.get('modes', ['ibgda', 'ibgda-cpu', 'proxy'])
+        # Kernels cannot tell ibgda from ibgda-cpu, so outside network/ these two take turns.
+        host_rings = kind == 'network' ? ['ibgda-cpu'] : ['ibgda']
+        host_rings = entry['source'].startswith('network/') ? ['ibgda', 'ibgda-cpu'] : host_rings
+        modes = entry.get('modes', ['ibgda-gpu'] + host_rings + ['proxy'])
         # Such runs test device code, which all modes share. Under sanitizers they would only repeat the host code.
         is_for_kernels = kind != 'network' or entry['source'].startswith('device/')
         foreach i : range(is_for_kernels and get_option('b_sanitize') != 'none' ? 0 : modes.length())
           seed = kind == 'network' ? i : modes.length() + i
           is_repeat = i > 0 and (is_for_kernels or not entry['source'].startswith('network/'))
-          how = kind == 'network' ? '--sim' : ['--check', '--seed', check_seeds[i]]
+          how = kind == 'network' ? '--sim' : ['--check', '--seed', check_seeds[i % check_seeds.length()]]
           test(label + '.' + modes[i], onehop_command, args: ['run', how, launch, program, arguments],
                env: entry.get('env', {}) + {'ONEHOP_NET': modes[i], 'TEST_SEED': seed.to_string()}, depends: sim_libraries,
                suite: is_repeat ? ['modes', 'extended'] : 'network', timeout: 600)

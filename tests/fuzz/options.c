@@ -21,7 +21,7 @@ static void check_values(const oh_options_t *options, const oh_options_t *defaul
             continue;
         uint64_t number;
         memcpy(&number, field, sizeof number);
-        if (option->kind == OH_OPTION_SIZE || option->kind == OH_OPTION_COUNT)
+        if (option->kind == OH_OPTION_SIZE || option->kind == OH_OPTION_COUNT || option->kind == OH_OPTION_HEXADECIMAL)
             PROMISE(number >= option->min && number <= option->max);
         PROMISE(option->kind != OH_OPTION_SWITCH || number <= 1);
         PROMISE(!option->is_power_of_two || __builtin_popcountll(number) == 1);

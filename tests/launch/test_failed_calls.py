@@ -62,13 +62,15 @@ class Network(Sweep):
     def test_auto_falls_back_to_the_next_mode(self):
         fatal, survived = self.sweep(2, 1, nodes=2)
         self.assertLessEqual({"ibv_get_device_list", "ibv_alloc_pd"}, fatal)
-        self.assertLessEqual({"mlx5dv_create_qp", "ibv_modify_qp", "ibv_reg_dmabuf_mr"}, survived - fatal)
+        self.assertLessEqual({"mlx5dv_open_device", "mlx5dv_create_cq", "ibv_reg_dmabuf_mr"}, survived - fatal)
+        devx = ("general_cmd", "umem_reg", "alloc_uar", "obj_create", "obj_modify")
+        self.assertLessEqual({f"mlx5dv_devx_{call}" for call in devx}, survived - fatal)
 
 
 class NamedModes(Sweep):
     def test_ibgda_cpu(self):
         fatal, _ = self.sweep(2, 0, nodes=2, ONEHOP_NET="ibgda-cpu", GPUSIM_GPUS=1)
-        self.assertLessEqual({"mlx5dv_create_cq", "mlx5dv_init_obj", "ibv_query_port", "ibv_query_gid_ex"}, fatal)
+        self.assertLessEqual({"mlx5dv_create_qp", "mlx5dv_init_obj", "ibv_query_pkey", "ibv_query_gid_ex"}, fatal)
 
     def test_proxy_on_roce(self):
         fatal, _ = self.sweep(2, 1, nodes=2, ONEHOP_NET="proxy", GPUSIM_NIC_LINK="roce", GPUSIM_GPUS=1)

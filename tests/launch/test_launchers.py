@@ -221,7 +221,7 @@ class SlurmNetwork(LocalSlurm, JobTest):
     slow += ("kernel_arguments", "debug_checks", "foreign_layout", "shared_library", "nvrtc", "streams")
 
     def run_programs(self, placement):
-        modes = ("ibgda", "ibgda-cpu", "proxy")
+        modes = ("ibgda-gpu", "ibgda", "ibgda-cpu", "proxy")
         for i, name in enumerate(self.quick + self.slow * ("SLURM_NETWORK_ALL" in os.environ)):
             mode = modes[(i + (placement == "cyclic")) % len(modes)]
             with self.subTest(f"{name} in mode {mode}"):

@@ -6,7 +6,7 @@ import time
 from jobs import SLURM_REMEDY, JobTest, cgroups, column
 from support import main
 
-MODES = ("ibgda", "ibgda-cpu", "proxy")
+MODES = ("ibgda-gpu", "ibgda", "ibgda-cpu", "proxy")
 
 
 class NetworkTest(JobTest):
@@ -24,18 +24,18 @@ class NetworkTest(JobTest):
 
 class Modes(NetworkTest):
     def test_the_best_mode_comes_with_no_warning(self):
-        self.assertEqual(self.assert_works("ibgda on mlx5_[01] .*by dma-buf"), [])
+        self.assertEqual(self.assert_works("ibgda-gpu on mlx5_[01] .*by dma-buf"), [])
 
     def test_unequal_nodes(self):
-        self.assert_works("ibgda ", n_pes=7, nodes=3)
+        self.assert_works("ibgda-gpu ", n_pes=7, nodes=3)
 
     def test_one_node_needs_no_nic(self):
-        for mode in ("auto", "ibgda"):
+        for mode in ("auto", "ibgda-gpu"):
             self.assert_all(self.job(2, "network", env={"GPUSIM_NIC": "none", "ONEHOP_NET": mode}), 2)
             self.assertEqual(self.result.stderr, "onehop run: running on the simulator\n")
 
     def test_one_node_through_its_nics(self):
-        self.assert_works("ibgda ", n_pes=3, nodes=1, ONEHOP_NVLINK="off")
+        self.assert_works("ibgda-gpu ", n_pes=3, nodes=1, ONEHOP_NVLINK="off")
         reports = self.job(1, "--via", "id", "--threads", 3, "network", env={"ONEHOP_NVLINK": "off"})
         self.assert_all(reports, 3)
 
@@ -49,8 +49,22 @@ class Modes(NetworkTest):
         )
 
     def test_the_self_test_finds_lost_doorbells(self):
-        (warning,) = self.assert_works("ibgda-cpu ", GPUSIM_NIC_DOORBELL="lost@1", ONEHOP_TIMEOUT="12s")
-        self.assertRegex(warning, "after ibgda: PE 2: .*did not answer within 3")
+        first, second = self.assert_works("ibgda-cpu ", GPUSIM_NIC_DOORBELL="lost@1", ONEHOP_TIMEOUT="8s")
+        self.assertRegex(first, "ibgda after ibgda-gpu: PE 2: .*did not answer within 2")
+        self.assertRegex(second, "ibgda-cpu after ibgda: PE 2: .*did not answer within 2")
+
+    def test_one_nic_without_devx_moves_all_to_host_rings_with_no_warning(self):
+        self.assertEqual(self.assert_works("ibgda ", GPUSIM_NIC_DEVX="off@1"), [])
+        self.assertRegex(self.result.stderr, "ibgda after ibgda-gpu: PE 2: mlx5_0 cannot be opened for DEVX")
+
+    def test_an_older_rdma_core_needs_peermem_for_rings_on_the_gpu(self):
+        self.assertEqual(self.assert_works("ibgda-gpu .*by dma-buf", GPUSIM_NIC_DEVX="old"), [])
+        self.assertEqual(self.assert_works("ibgda ", GPUSIM_NIC_DEVX="old", GPUSIM_NIC_PEERMEM=0), [])
+        self.assertRegex(self.result.stderr, "after ibgda-gpu: PE 0: GPU memory .*Linux 6.1, rdma-core 43")
+
+    def test_a_request_that_fails_in_gpu_memory_moves_all_to_host_rings(self):
+        (warning,) = self.assert_works("ibgda ", n_pes=2, GPUSIM_NIC_FAIL_AT="1@1")
+        self.assertRegex(warning, "ibgda after ibgda-gpu: PE 1: .*remote access error")
 
     def test_the_self_test_needs_masked_atomics(self):
         warnings = self.assert_works("proxy ", GPUSIM_NIC_ATOMICS="unmasked@1")
@@ -66,10 +80,10 @@ class Modes(NetworkTest):
         self.assertRegex(self.assert_works("proxy ", GPUSIM_NIC="other@1")[-1], "rdma_0 is not an mlx5 NIC")
 
     def test_peermem_stands_in_for_dma_buf(self):
-        self.assert_works("ibgda .*by nvidia-peermem", GPUSIM_NIC_DMABUF=0)
+        self.assert_works("ibgda-gpu .*by nvidia-peermem", GPUSIM_NIC_DMABUF=0)
 
     def test_nics_that_cannot_serve(self):
-        words = "PE 2: GPU memory .*dma-buf: .*modprobe nvidia-peermem"
+        words = "PE 2: GPU memory .*dma-buf: .*OFED and `modprobe nvidia-peermem"
         self.assert_refused("UNSUPPORTED", words, GPUSIM_NIC_DMABUF=0, GPUSIM_NIC_PEERMEM="0@1")
         self.assert_refused("UNSUPPORTED", "PE 2: libibverbs finds no RDMA NIC", GPUSIM_NIC="none@1")
         self.assert_refused("UNSUPPORTED", "PE 0: mlx5_0 has no atomics", GPUSIM_NIC_ATOMICS="none")
@@ -88,13 +102,25 @@ class Ports(NetworkTest):
 
     def test_the_smaller_mtu_serves_both_ends(self):
         for link in ("infiniband", "roce"):
-            self.assertEqual(self.assert_works("ibgda ", GPUSIM_NIC_MTU="4096,1024@1", GPUSIM_NIC_LINK=link), [])
+            self.assertEqual(self.assert_works("ibgda-gpu ", GPUSIM_NIC_MTU="4096,1024@1", GPUSIM_NIC_LINK=link), [])
 
     def test_options(self):
         options = {"NIC": "mlx5_5", "NIC_PORT": 1, "SERVICE_LEVEL": 3, "TRAFFIC_CLASS": 106, "QUEUES": 8}
         env = {f"ONEHOP_{name}": value for name, value in options.items()}
         steps = {0: "export ONEHOP_GID_INDEX=3 ONEHOP_QUEUE_DEPTH=16"}
-        self.assert_works("ibgda on mlx5_5 port 1", steps=steps, GPUSIM_NIC_LINK="roce", **env)
+        self.assert_works("ibgda-gpu on mlx5_5 port 1", steps=steps, GPUSIM_NIC_LINK="roce", **env)
+
+    def test_a_partition_has_another_index_on_each_node(self):
+        for mode in MODES:
+            env = {"GPUSIM_NIC_PARTITION": "limited", "ONEHOP_PARTITION_KEY": "0x8012", "ONEHOP_NET": mode}
+            self.assert_works(f"{mode} ", n_pes=2, **env)
+
+    def test_partitions_that_cannot_serve(self):
+        words = "PE 2: mlx5_0 is only a limited member of partition 0x7fff; set ONEHOP_PARTITION_KEY"
+        self.assert_refused("NETWORK", words, GPUSIM_NIC_PARTITION="limited@1")
+        self.assert_refused("NETWORK", "PE 0: mlx5_0 is not a member of partition 0x0013", ONEHOP_PARTITION_KEY="0x13")
+        words = "proxy: PE 0: connecting to PE 2: .* 0xffff, .* 0x8012; .*ONEHOP_PARTITION_KEY"
+        self.assert_refused("NETWORK", words, GPUSIM_NIC_PARTITION="tenant@1")
 
     def test_bad_options(self):
         self.assert_refused("INVALID", 'PE 0: option nic .*"mlx5_9".* mlx5_0 ', ONEHOP_NIC="mlx5_9")
@@ -158,15 +184,16 @@ class Info(JobTest):
         return "\n".join(f"{mode} {transports[mode]['taken']}: {transports[mode]['reason']}" for mode in MODES)
 
     def test_the_best_mode(self):
-        self.assertRegex(self.verdicts(), "^ibgda True: .*mlx5_0.*dma-buf\nibgda-cpu False: it works.*\nproxy False")
+        self.assertRegex(self.verdicts(), "^ibgda-gpu True: .*mlx5_0.*dma-buf(\n.* False: it works, but ibgda-gpu.*){3}")
 
     def test_why_a_better_one_was_refused(self):
-        words = "^ibgda False: .*PeerMappingOverride=1.*\nibgda-cpu True"
+        words = "^(.* False: .*PeerMappingOverride=1.*\n){2}ibgda-cpu True"
         self.assertRegex(self.verdicts(GPUSIM_NIC_DOORBELL="refused"), words)
-        self.assertRegex(self.verdicts(GPUSIM_NIC="other"), "(.*False: .*not an mlx5.*\n){2}proxy True")
+        self.assertRegex(self.verdicts(GPUSIM_NIC_DEVX="off"), "^ibgda-gpu False: .*DEVX.*firmware\nibgda True")
+        self.assertRegex(self.verdicts(GPUSIM_NIC="other"), "(.*False: .*not an mlx5.*\n){3}proxy True")
 
     def test_options_and_missing_nics(self):
-        self.assertRegex(self.verdicts(ONEHOP_NET="proxy"), "(.*False: it works, but option net.*\n){2}proxy True")
+        self.assertRegex(self.verdicts(ONEHOP_NET="proxy"), "(.*False: it works, but option net.*\n){3}proxy True")
         self.assertRegex(self.verdicts(ONEHOP_NET="none"), "proxy False: option net is none")
         self.assertRegex(self.verdicts(GPUSIM_NIC="none"), "proxy False: libibverbs finds no RDMA NIC")
 

@@ -8,7 +8,7 @@ from support import BUILD_DIR, main
 
 SUPPRESSIONS = Path(__file__).with_name("tsan.supp")
 STRICT = {"TSAN_OPTIONS": f"halt_on_error=1:suppressions={SUPPRESSIONS}", "SOAK_CALLS": 100}
-NETWORK_MODES = ("ibgda", "ibgda-cpu", "proxy")
+NETWORK_MODES = ("ibgda-gpu", "ibgda-cpu", "proxy")
 
 
 class RaceTest(JobTest):

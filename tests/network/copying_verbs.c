@@ -134,6 +134,13 @@ int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port_num, uint32_t g
     return 0;
 }
 
+int ibv_query_pkey(struct ibv_context *context, uint8_t port_num, int index, __be16 *pkey)
+{
+    (void)context, (void)port_num, (void)index;
+    *pkey = UINT16_MAX;
+    return 0;
+}
+
 struct ibv_pd *ibv_alloc_pd(struct ibv_context *context)
 {
     return memcpy(malloc(sizeof(struct ibv_pd)), &(struct ibv_pd){.context = context}, sizeof(struct ibv_pd));

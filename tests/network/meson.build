@@ -8,3 +8,8 @@ test('wqe.on-gpu', wqe_test, args: '--needs-gpu', kwargs: on_hardware)
 if get_option('simulator')
   test('wqe', onehop_command, args: ['run', '--sim', wqe_test], depends: sim_libraries, suite: 'network')
 endif
+
+if get_option('b_sanitize') == 'none' # it runs none of the library
+  test('devx_fields.Fields', python, args: [files('test_devx_fields.py'), 'Fields'], env: python_test_env, suite: 'unit',
+       timeout: 300)
+endif

@@ -38,6 +38,7 @@ static void spellings(void)
     CHECK(read_well("timeout=30S").timeout == 30 * OH_SECOND);
     CHECK(read_well("timeout=1s,timeout=500ms").timeout == 500 * OH_MILLISECOND);
     CHECK(read_well("net=IBGDA-cpu").net == OH_NET_IBGDA_CPU);
+    CHECK(read_well("partition_key=0x80aB").partition_key == 0x80ab);
     CHECK(read_well("net=None").net == OH_NET_NONE);
     CHECK(read_well("channels=7,channels=AUTO").channels == 0);
     CHECK(!read_well("fabric=No").fabric && !read_well("fabric=0").fabric && read_well("verbose=TRUE").verbose);
@@ -64,7 +65,10 @@ static void bad_values_name_the_option(void)
         {"heap_size=", "heap_size"},
         {"timeout=-1", "timeout (ONEHOP_TIMEOUT)"},
         {"channels=4097", "from 1 to 4096, or auto"},
-        {"net=tcp", "one of auto, ibgda"},
+        {"net=tcp", "one of auto, ibgda-gpu, ibgda,"},
+        {"partition_key=8001", "a hexadecimal number from 0x1 to 0xffff"},
+        {"partition_key=0x10000", "a hexadecimal number"},
+        {"partition_key=0x80g1", "a hexadecimal number"},
         {"fabric=maybe", "on or off"},
         {"interface=" SIXTY_FOUR SIXTY_FOUR SIXTY_FOUR SIXTY_FOUR, "at most 255"},
         {"timeout", "write name=value"},

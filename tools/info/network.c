@@ -42,7 +42,7 @@ void judge_network(const report_t *report, transport_t *transports)
 {
     oh_outcome_t hardware = oh_outcome_of(find_hardware(report));
     const char *taken = NULL;
-    for (uint64_t mode = OH_NET_IBGDA; mode <= OH_NET_PROXY; mode++) {
+    for (uint64_t mode = OH_NET_IBGDA_GPU; mode <= OH_NET_PROXY; mode++) {
         transport_t *transport = transports++;
         transport->name = oh_net_name(mode);
         size_t prefix = strlen(transport->name) + strlen(": ");

@@ -8,7 +8,7 @@
 #include <onehop.h>
 #include <stdio.h>
 
-enum { N_FEATURES = 4, N_TRANSPORTS = 6, MAX_GPUS = 64, MAX_PROBLEMS = 64 };
+enum { N_FEATURES = 4, N_TRANSPORTS = 7, MAX_GPUS = 64, MAX_PROBLEMS = 64 };
 
 typedef struct {
     const char *name;
@@ -78,7 +78,7 @@ typedef struct {
 void gather_report(report_t *report);
 void add_problem(report_t *report, bool is_error, const char *message);
 void judge_transports(report_t *report);
-void judge_network(const report_t *report, transport_t *transports); /* the three modes */
+void judge_network(const report_t *report, transport_t *transports); /* the four modes */
 
 void print_text(const report_t *report);
 void print_json(const report_t *report);

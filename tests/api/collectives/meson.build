@@ -20,11 +20,11 @@ api_programs += [
                  '16 ' + forced, '20 two_shot'],
    'threads': ['3 every_bit random_mix'], 'gpu_threads': [2, 8, '16 ' + forced],
    'checked': ['3 counterexamples counterexamples_by_shards random_mix tags_come_round'],
-   'network': [4], 'modes': ['ibgda'], 'network_checked': ['4 counterexamples_by_shards random_mix'],
+   'network': [4], 'modes': ['ibgda-gpu'], 'network_checked': ['4 counterexamples_by_shards random_mix'],
    'gpu_network': ['3 split_rails random_mix']},
   {'source': 'collectives/family.cu', 'name': 'family-on-3-nodes', 'nodes': 3, 'modes': ['proxy'],
    'network': ['7 ' + forced_on_nodes + ' types_by_shards every_bit']},
-  {'source': 'collectives/family.cu', 'name': 'family-slow-nic', 'modes': ['ibgda'], 'env': {'GPUSIM_NIC_DELAY_MS': '3@1'},
+  {'source': 'collectives/family.cu', 'name': 'family-slow-nic', 'modes': ['ibgda-gpu'], 'env': {'GPUSIM_NIC_DELAY_MS': '3@1'},
    'network': ['2 random_mix']},
   {'source': 'collectives/algorithms.cu', 'processes': [3, '2 one_shot two_shot', '8 one_shot two_shot', '9 two_shot'],
    'gpu_threads': [3, 8, '11 one_shot two_shot'], 'checked': ['3 two_shot']},
@@ -34,23 +34,23 @@ api_programs += [
    'processes': ['5 one_shot two_shot streamed'], 'env': {'GPUSIM_MULTICAST': '1', 'ONEHOP_MULTICAST': 'stores'}},
   {'source': 'collectives/shuffled_team.cu', 'processes': [5], 'threads': [11], 'gpu_threads': [5, 11]},
   {'source': 'collectives/disagreement.cu', 'checked': ['3 all_refused'],
-   'processes': [5], 'gpu_threads': [3], 'network': [4], 'modes': ['ibgda'], 'network_checked': ['4 all_refused']},
+   'processes': [5], 'gpu_threads': [3], 'network': [4], 'modes': ['ibgda-gpu'], 'network_checked': ['4 all_refused']},
   {'source': 'collectives/order.cu', 'processes': [3], 'threads': ['2 random_mix_on_three'], 'gpu_threads': [2, 3],
-   'checked': ['2 random_mix_on_two'], 'network': ['4 random_mix_on_two random_mix_on_three barriers'], 'modes': ['ibgda']},
+   'checked': ['2 random_mix_on_two'], 'network': ['4 random_mix_on_two random_mix_on_three barriers'], 'modes': ['ibgda-gpu']},
   {'source': 'collectives/many_teams.cu', 'env': {'GPUSIM_SMS': '2'}, 'processes': [2], 'network': ['2 eager'],
-   'modes': ['ibgda'], 'gpu_processes': ['2 eager in_one_graph a_graph_each two_in_any_order two_after_graphs']},
+   'modes': ['ibgda-gpu'], 'gpu_processes': ['2 eager in_one_graph a_graph_each two_in_any_order two_after_graphs']},
   {'source': 'collectives/in_kernel.cu', 'dependencies': epochs_dep, 'processes': ['1 groups', 5], 'gpu_threads': [4],
-   'checked': ['3 groups loop_across_the_wrap'], 'network': [5], 'modes': ['ibgda'], 'network_checked': ['3 groups_on_split_rails']},
+   'checked': ['3 groups loop_across_the_wrap'], 'network': [5], 'modes': ['ibgda-gpu'], 'network_checked': ['3 groups_on_split_rails']},
   {'source': 'collectives/ll_grids.cu', 'processes': [4], 'checked': ['3 two_shot'], 'gpu_threads': ['3 one_shot two_shot'],
-   'network': ['4 two_shot'], 'modes': ['ibgda']},
+   'network': ['4 two_shot'], 'modes': ['ibgda-gpu']},
   {'source': 'collectives/norm.cu', 'processes': [3, '2 one_shot one_shot_on_few_sms', '9 two_shot'],
    'gpu_threads': [2, 8], 'checked': ['3 one_shot two_shot many_steps with_checksums late_residual'],
-   'network': ['4 two_shot two_shot_on_few_sms late_residual absent_pe'], 'modes': ['ibgda']},
+   'network': ['4 two_shot two_shot_on_few_sms late_residual absent_pe'], 'modes': ['ibgda-gpu']},
   # Four PEs on one SM get one block of two warps each.
   {'source': 'collectives/norm.cu', 'name': 'norm-on-two-warps', 'env': {'GPUSIM_SMS': '1', 'GPUSIM_GPUS': '1'},
    'threads': ['4 one_shot two_shot streamed with_checksums']},
   {'source': 'collectives/norm.cu', 'name': 'norm-large', 'is_large': true, 'processes': [5, 8, 9]},
-  {'source': 'collectives/checksums.cu', 'processes': [3], 'checked': ['3 no_false_alarm'], 'modes': ['ibgda'],
+  {'source': 'collectives/checksums.cu', 'processes': [3], 'checked': ['3 no_false_alarm'], 'modes': ['ibgda-gpu'],
    'network': ['4 no_false_alarm_by_shards no_false_alarm_on_split_rails flips flips_by_shards flips_on_split_rails'],
    'gpu_threads': ['3 no_false_alarm no_false_alarm_by_shards']},
 ]
@@ -65,7 +65,7 @@ api_programs += [
 
 # A kernel that was decoded at a late first launch would look like a leak.
 soak_env = {'GPUSIM_SLOW': 'jitter_us=300', 'GPUSIM_DECODE_AT_LOAD': '1'}
-api_programs += {'source': 'collectives/soak.c', 'env': soak_env, 'processes': [4], 'network': [4], 'modes': ['ibgda'],
+api_programs += {'source': 'collectives/soak.c', 'env': soak_env, 'processes': [4], 'network': [4], 'modes': ['ibgda-gpu'],
                  'gpu_threads': [4]}
 
 api_programs += {'source': 'collectives/assumptions.cu', 'env': {'GPUSIM_MULTICAST': '1'}, 'processes': [3],
@@ -113,7 +113,7 @@ api_programs += [
             'checked': ['3 replayed listed_long routed_long split_team too_many_received'],
             'network': ['4 listed_types other_sizes_to_gather negative_count too_many_received absent_pe ' +
                         uneven_data],
-            'modes': ['ibgda'], 'network_checked': ['4 replayed']},
+            'modes': ['ibgda-gpu'], 'network_checked': ['4 replayed']},
   uneven + {'name': 'uneven-large', 'is_large': true,
             'processes': ['8 listed_lopsided ' + uneven_data, '73 large_team']},
   uneven + {'name': 'uneven-with-multicast', 'processes': ['4 replayed listed_long'],

@@ -220,9 +220,8 @@ static void refused_by_the_nic(test_t *t)
     CHECK_OK(attach(t, &low));
     if (t->simulated && strcmp(onehop_network_mode(t->world), "none") != 0) {
         gpusim_holdings_t before = holdings(t);
-        /* By dma-buf, and then by nvidia-peermem. */
-        CHECK(t->pe > 0 || IN_DRIVER(gpusim_inject)("GPUSIM_FAIL", "call=ibv_reg,count=2"));
-        CHECK_ERROR(attach(t, &high), ONEHOP_ERR_UNSUPPORTED, "as one range");
+        CHECK(t->pe > 0 || IN_DRIVER(gpusim_inject)("GPUSIM_FAIL", "call=ibv_reg_dmabuf_mr"));
+        CHECK_ERROR(attach(t, &high), ONEHOP_ERR_UNSUPPORTED, "nvidia-peermem cannot do this");
         check_holdings(t, before);
         check_traffic(t, low, 1);
     }

@@ -1,12 +1,12 @@
 api_programs += [
   {'source': 'network/crowd.cu', 'network': ['2 requests_200000'], 'network_checked': ['2 few_requests'],
    'gpu_network': ['2 requests_200000']},
-  {'source': 'network/crowd.cu', 'name': 'crowd-wraps', 'network': ['2 wraps'], 'modes': ['ibgda']},
+  {'source': 'network/crowd.cu', 'name': 'crowd-wraps', 'network': ['2 wraps'], 'modes': ['ibgda-gpu']},
   {'source': 'network/requests.cu', 'network': [2], 'network_checked': ['2 registered_buffers more_than_the_staging_holds']},
-  {'source': 'network/flushes.cu', 'network': [2, 4], 'modes': ['ibgda']},
+  {'source': 'network/flushes.cu', 'network': [2, 4], 'modes': ['ibgda-gpu']},
   {'source': 'network/flushes.cu', 'name': 'flushes-unordered', 'network': [2], 'modes': ['proxy'],
    'env': {'GPUSIM_NIC_WRITE_ORDERING': '0'}},
-  {'source': 'network/flushes.cu', 'name': 'flushes-ordered', 'network': [4], 'modes': ['ibgda'],
+  {'source': 'network/flushes.cu', 'name': 'flushes-ordered', 'network': [4], 'modes': ['ibgda-gpu'],
    'env': {'GPUSIM_NIC_WRITE_ORDERING': '200'}},
   {'source': 'network/handovers.cu', 'network_checked': [2]},
   {'source': 'network/neighbours.cu', 'network': [2], 'network_checked': ['2 int32 float on_stream'],
@@ -15,5 +15,5 @@ api_programs += [
    'env': {'GPUSIM_NIC_REPEAT_MS': '1', 'GPUSIM_NIC_ATOMICS': 'big-endian', 'GPUSIM_NIC': 'other'}},
   {'source': 'network/late_puts.cu', 'network': [4]},
   {'source': 'network/nic_errors.cu', 'network': [4]},
-  {'source': 'network/compiled_away.cu', 'network': [4], 'modes': ['ibgda']},
+  {'source': 'network/compiled_away.cu', 'network': [4], 'modes': ['ibgda-gpu']},
 ]
