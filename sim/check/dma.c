@@ -1,6 +1,6 @@
 /* A NIC's accesses. Its horizon for a request is the request's cause: how far the thread that rang had fenced, or had
- * acquired the fences of others. An access must have been released by then: at system scope, or at GPU scope if the
- * NIC's own GPU made it to its own memory, which the NIC reaches through that GPU's L2 cache.
+ * acquired the fences of others. An access must have been released by then: at system scope, or at GPU scope if a
+ * GPU made it to its own memory, which every NIC of the node reaches through that GPU's L2 cache.
  *
  * What a NIC writes is released at once, but only an atomic, a write with strong ordering or a completion offers that;
  * a plain write offers its cause alone. The NIC's lock guards all that is here. */
@@ -117,12 +117,11 @@ static bool is_released_by(const record_t *record, unsigned lane, level_t level,
     return record->released[level] && record->released[level] <= cause && record->released_lanes[level] >> lane & 1;
 }
 
-static bool stays_in_nics_gpu(const dma_visit_t *visit, stamp_t stamp)
+static bool stays_in_one_gpu(const dma_visit_t *visit, stamp_t stamp)
 {
     const device_entry_t *device = &gpusim_journal->devices[device_in(stamp)];
     const region_t *region = visit->region;
-    return !is_host_accessible(region) && region->gpu == visit->dma->nic && device->gpu == region->gpu &&
-           device->node == gpusim_settings.node;
+    return !is_host_accessible(region) && device->gpu == region->gpu && device->node == gpusim_settings.node;
 }
 
 static bool is_before(const dma_visit_t *visit, const record_t *record, stamp_t stamp)
@@ -130,7 +129,7 @@ static bool is_before(const dma_visit_t *visit, const record_t *record, stamp_t 
     const cause_t cause = visit->dma->cause;
     return (record->settled && record->settled <= cause) ||
            is_released_by(record, lane_in(stamp), LEVEL_SYSTEM, cause) ||
-           (stays_in_nics_gpu(visit, stamp) && is_released_by(record, lane_in(stamp), LEVEL_GPU, cause));
+           (stays_in_one_gpu(visit, stamp) && is_released_by(record, lane_in(stamp), LEVEL_GPU, cause));
 }
 
 static bool may_overlap(const record_t *record, dma_purpose_t purpose)

@@ -235,8 +235,8 @@ static const char *explain_before_nic(const record_t *first, unsigned lane, cons
     if (first->settled || first->released_lanes[LEVEL_SYSTEM] >> lane & 1)
         return "order between the first access and the doorbell: it was released, but the thread that rang had not "
                "fenced since. Or it came after the doorbell, when the memory was in use";
-    return "a release at .sys scope after the first access and before the doorbell; .gpu is enough only within the "
-           "NIC's own GPU. Or it came after the doorbell, when the memory was in use";
+    return "a release at .sys scope after the first access and before the doorbell; .gpu is enough only for a GPU's "
+           "own memory. Or it came after the doorbell, when the memory was in use";
 }
 
 void gpusim_report_dma_race(const region_t *region, uint64_t address, const record_t *first, stamp_t stamp,

@@ -197,6 +197,18 @@ static void send_from(source_place place)
     OK(ibv_dereg_mr(mr));
 }
 
+/* A PE need not use the NIC beside its GPU. */
+static void send_through_other_nic()
+{
+    connection link(PROGRAM, 16);
+    mapped_ring queue(link.far.qp);
+    ibv_mr *mr = must_have(ibv_reg_mr(link.far.pd, link.near.gpu.words, 8, ALL_ACCESS));
+    send_narrowly<<<1, 1>>>(queue, {link.near.gpu.words, mr->lkey, 0}, link.near.host);
+    finish_kernels();
+    CHECK_EQUAL(link.near.host.words[0], 1);
+    OK(ibv_dereg_mr(mr));
+}
+
 __global__ static void await_one_request(ring queue, bool rings)
 {
     queue.store(0, queue.request(0, MLX5_OPCODE_NOP, 1));
@@ -224,6 +236,7 @@ int main(int argc, char **argv)
         {"good_ordered_write_as_flag", [] { converse(ORDERED_WRITE_AS_FLAG); }},
         {"good_doorbell_before_record", [] { converse(RINGS_FIRST); }},
         {"good_narrow_source", [] { send_from(OWN_GPU); }},
+        {"good_narrow_source_through_other_nic", send_through_other_nic},
         {"bad_narrow_source_on_host", [] { send_from(HOST); }},
         {"bad_narrow_source_on_other_gpu", [] { send_from(OTHER_GPU); }},
         {"bad_narrow_fences", [] { converse(NARROW_FENCES); }},

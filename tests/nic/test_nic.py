@@ -28,6 +28,7 @@ class Check(support.TestCase):
             "ordered_write_as_flag",
             "doorbell_before_record",
             "narrow_source",
+            "narrow_source_through_other_nic",
         )
         for seed in SEEDS:
             result = self.checked(*(f"good_{name}" for name in names), seed=seed)
@@ -40,8 +41,8 @@ class Check(support.TestCase):
         races = {
             "narrow_fences": (wqe, "read of a WQE by PE 0, NIC 0", "a release at .sys scope"),
             "narrow_fences_rung_by_host": (wqe, "read of a WQE"),
-            "narrow_source_on_host": (line("orderings.cu", "source"), "only within the NIC's own GPU"),
-            "narrow_source_on_other_gpu": (line("orderings.cu", "source"), "only within the NIC's own GPU"),
+            "narrow_source_on_host": (line("orderings.cu", "source"), "only for a GPU's own memory"),
+            "narrow_source_on_other_gpu": (line("orderings.cu", "source"), "only for a GPU's own memory"),
             "unfenced_record": (record, "read of the doorbell record"),
             "unfenced_payload": (payload, "read of a write's source"),
             "write_as_flag": (reader, "RDMA write by PE 0, NIC 1", "Nothing orders two writes"),
