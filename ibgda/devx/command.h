@@ -5,7 +5,7 @@
 #include "ibgda/nic.h"
 
 typedef struct {
-    uint8_t in[OH_DEVX_COMMAND_BYTES], out[OH_DEVX_ANSWER_BYTES];
+    _Alignas(uint64_t) uint8_t in[OH_DEVX_COMMAND_BYTES], out[OH_DEVX_ANSWER_BYTES]; /* libmlx5 reads words of both */
 } oh_command_t;
 
 /* A command with no other field set. */

@@ -25,6 +25,9 @@ if get_option('simulator')
     launch_tests += {'network': ['Modes', 'Ports', 'DeadLinks', 'LostNvlink', 'Info'], 'launchers': launch_tests['launchers'] + ['SlurmNetwork']}
     launch_tests += {'failed_calls': launch_tests['failed_calls'] + ['Fabric', 'Network', 'NamedModes']}
     launch_depends += network_programs
+    launch_depends += shared_module('mlx5-without-devx', objects: sim_mlx5.extract_all_objects(recursive: false),
+                                    link_with: sim_verbs, link_depends: 'without_devx.map',
+                                    link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'without_devx.map')
   endif
 endif
 more_launch_suites = {'Slurm': ['slurm', 'extended'], 'SlurmNetwork': ['slurm', 'extended'], 'Scale': ['extended']}

@@ -3,7 +3,7 @@
 import re
 import time
 
-from jobs import SLURM_REMEDY, JobTest, cgroups, column
+from jobs import PROGRAM_DIR, SLURM_REMEDY, JobTest, cgroups, column
 from support import main
 
 MODES = ("ibgda-gpu", "ibgda", "ibgda-cpu", "proxy")
@@ -61,6 +61,13 @@ class Modes(NetworkTest):
         self.assertEqual(self.assert_works("ibgda-gpu .*by dma-buf", GPUSIM_NIC_DEVX="old"), [])
         self.assertEqual(self.assert_works("ibgda ", GPUSIM_NIC_DEVX="old", GPUSIM_NIC_PEERMEM=0), [])
         self.assertRegex(self.result.stderr, "after ibgda-gpu: PE 0: GPU memory .*Linux 6.1, rdma-core 43")
+
+    def test_a_libmlx5_without_the_calls_serves_the_other_modes(self):
+        (self.dir / "old").mkdir()
+        (self.dir / "old/libmlx5.so.1").symlink_to(PROGRAM_DIR / "libmlx5-without-devx.so")
+        steps = {1: f"export LD_LIBRARY_PATH={self.dir}/old:$LD_LIBRARY_PATH"}
+        self.assertEqual(self.assert_works("ibgda ", n_pes=2, steps=steps), [])
+        self.assertRegex(self.result.stderr, "after ibgda-gpu: PE 1: libmlx5.so.1 is too old.*rdma-core 35")
 
     def test_a_request_that_fails_in_gpu_memory_moves_all_to_host_rings(self):
         (warning,) = self.assert_works("ibgda ", n_pes=2, GPUSIM_NIC_FAIL_AT="1@1")

@@ -19,6 +19,13 @@ uint64_t command_take_64(command_t *command, unsigned offset)
     return (uint64_t)command_take(command, offset, 31, 0) << 32 | command_take(command, offset + 4, 31, 0);
 }
 
+/* Adds a field to a word of an answer, which need not be aligned. */
+static void report(uint8_t *answer, unsigned offset, unsigned bottom, uint32_t value)
+{
+    for (unsigned i = 0; i < 4; i++)
+        answer[offset + i] |= value << bottom >> (24 - 8 * i);
+}
+
 /* A real syndrome stands for one check in the firmware, so here it is a hash of the message's form. */
 int command_refuse(command_t *command, uint8_t status, const char *format, ...)
 {
@@ -30,8 +37,8 @@ int command_refuse(command_t *command, uint8_t status, const char *format, ...)
     uint32_t syndrome = 0;
     for (const char *letter = format; *letter; letter++)
         syndrome = syndrome * 31 + (uint8_t)*letter;
-    command->answer[0] = htobe32((uint32_t)status << 24);
-    command->answer[1] = htobe32(syndrome >> 8 | 1);
+    report(command->answer, 0x00, 24, status);
+    report(command->answer, 0x04, 0, syndrome >> 8 | 1);
     return nic_refuse(EREMOTEIO, "%s: %s", command->name, why);
 }
 
@@ -81,13 +88,8 @@ static int refuse_call(const command_t *command, const char *call)
     return nic_refuse(EINVAL, "%s cannot carry %s", call, command->name);
 }
 
-static void report(__be32 *capabilities, unsigned offset, unsigned bottom, uint32_t value)
-{
-    capabilities[offset / 4] |= htobe32(value << bottom);
-}
-
 /* Those of a ConnectX-7 whose clock gives only real time, as far as they concern what is simulated. */
-static int report_capabilities(command_t *command, __be32 *caps)
+static int report_capabilities(command_t *command, uint8_t *caps)
 {
     enum { GENERAL = 0, ATOMIC = 3, ROCE = 4, REAL_TIME_ONLY = 1 };
     const bool is_roce = NIC_SETTING(is_roce), has_atomics = NIC_SETTING(atomics) != ATOMICS_NONE;
@@ -106,6 +108,8 @@ static int report_capabilities(command_t *command, __be32 *caps)
         report(caps, 0x40, 1, has_atomics);                       /* atomic */
         report(caps, 0x44, 31, 1);                                /* cq_oi */
         report(caps, 0x44, 0, 1);                                 /* rc */
+        report(caps, 0x4c, 7, is_roce);                           /* lag_tx_port_affinity */
+        report(caps, 0x4c, 0, is_roce ? BOND_PORTS : 0);          /* num_lag_ports */
         report(caps, 0x50, 0, MAX_WQE_BYTES);                     /* max_wqe_sz_sq */
         report(caps, 0x88, 30, REAL_TIME_ONLY);                   /* sq_ts_format */
     } else if (kind == ATOMIC && has_atomics) {
@@ -131,7 +135,7 @@ int gpusim_direct_general_command(struct ibv_context *context, const mailboxes_t
     if (boxes->out_bytes < CAPABILITIES + CAPABILITY_BYTES)
         return command_refuse(&command, BAD_OUTPUT_LENGTH, "its answer has %d bytes, not %zu",
                               CAPABILITIES + CAPABILITY_BYTES, boxes->out_bytes);
-    return report_capabilities(&command, command.answer + CAPABILITIES / 4);
+    return report_capabilities(&command, command.answer + CAPABILITIES);
 }
 
 static void count_users(const struct mlx5dv_devx_obj *object, int change)
@@ -155,7 +159,7 @@ struct mlx5dv_devx_obj *gpusim_direct_create_object(struct ibv_context *context,
                               : refuse_call(&command, call))
         return NULL;
     count_users(&object, 1);
-    command.answer[2] = htobe32(object.qp ? object.qp->verbs.qp_num : object.cq->number);
+    report(command.answer, 0x08, 0, object.qp ? object.qp->verbs.qp_num : object.cq->number);
     return gpusim_duplicate(&object, sizeof object);
 }
 

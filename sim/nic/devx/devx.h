@@ -4,7 +4,7 @@
 #include "nic/nic.h"
 
 enum { COMMAND_BYTES = 0x110, ANSWER_BYTES = 0x10 };
-enum { FIRST_UDP_PORT = 0xc000 };
+enum { FIRST_UDP_PORT = 0xc000, BOND_PORTS = 2 };
 
 /* The statuses of an answer. */
 enum { BAD_PARAMETER = 0x03, BAD_RESOURCE = 0x05, BAD_QP_STATE = 0x10, BAD_INPUT_LENGTH = 0x50, BAD_OUTPUT_LENGTH };
@@ -14,7 +14,7 @@ typedef struct {
     const char *name;
     context_t *context;
     __be32 words[COMMAND_BYTES / 4];
-    __be32 *answer;
+    uint8_t *answer;
 } command_t;
 
 /* Memory that queues can be placed in. */
