@@ -64,7 +64,7 @@ static onehop_status_t register_dma_buf(const oh_nic_t *nic, range_t *range)
 static onehop_status_t register_gpu_memory(const oh_nic_t *nic, range_t *range, bool needs_dma_buf)
 {
     oh_outcome_t by_dma_buf = oh_outcome_of(register_dma_buf(nic, range));
-    if (by_dma_buf.status == ONEHOP_OK)
+    if (range->handle)
         return ONEHOP_OK;
     if (needs_dma_buf)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "dma-buf: %.110s; nvidia-peermem cannot do this, so use %s",

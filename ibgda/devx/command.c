@@ -41,7 +41,7 @@ uint64_t oh_answer_get(const uint8_t *answer, oh_field_t field)
     return value;
 }
 
-/* Linux passes the firmware's status on from version 6.0. Before that it turns it into an errno value. */
+/* Older versions of Linux do not pass the answer on, and turn its status into an errno value. */
 onehop_status_t oh_command_error(const oh_nic_t *nic, const uint8_t *answer, int error, const char *action)
 {
     unsigned status = (unsigned)oh_answer_get(answer, OH_FIELD_STATUS);

@@ -191,7 +191,8 @@ class Info(JobTest):
         return "\n".join(f"{mode} {transports[mode]['taken']}: {transports[mode]['reason']}" for mode in MODES)
 
     def test_the_best_mode(self):
-        self.assertRegex(self.verdicts(), "^ibgda-gpu True: .*mlx5_0.*dma-buf(\n.* False: it works, but ibgda-gpu.*){3}")
+        words = "^ibgda-gpu True: .*mlx5_0.*dma-buf(\n.* False: it works, but ibgda-gpu.*){3}"
+        self.assertRegex(self.verdicts(), words)
 
     def test_why_a_better_one_was_refused(self):
         words = "^(.* False: .*PeerMappingOverride=1.*\n){2}ibgda-cpu True"

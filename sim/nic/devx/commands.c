@@ -65,11 +65,12 @@ static const char *name_of(uint16_t opcode)
 /* Returns the opcode, or 0 with errno set. Linux lets a context without DEVX ask for the capabilities. */
 static uint16_t receive(command_t *command, const char *call, context_t *context, const mailboxes_t *boxes)
 {
+    *command = (command_t){.context = context, .answer = boxes->out};
     if (gpusim_bus_fail_call(call))
         return 0;
     if (boxes->in_bytes < QUERY_BYTES || boxes->out_bytes < ANSWER_BYTES)
         return !nic_refuse(EINVAL, "%s: a command and its answer each have at least %d bytes", call, ANSWER_BYTES);
-    *command = (command_t){.context = context, .answer = memset(boxes->out, 0, boxes->out_bytes)};
+    memset(boxes->out, 0, boxes->out_bytes);
     memcpy(command->words, boxes->in, LESSER(boxes->in_bytes, sizeof command->words));
     const uint16_t opcode = command_take(command, 0x00, 31, 16);
     command_take(command, 0x00, 15, 0); /* Linux puts the context's own number there */
@@ -150,13 +151,11 @@ struct mlx5dv_devx_obj *gpusim_direct_create_object(struct ibv_context *context,
     const char *call = "mlx5dv_devx_obj_create";
     command_t command;
     const uint16_t opcode = receive(&command, call, context_of(context), boxes);
-    if (!opcode)
-        return NULL;
+    if (opcode != CREATE_CQ && opcode != CREATE_QP)
+        return opcode ? (refuse_call(&command, call), NULL) : NULL;
     LOCKED;
     struct mlx5dv_devx_obj object = {.context = command.context};
-    if (opcode == CREATE_CQ   ? devx_create_cq(&command, &object)
-        : opcode == CREATE_QP ? devx_create_qp(&command, &object)
-                              : refuse_call(&command, call))
+    if (opcode == CREATE_CQ ? devx_create_cq(&command, &object) : devx_create_qp(&command, &object))
         return NULL;
     count_users(&object, 1);
     report(command.answer, 0x08, 0, object.qp ? object.qp->verbs.qp_num : object.cq->number);
