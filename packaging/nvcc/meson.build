@@ -81,6 +81,11 @@ object_flags = ['--keep', '--keep-dir=@BUILD_DIR@', '-include', meson.current_so
 cuda_object = generator(find_program('keep-counts'), output: '@BASENAME@.cu.o', depfile: '@BASENAME@.cu.d',
   arguments: ['--compile', '@OUTPUT@', nvcc.full_path()] + nvcc_flags +
              ['-DKEPT_PTX_PATH="@BUILD_DIR@/@BASENAME@' + kept_ptx + '"'] + object_flags)
+if get_option('device_code') != ''
+  cuda_object = generator(find_program('reuse-device-code'), output: '@BASENAME@.cu.o', depfile: '@BASENAME@.cu.d',
+    arguments: [get_option('device_code'), '@OUTPUT@', '@DEPFILE@', nvcc.full_path()] + nvcc_flags +
+               ['--keep', '--keep-dir=@BUILD_DIR@', '@EXTRA_ARGS@', '-c', '@INPUT@'])
+endif
 ptx_only_flags += ['-DKEPT_PTX_PATH="@BUILD_DIR@/@BASENAME@.ptx"'] + object_flags
 
 # For tests and examples. Machine code takes a quarter of their compile time, so without a GPU only the counted ones get

@@ -305,7 +305,9 @@ class TarballAsSubproject(Consumer):
         self.call("tar", "-xf", BUILD_DIR / f"meson-dist/onehop-{VERSION}.tar.gz", "--strip-components=1", "-C", source)
         layout = ["--prefix=/opt/onehop", "--bindir=tools/bin", "--libdir=lib64", "--libexecdir=lib/helpers"]
         self.call("meson", "setup", "build", "source", "--wrap-mode=forcefallback", *layout, env=WITH_NVCC)
-        self.call("ninja", "-C", "build", env=WITH_NVCC)
+        # The other builds optimise these same kernels, which takes most of a build's time.
+        quickly = {"NVCC_APPEND_FLAGS": "-Ofc=max"} if support.cuda_version() >= (13, 0) else {}
+        self.call("ninja", "-C", "build", env=WITH_NVCC | quickly)
         self.assert_reaches_library("build/consumer")
         self.assert_runs_on_simulator("build/subprojects/onehop/tools/onehop", "build/portable-consumer")
         self.install(self.dir / "build", "/opt/onehop")
