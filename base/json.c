@@ -1,4 +1,4 @@
-/* The JSON writer of flight records, `onehop info` and `onehop bench`. */
+/* The JSON writer of flight records, `onehop info`, `onehop bench` and `onehop survey`. */
 #include "base/json.h"
 
 #include <math.h>
@@ -100,6 +100,16 @@ void json_bool(json_t *json, const char *key, bool value)
 {
     start_item(json, key);
     fputs(value ? "true" : "false", json->file);
+}
+
+void json_embed(json_t *json, const char *key, const char *text)
+{
+    start_item(json, key);
+    for (text = *text ? text : "null"; *text; text++)
+        if (*text != '\n')
+            fputc(*text, json->file);
+        else if (text[1])
+            fprintf(json->file, "\n%*s", json->depth, "");
 }
 
 /* JSON has no infinity and no NaN. */

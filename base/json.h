@@ -23,6 +23,9 @@ void json_string(json_t *json, const char *key, const char *text);
 void json_integer(json_t *json, const char *key, long long value);
 void json_bool(json_t *json, const char *key, bool value);
 
+/* Writes the JSON text of another writer, indented to this depth. An empty `text` gives null. */
+void json_embed(json_t *json, const char *key, const char *text);
+
 /* These write a number as printf's "%.*f" and "%.*g" do, so they need the "C" locale. JSON has no infinity or NaN, so
  * those give null. */
 void json_fixed(json_t *json, const char *key, int decimals, double value);

@@ -25,7 +25,7 @@ onehop_command = executable('onehop',
   files(
     '../base/options/units.c',
     'command/arguments.c', 'command/bench.c', 'command/info.c', 'command/layout.c', 'command/main.c',
-    'command/process.c', 'command/report.c', 'command/support.c',
+    'command/process.c', 'command/report.c', 'command/support.c', 'command/survey.c',
     'command/cc/cc.c', 'command/cc/nvcc_arguments.c', 'command/cc/toolkit.c', 'command/cc/workspace.c',
     'command/run/gpu_probe.c', 'command/run/job.c', 'command/run/job_environment.c', 'command/run/run.c',
     'command/run/simulator.c', 'command/run/supervisor.c', 'command/run/tagger.c',
@@ -38,3 +38,4 @@ install_data('../packaging/nvcc/keep-counts', '../packaging/nvcc/keep_counts.h',
 subdir('bench')
 subdir('info')
 subdir('report')
+subdir('survey')

@@ -1,6 +1,7 @@
 """Jobs under a real mpirun and a real Slurm, and what a launcher's variables alone must cause."""
 
 import contextlib
+import json
 import os
 import random
 import shutil
@@ -242,6 +243,20 @@ class SlurmNetwork(LocalSlurm, JobTest):
         self.assertRegex(warning, SLURM_REMEDY)
         for flags in (["--gpus-per-task=1", "--gpu-bind=none"], ["--gpus-per-node=3"]):
             self.assertEqual((mapped(*flags), self.warnings()), (["0 1 2"] * 3, []))
+
+    def test_a_survey_under_both_launchers(self):
+        self.require_program("mpirun")
+        env = {**OPEN_MPI, **self.env, "OMPI_MCA_orte_tmpdir_base": self.dir, "ONEHOP_HEAP_SIZE": "128M"}
+        for launcher, nodes in (
+            ((*self.start_four, "-m", "cyclic"), [[0, 2], [1, 3]]),
+            (("mpirun", "--oversubscribe", "-n", 2), [[0, 1]]),
+        ):
+            self.call(*launcher, ONEHOP, "survey", "--sim", "--modes", "ibgda", env=env)
+            report = json.loads((self.dir / "survey.json").read_text())
+            self.assertEqual([node["pes"] for node in report["nodes"]], nodes)
+            self.assertEqual([node["info"]["errors"] for node in report["nodes"]], [[]] * len(nodes))
+            mapped = {step["result"]["mapped_pes"] for step in report["modes"][0]["steps"]}
+            self.assertEqual(mapped, {len(nodes)})  # a node's two PEs; but on a single node, NVLink is off
 
     def test_block_placement(self):
         self.run_programs("block")

@@ -22,6 +22,7 @@ if get_option('simulator')
                   'bench': ['Dispatch'],
                   'bench_results': ['Results'],
                   'bench_calls': libibverbs_dep.found() ? ['OneNode', 'TwoNodes'] : ['OneNode'],
+                  'survey': libibverbs_dep.found() ? ['Modes', 'Faults'] : [],
                   'bench_collectives': ['Collectives', 'Floors', 'NcclFlags'],
                   'bench_moe': ['OneNode'],
                   'bench_suite': ['Flags', 'AsOnGpus', 'BesideNccl'],
@@ -35,6 +36,7 @@ if get_option('simulator')
 endif
 extended_tools_tests = ['cc.Counts', 'packages.ComingAndGoing', 'bench_moe.Targets', 'bench_moe.TwoNodes', 'peers.Real']
 extended_tools_tests += ['bench_moe.Checked', 'peers_moe.Real', 'peers.Fetching', 'bench_collectives.Floors']
+extended_tools_tests += ['survey.Faults']
 foreach topic, classes : tools_tests
   foreach class : classes
     test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: python_test_env,

@@ -96,7 +96,7 @@ class OneNode(CallsTest):
             table = self.bench(f"{name} --pes 2").stdout
             self.assertIn("no time is measured", table)
             self.assertRegex(
-                table, r"\nFitted to the modelled times.*\n +nvlink( set)? +alpha [\d.]+ us, beta [\d.]+ GB/s"
+                table, r"\nFitted to the modelled times.*\n +nvlink( +set)? +alpha [\d.]+ us, beta [\d.]+ GB/s"
             )
 
     def test_a_mistake_is_reported_once(self):
@@ -109,6 +109,7 @@ class OneNode(CallsTest):
             ("get --pes 4 --bytes 2G", "sizes up to 1G"),
             ("rate --pes 4 --bytes 0", "nothing to send"),
             ("atomic --pes 4 --bytes 12", "multiples of 8"),
+            ("order --pes 4 --bytes 12", "multiples of 8"),
             ("signal --pes 1", "two PEs"),
             ("rate --pes 4 --warps 1000", "ONEHOP_CHANNELS"),
             ("rate --threads 4 --warps 1000", "ONEHOP_CHANNELS"),
@@ -163,6 +164,18 @@ class TwoNodes(CallsTest):
             warps = "--warps 8" if name == "rate" else ""
             for result in self.results(f"{name} --pes 3 --nodes 2 --check --seed {seed} --bytes 200 {warps}"):
                 self.assertEqual([row["transport"] for row in result["rows"]], ["nvlink", "network"])
+
+    def test_order_checks_every_round(self):
+        results = self.results("order --pes 3 --nodes 2 --check --seed 1 --bytes 200")
+        self.assertEqual(
+            [(row["algorithm"], row["transport"]) for result in results for row in result["rows"]],
+            [(name, way) for name in ("checked", "checked-add", "checked-fence") for way in ("nvlink", "network")],
+        )
+        # PE 0 writes 7 messages for each notice, so each of these is neither the first nor the last of its kernel.
+        for row, nth in enumerate((4, 11, 18)):
+            flip = {"GPUSIM_FLIP": f"pe=0,path=nic-write,bytes=200,nth={nth}"}
+            output = self.bench("order --pes 2 --nodes 2 --bytes 200 --json", env=flip, status=1).stdout
+            self.assertEqual([row["wrong"] for row in json.loads(output)["rows"]], [int(i == row) for i in range(3)])
 
     def test_the_baseline_is_refused(self):
         errors = self.bench("allreduce --pes 2 --nodes 2 --baseline", status=2).stderr

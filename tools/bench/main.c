@@ -29,14 +29,22 @@ static void *run_pe(void *argument)
         sprintf(end, "allreduce_wire=exact");
     onehop_config_t config = assignment->config;
     config.options = options;
+    ticket_t unread, *ticket = settings->ticket ? settings->ticket : &unread;
+    if (settings->ticket) {
+        config.unique_id = &ticket->id;
+        config.pe = ticket->pe;
+        config.n_pes = ticket->n_pes;
+    }
     pe_t pe = pe_start(settings, &config);
     json_open_file(&pe);
     assignment->right = pe.settings->benchmark == BENCH_COLLECTIVE ? bench_collectives(&pe)
                         : pe.settings->benchmark == BENCH_MOE      ? bench_moe(&pe)
                                                                    : bench_calls(&pe);
+    ticket->has_wrong_result = !assignment->right;
     if (!assignment->right && pe.pe == 0)
         fputs("onehop bench: some results were wrong, which is a fault of the library or of the hardware\n", stderr);
     pe_stop(&pe);
+    ticket->has_finished = true;
     return NULL;
 }
 

@@ -179,6 +179,8 @@ pe_t pe_start(const settings_t *settings, const onehop_config_t *config)
 {
     pe_t pe = {.settings = settings, .simulated = dlsym(RTLD_DEFAULT, "gpusim_read_counters") != NULL};
     require_ok(onehop_init(config, &pe.world));
+    if (settings->ticket)
+        settings->ticket->has_started = true;
     pe.pe = onehop_my_pe(pe.world);
     pe.n_pes = onehop_n_pes(pe.world);
     require_cuda(cudaStreamCreateWithFlags(&pe.stream, cudaStreamNonBlocking));

@@ -6,6 +6,7 @@ int run_command(const char *const *arguments);
 int cc_command(const char *const *arguments);
 int info_command(const char *const *arguments);
 int bench_command(const char *const *arguments);
+int survey_command(const char *const *arguments);
 int report_command(const char *const *arguments);
 
 #endif

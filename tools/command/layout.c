@@ -43,6 +43,7 @@ static layout_t build_tree_layout(const char *command_dir, const char *source_ro
         .simulator_dir = resolve(command_dir, "../sim"),
         .info_program = resolve(command_dir, "info/onehop-info"),
         .bench_program = resolve(command_dir, "bench/onehop-bench"),
+        .survey_program = resolve(command_dir, "survey/onehop-survey"),
         .report_program = resolve(source_root, "tools/report/main.py"),
         .remedy = "Run 'meson compile' in the build folder.",
     };
@@ -61,6 +62,7 @@ static layout_t installed_layout(const char *command_dir)
         .simulator_dir = resolve(prefix, LIBDIR "/onehop/sim"),
         .info_program = resolve(prefix, LIBEXECDIR "/onehop/onehop-info"),
         .bench_program = resolve(prefix, LIBEXECDIR "/onehop/onehop-bench"),
+        .survey_program = resolve(prefix, LIBEXECDIR "/onehop/onehop-survey"),
         .report_program = resolve(prefix, LIBEXECDIR "/onehop/report/main.py"),
         .remedy = "Install onehop again with 'meson install'. Move a prefix as a whole, or link to the command.",
     };

@@ -8,7 +8,7 @@ typedef struct {
     const char *keep_ptx_header, *keep_counts_program;
     const char *nvshmem_include_dir, *nvshmem_library_dir;
     const char *library_dir, *simulator_dir;
-    const char *info_program, *bench_program;
+    const char *info_program, *bench_program, *survey_program;
     const char *report_program;
     const char *remedy; /* what to do when one of these is missing */
 } layout_t;

@@ -17,6 +17,7 @@ static const struct {
     {"cc", cc_command, "compile and link with nvcc, for GPUs and the simulator alike"},
     {"info", info_command, "show the build, the options and the GPUs"},
     {"bench", bench_command, "check and time a collective"},
+    {"survey", survey_command, "test and time every network mode of a cluster, and write a report"},
     {"report", report_command, "plot or compare benchmarks, or say from flight records which PE made a job fail"},
 };
 

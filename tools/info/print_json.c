@@ -1,6 +1,7 @@
 #include "report.h"
 
 #include "base/json.h"
+#include "system.h"
 
 #include <string.h>
 
@@ -183,6 +184,7 @@ void print_json(const report_t *report)
     json_string(&json, "version", ONEHOP_BUILD_VERSION);
     write_list(&json, "architectures", ONEHOP_BUILD_ARCHS);
     json_bool(&json, "simulated", report->simulated);
+    write_system(&json);
     write_features(&json, report);
     write_launcher(&json, report);
     write_gpus(&json, report);

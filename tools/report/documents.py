@@ -42,7 +42,7 @@ def kind_of(fields: object) -> Kind:
     if isinstance(fields, dict):
         if fields.get("format") == "onehop-flight-record":
             return Kind.FLIGHT_RECORD
-        if "rows" in fields or "runs" in fields or {"format_version", "benchmark"} <= fields.keys():
+        if {"rows", "runs", "modes"} & fields.keys() or {"format_version", "benchmark"} <= fields.keys():
             return Kind.BENCHMARK
         if {"format", "features"} <= fields.keys():
             return Kind.INFO

@@ -24,7 +24,7 @@ REFUSED = 2
 DESCRIPTION = f"""\
 Flight records: merges those of a job's PEs, and says which PE was absent, different, slow or wrong.
   Records may be missing or cut short. The exit status is 1 if none could be used.
-Output of `onehop bench --json`, or gpu-check's bench.json: plots latency against size.
+Output of `onehop bench --json` or `onehop survey`, or gpu-check's bench.json: plots latency against size.
 Two such files, a stored one and then a new one: compares them.
   The exit status is 0 for PASS, 1 for FAIL, 2 if they cannot be compared, and 3 for INCONCLUSIVE.
 A file may have up to {documents.MAX_MIB} MiB, and a folder any number of files."""

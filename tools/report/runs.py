@@ -14,6 +14,7 @@ OURS, NORM, FP8_WIRE = "onehop", "fused-rmsnorm", "fp8-wire"
 BASELINES = ("flag-ring", "barrier-pull")  # the second is only in older files
 # The objects in a row that hold the cost of the same call made in another way, and their series.
 VARIANTS = {"in_place": f"{OURS} in place", "nccl": "NCCL", "nccl_symmetric": "NCCL symmetric"}
+NOTICES = {"ping-pong-add": "add", "checked-add": "add", "checked-fence": "fence"}  # a signal that sets has no name
 MODEL_SPREAD = 0.01  # of repeated runs; see docs/simulator/time-model.md
 MIN_REPLAYS = 5  # for a spread that says anything
 LARGEST_NUMBER = 1e18
@@ -32,9 +33,10 @@ WORKLOAD = {"dtype": None, "op": "sum", "hidden": None, "calls": None, "warps": 
         "eager",
         "blocking",
         "average",
+        "mode",
     )
 )
-SHOWN_IN_TITLE = ("dtype", "hidden", "sms", "split")
+SHOWN_IN_TITLE = ("dtype", "hidden", "sms", "split", "mode")
 ROUTE = ("transport", "mapped_pes", "network_mode")
 
 T = TypeVar("T")
@@ -152,7 +154,7 @@ def place_of(fields: dict[str, Any], row: dict[str, Any]) -> tuple[str, str]:
         return part, algorithm if algorithm.startswith((*BASELINES, NORM, FP8_WIRE)) else OURS
     if "transport" not in row:
         raise UnusableError(f"its benchmark {shown(benchmark)} is no collective or moe, and has no device call's rows")
-    return required(row, "transport", str), f"{OURS} add" if algorithm == "ping-pong-add" else OURS
+    return required(row, "transport", str), f"{OURS} {NOTICES.get(algorithm, '')}".strip()
 
 
 def route_of(fields: dict[str, Any], rows: list[dict[str, Any]]) -> dict[str, object]:
@@ -201,9 +203,24 @@ def read_run(path: Path, fields: dict[str, Any]) -> Run:
     return run
 
 
+def read_survey(document: Document) -> list[Run]:
+    check_version(required(document.fields, "format_version", int))
+    runs = [
+        read_run(document.path, result | {"mode": required(mode, "mode", str)})
+        for mode in objects_in(document.fields, "modes")
+        for step in objects_in(mode, "steps")
+        if (result := optional(step, "result", dict))
+    ]
+    if not runs:
+        raise UnusableError('it is a survey in which no benchmark finished; its "remarks" say why')
+    return runs
+
+
 def read_runs(document: Document) -> list[Run]:
     if not document.is_whole:
         raise UnusableError("it is cut short or damaged; run the benchmark again")
+    if "modes" in document.fields:
+        return read_survey(document)
     if "runs" not in document.fields:
         return [read_run(document.path, document.fields)]
     check_version(optional(document.fields, "format_version", int) or 1)  # older files have none

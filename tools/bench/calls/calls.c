@@ -30,6 +30,11 @@ static size_t extent_of(const call_args_t *args)
     return (size_t)args->warps * args->stride;
 }
 
+static bool is_ping_pong(const trial_t *trial)
+{
+    return count_notices(trial->benchmark) > 1;
+}
+
 /* Never returns 0, which is the value that an inbox starts with. */
 static unsigned char byte_of(const trial_t *trial, int sender, size_t index)
 {
@@ -63,6 +68,8 @@ static int sender_to_me(const trial_t *trial)
         return (me + n_pes - 1) % n_pes;
     case BENCH_GET:
         return me == 0 ? peer : NOBODY;
+    case BENCH_ORDER: /* its kernel checks */
+        return NOBODY;
     case BENCH_SIGNAL:
         return me == 0 || me == peer ? 0 : NOBODY;
     default:
@@ -90,9 +97,12 @@ static uint64_t check(const trial_t *trial)
     run_state_t state;
     pe_copy(pe, &state, trial->args.state, sizeof state);
     require_ok(onehop_host_barrier(pe->world));
-    if (trial->benchmark == BENCH_SIGNAL)
+    if (is_ping_pong(trial))
         state.wrong += state.signal != state.rounds_done; /* an add that landed twice would pass the waits */
-    return pe_sum(pe, state.wrong + (sender == NOBODY ? 0 : count_wrong_bytes(trial, sender, state.rounds_done)));
+    const uint64_t wrong = state.wrong + (sender == NOBODY ? 0 : count_wrong_bytes(trial, sender, state.rounds_done));
+    if (wrong && pe->settings->ticket)
+        pe->settings->ticket->has_wrong_result = true;
+    return pe_sum(pe, wrong);
 }
 
 static void enqueue(const pe_t *pe, const void *arguments)
@@ -125,8 +135,7 @@ static void find_cost(const trial_t *trial, call_row_t *row)
     const int rounds = pe->simulated ? SIMULATED_ROUNDS : pe->settings->calls;
     shorter.rounds = pe->simulated ? 1 : rounds; /* on a GPU, long enough for the host to get ahead */
     longer.rounds = shorter.rounds + rounds;
-    const double each_way = (double)rounds * shorter.warps,
-                 calls = trial->benchmark == BENCH_SIGNAL ? 2 * each_way : each_way;
+    const double each_way = (double)rounds * shorter.warps, calls = is_ping_pong(trial) ? 2 * each_way : each_way;
     if (pe->simulated) {
         traffic_t base = count_traffic(pe, (operation_t){enqueue, &shorter});
         traffic_t whole = count_traffic(pe, (operation_t){enqueue, &longer});
@@ -192,10 +201,11 @@ static void begin_series(trial_t *trial, const series_t *series)
 {
     const pe_t *pe = trial->pe;
     const route_t *route = &series->route;
-    trial->args.adds = series->adds;
-    const bool needs_team = trial->benchmark == BENCH_BARRIER ||
-                            ((trial->benchmark == BENCH_ATOMIC || trial->benchmark == BENCH_RATE || series->adds) &&
-                             pe->places[0].is_mapped);
+    trial->args.notice = series->notice;
+    const bool needs_team =
+        trial->benchmark == BENCH_BARRIER ||
+        ((trial->benchmark == BENCH_ATOMIC || trial->benchmark == BENCH_RATE || series->notice == NOTICE_ADD) &&
+         pe->places[0].is_mapped);
     const onehop_team_t *team = needs_team ? route->team : pe->world;
     trial->args.dev = onehop_dev(team);
     trial->args.peer = onehop_team_translate_pe(pe->world, route->peer, team);
@@ -207,14 +217,14 @@ bool bench_calls(const pe_t *pe)
         refuse_job(pe, "%s needs two PEs or more.", benchmark_name(pe->settings));
     trial_t trial = set_up(pe);
     route_t routes[MAX_ROUTES];
-    series_t *series = allocate(2 * MAX_ROUTES * sizeof *series);
+    series_t *series = allocate((size_t)N_NOTICES * MAX_ROUTES * sizeof *series);
     const int n_routes = find_routes(pe, routes);
-    const int n_series = trial.benchmark == BENCH_SIGNAL ? 2 * n_routes : n_routes;
+    const int n_series = count_notices(trial.benchmark) * n_routes;
     bool right = true;
     calls_output_begin(pe, trial.args.warps);
     for (int i = 0; i < n_series; i++) {
         series[i].route = routes[i % n_routes];
-        series[i].adds = i >= n_routes;
+        series[i].notice = (notice_t)(i / n_routes);
         begin_series(&trial, &series[i]);
         for (int size = 0; size < pe->settings->n_sizes; size++) {
             progress_step(pe, i * pe->settings->n_sizes + size, n_series * pe->settings->n_sizes);

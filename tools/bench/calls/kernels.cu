@@ -50,6 +50,63 @@ template <bool ADDS> __global__ void __launch_bounds__(MAX_BLOCK_THREADS) ping_p
     }
 }
 
+__device__ uint64_t word_of(int sender, uint64_t count, size_t index)
+{
+    return ((count << 32) + (index << 1) + (sender != 0)) * 0x9e3779b97f4a7c15;
+}
+
+__device__ void send_new_words(const call_args_t &args, uint64_t count, int pe)
+{
+    onehop_flush(args.dev, ONEHOP_BLOCK); /* the last put may still be reading the source */
+    for (size_t i = threadIdx.x; i < args.bytes / sizeof(uint64_t); i += blockDim.x)
+        ((uint64_t *)args.source)[i] = word_of(args.dev.pe, count, i);
+    const bool adds = args.notice == NOTICE_ADD;
+    if (args.notice != NOTICE_FENCE) {
+        onehop_put_signal_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, &args.state->signal,
+                              adds ? ONEHOP_ADD : ONEHOP_SET, adds ? 1 : count, pe);
+        return;
+    }
+    onehop_put_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, pe);
+    if (threadIdx.x == 0) {
+        onehop_fence(args.dev);
+        onehop_store(args.dev, &args.state->signal, count, pe);
+    }
+}
+
+/* Reads the last words first, because a notice that has overtaken its data most likely finds those missing. */
+__device__ uint64_t await_and_count_wrong(const call_args_t &args, uint64_t count, int pe)
+{
+    const size_t n_words = args.bytes / sizeof(uint64_t);
+    uint64_t wrong = 0;
+    if (onehop_wait(args.dev, ONEHOP_BLOCK, &args.state->signal, ONEHOP_GE, count) == ONEHOP_OK)
+        for (size_t i = threadIdx.x; i < n_words; i += blockDim.x)
+            wrong += ((const uint64_t *)args.inbox)[n_words - 1 - i] != word_of(pe, count, n_words - 1 - i);
+    return wrong;
+}
+
+/* Every round has new data, so a stale source or a notice that is early shows in any of them. */
+__global__ void __launch_bounds__(MAX_BLOCK_THREADS) checked_ping_pong(const call_args_t args)
+{
+    const bool serves = args.dev.pe == 0;
+    if (!serves && args.dev.pe != args.peer)
+        return;
+    const int other = serves ? args.peer : 0;
+    uint64_t count = args.state->rounds_done, wrong = 0;
+    for (int turn = 0; turn < 2 * args.rounds; turn++) {
+        count += turn % 2 == 0;
+        if (serves == (turn % 2 == 0))
+            send_new_words(args, count, other);
+        else
+            wrong += await_and_count_wrong(args, count, other);
+    }
+    if (wrong)
+        atomicAdd((unsigned long long *)&args.state->wrong, wrong);
+    if (threadIdx.x == 0) {
+        onehop_quiet(args.dev);
+        args.state->rounds_done = count;
+    }
+}
+
 /* A round ends when every thread has its fetched value. */
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) fetch_and_add(const call_args_t args)
 {
@@ -109,10 +166,13 @@ cudaError_t launch_calls(benchmark_t benchmark, const call_args_t *args, cudaStr
         get<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_SIGNAL:
-        (args->adds ? ping_pong<true> : ping_pong<false>)<<<1, threads, 0, stream>>>(*args);
+        (args->notice == NOTICE_ADD ? ping_pong<true> : ping_pong<false>)<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_ATOMIC:
         fetch_and_add<<<1, args->bytes / sizeof(uint64_t), 0, stream>>>(*args);
+        break;
+    case BENCH_ORDER:
+        checked_ping_pong<<<1, threads, 0, stream>>>(*args);
         break;
     case BENCH_BARRIER:
         put_and_barrier<<<1, threads, 0, stream>>>(*args);

@@ -13,12 +13,15 @@ typedef struct {
     uint64_t signal, rounds_done, wrong;
 } run_state_t;
 
+/* How a PE tells its peer of a put: by a signal, or by a fence and a plain store. */
+typedef enum { NOTICE_SET, NOTICE_ADD, NOTICE_FENCE, N_NOTICES } notice_t;
+
 /* A kernel's arguments. The pointers are symmetric. */
 typedef struct {
     onehop_dev_t dev;
     int peer; /* PE 0's partner. All PEs launch, and PEs that take no part return at once */
     int rounds, warps;
-    bool adds;            /* whether a signal is ONEHOP_ADD, and not ONEHOP_SET */
+    notice_t notice;
     size_t bytes, stride; /* a message's size, and the distance between two warps' messages */
     char *source, *inbox;
     char *snapshot; /* unless NULL, gets a copy of the inbox right after the last barrier */

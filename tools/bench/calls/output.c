@@ -13,14 +13,16 @@
 enum { DIGITS = 5 }; /* the significant digits of a time or a bandwidth in the JSON */
 
 static const struct {
-    const char *algorithm, *title;
+    const char *title, *algorithms[N_NOTICES];
 } descriptions[] = {
-    [BENCH_PUT] = {"put-quiet", "A block's put, and the quiet that completes it"},
-    [BENCH_GET] = {"get", "A block's get"},
-    [BENCH_SIGNAL] = {"ping-pong", "A block's put with signal, one way of a ping-pong"},
-    [BENCH_ATOMIC] = {"fetch-add", "A fetch-add by one thread for each 8 bytes"},
-    [BENCH_BARRIER] = {"put-barrier", "A block's put to the next PE, and a barrier"},
-    [BENCH_RATE] = {"put-nbi", "Non-blocking puts from many warps at once"},
+    [BENCH_PUT] = {"A block's put, and the quiet that completes it", {"put-quiet"}},
+    [BENCH_GET] = {"A block's get", {"get"}},
+    [BENCH_SIGNAL] = {"A block's put with signal, one way of a ping-pong", {"ping-pong", "ping-pong-add"}},
+    [BENCH_ATOMIC] = {"A fetch-add by one thread for each 8 bytes", {"fetch-add"}},
+    [BENCH_ORDER] = {"A block writes new data and puts it, and the peer checks it: one way of a ping-pong",
+                     {"checked", "checked-add", "checked-fence"}},
+    [BENCH_BARRIER] = {"A block's put to the next PE, and a barrier", {"put-barrier"}},
+    [BENCH_RATE] = {"Non-blocking puts from many warps at once", {"put-nbi"}},
 };
 
 /* Returns a row's time, or 0 if it has none, or if noise made the difference of the two kernels negative. */
@@ -41,14 +43,14 @@ static bool is_rate(const pe_t *pe)
     return pe->settings->benchmark == BENCH_RATE;
 }
 
-static bool is_signal(const pe_t *pe)
+static bool is_ping_pong(const pe_t *pe)
 {
-    return pe->settings->benchmark == BENCH_SIGNAL;
+    return count_notices(pe->settings->benchmark) > 1;
 }
 
 static const char *algorithm_of(const pe_t *pe, const series_t *series)
 {
-    return series->adds ? "ping-pong-add" : descriptions[pe->settings->benchmark].algorithm;
+    return descriptions[pe->settings->benchmark].algorithms[series->notice];
 }
 
 /* Returns the floor of a row over the network, or else 0: one crossing, and the bytes at the NIC's rate. The messages
@@ -58,20 +60,21 @@ static double floor_of(const pe_t *pe, const series_t *series, const call_row_t 
     if (strcmp(series->route.transport, "network") != 0)
         return 0;
     const floor_constants_t given = floor_constants(pe->settings);
-    const bool crosses = !is_rate(pe) && (row->bytes || is_signal(pe) || pe->settings->benchmark == BENCH_BARRIER);
+    const bool crosses = !is_rate(pe) && (row->bytes || is_ping_pong(pe) || pe->settings->benchmark == BENCH_BARRIER);
     return (crosses ? given.network_us : 0) + (double)row->bytes / given.network_gbps / 1000;
 }
 
 static void print_label(const pe_t *pe, const char *transport, const char *op)
 {
     printf("%9s", transport);
-    if (is_signal(pe))
-        printf(" %3s", op);
+    if (is_ping_pong(pe))
+        printf(" %5s", op);
 }
 
 static void print_label_of(const pe_t *pe, const series_t *series)
 {
-    print_label(pe, series->route.transport, series->adds ? "add" : "set");
+    static const char *const names[N_NOTICES] = {"set", "add", "fence"};
+    print_label(pe, series->route.transport, names[series->notice]);
 }
 
 static bool fit_series(const pe_t *pe, const series_t *series, fit_t *fit)

@@ -29,6 +29,7 @@ static const struct {
 } options[] = {
     {"help", 'h', FOR_ALL | IS_FLAG},
     {"validate", VALIDATE, FOR_ALL | IS_FLAG},
+    {"ticket", TICKET, FOR_ALL},
     {"json", JSON, FOR_ALL | IS_FLAG},
     {"threads", THREADS, FOR_ALL},
     {"calls", CALLS, FOR_BYTES},

@@ -35,6 +35,7 @@ enum {
     UNALIGN = 'u',
     TUNING = 'U',
     VALIDATE = 256,
+    TICKET,
     JSON,
     THREADS,
     CALLS,

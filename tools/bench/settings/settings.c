@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #define MAX_MESSAGE_BYTES (UINT64_C(256) << 30)
 enum { MAX_DEFAULT_SIZES = 8, MAX_CALL_BYTES = 1 << 30 };
@@ -28,6 +30,7 @@ static const struct {
     [BENCH_GET] = {"get", 7, {8, 64, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
     [BENCH_SIGNAL] = {"signal", 7, {0, 8, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
     [BENCH_ATOMIC] = {"atomic", 5, {8, 64, 512, 2 << 10, MAX_ATOMIC_BYTES}},
+    [BENCH_ORDER] = {"order", 3, {8, 4 << 10, 64 << 10}},
     [BENCH_BARRIER] = {"barrier", 7, {0, 8, 512, 4 << 10, 32 << 10, 256 << 10, 1 << 20}},
     [BENCH_RATE] = {"rate", 5, {8, 64, 512, 4 << 10, 16 << 10}},
 };
@@ -224,6 +227,8 @@ static void check_bytes(const settings_t *settings, size_t bytes)
     const benchmark_t benchmark = settings->benchmark;
     if (benchmark == BENCH_ATOMIC && (bytes == 0 || bytes % 8 || bytes > MAX_ATOMIC_BYTES))
         refuse("atomic takes sizes that are multiples of 8, from 8 to %d, not %zu.", MAX_ATOMIC_BYTES, bytes);
+    if (benchmark == BENCH_ORDER && bytes % 8)
+        refuse("order takes sizes that are multiples of 8, not %zu.", bytes);
     if (bytes > MAX_CALL_BYTES)
         refuse("%s takes sizes up to 1G. Lower -e or --bytes.", benchmark_name(settings));
     if (bytes == 0 && benchmark != BENCH_SIGNAL && benchmark != BENCH_BARRIER)
@@ -300,6 +305,14 @@ static void read_sizes(given_t given, settings_t *settings)
     }
 }
 
+static ticket_t *map_ticket(int fd)
+{
+    void *ticket = mmap(NULL, sizeof(ticket_t), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (ticket == MAP_FAILED || lseek(fd, 0, SEEK_END) != sizeof(ticket_t))
+        refuse("--ticket is only for 'onehop survey' of the same version.");
+    return ticket;
+}
+
 settings_t parse_settings(int argc, char **argv)
 {
     given_t given = {0};
@@ -318,6 +331,8 @@ settings_t parse_settings(int argc, char **argv)
         refuse("--only chooses among the peers, which scripts/peers runs.");
     parse_names("--drivers", given[DRIVERS], settings.drivers, MAX_DRIVERS);
     parse_names("--only", given[ONLY], settings.only, MAX_PATTERNS);
+    if (given[TICKET])
+        settings.ticket = map_ticket(read_number(given, TICKET, 0, INT_MAX, 0));
     read_method(given, &settings);
     read_shape(given, &settings);
     read_sizes(given, &settings);

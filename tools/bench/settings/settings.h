@@ -4,6 +4,7 @@
 #include "dtypes.h"
 #include "norm_forms.h"
 #include "tools/bench/collectives/collective.h"
+#include "tools/bench/ticket.h"
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -17,6 +18,7 @@ typedef enum {
     BENCH_GET,
     BENCH_SIGNAL,
     BENCH_ATOMIC,
+    BENCH_ORDER,
     BENCH_BARRIER,
     BENCH_RATE,
     N_BENCHMARKS
@@ -38,6 +40,7 @@ typedef struct {
     const collective_t *collective; /* for BENCH_COLLECTIVE; NULL for the suite of all of them */
     bool validate_only, json;
     const char *json_path; /* a file that gets the JSON too, or NULL */
+    ticket_t *ticket;      /* from `onehop survey`, or NULL */
     bool timestamps;
     bool baseline;           /* also run the usual protocols */
     int norm;                /* the forms of the fused norm that also run */

@@ -23,6 +23,7 @@ static const char benchmarks[] =
     "  put, get         a block's transfer, until it is complete\n"
     "  signal           a put with signal, as one way of a ping-pong; the signal sets, and then adds\n"
     "  atomic           a fetch-add, by one thread for each 8 bytes\n"
+    "  order            a ping-pong of new data, which is checked as soon as its signal or flag arrives\n"
     "  barrier          a put to the next PE, and a barrier\n"
     "  rate             messages a second from many warps\n"
     "\n";
@@ -119,5 +120,6 @@ void refuse_name(const char *name)
     char names[256] = "";
     for (const collective_t *collective = collectives; collective->name; collective++)
         snprintf(names + strlen(names), sizeof names - strlen(names), "%s, ", collective->name);
-    refuse("there is no benchmark '%s'. There are %smoe, put, get, signal, atomic, barrier and rate.", name, names);
+    refuse("there is no benchmark '%s'. There are %smoe, put, get, signal, atomic, order, barrier and rate.", name,
+           names);
 }
