@@ -77,8 +77,9 @@ __global__ void __launch_bounds__(THREADS, 1) try_qps(onehop_dev_t dev, oh_probe
     oh_begin_kernel(false);
     uint32_t n_qps = dev.internal.n_qps;
     for (uint32_t i = threadIdx.x; i < dev.n_pes * n_qps; i += THREADS)
-        try_qp(oh_qp_at(dev, i / n_qps, i % n_qps), probes + i, &probes[dev.pe * n_qps + i % n_qps].target,
-               (seed + dev.pe) * 0x9e3779b97f4a7c15 + i * OH_PROBE_WORDS);
+        if (const oh_qp qp = oh_qp_at(dev, i / n_qps, i % n_qps); oh_qp_exists(qp.state))
+            try_qp(qp, probes + i, &probes[dev.pe * n_qps + i % n_qps].target,
+                   (seed + dev.pe) * 0x9e3779b97f4a7c15 + i * OH_PROBE_WORDS);
 }
 
 } // namespace

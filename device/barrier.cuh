@@ -40,8 +40,10 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
                 oh_store_relaxed(remote, arrivals);
             else if (!oh_has_network(dev))
                 break;
-            /* Over the network the count is raised by an add, since a write could land after the next barrier's. */
-            else if (!oh_net_add_uncoalesced(oh_qp_to(dev, pe), count, 1))
+            /* Over the network the count is raised by an add, since a write could land after the next barrier's.
+             * With detours, the PEs on other rails read the count that goes along this PE's rail. */
+            else if ((oh_qp_exists(oh_qp_to(dev, pe).state) || !oh_takes_detours(dev)) &&
+                     !oh_net_add_uncoalesced(oh_qp_to(dev, pe), count, 1))
                 return oh_status(dev);
         }
         if (pe >= dev.n_pes) {
@@ -62,9 +64,10 @@ OH_INLINE onehop_status_t oh_await_arrivals(const onehop_dev_t &dev, const oh_gr
     oh_barrier_slot_t *slots = oh_barrier_slots(dev);
     uint64_t arrivals = slots[pe].own_arrivals;
     oh_stopwatch watch = {oh_times_waits(dev)};
+    auto count_of = [&](int peer) { return oh_at_landing(dev, oh_detour_to(dev, peer), &slots[peer].peer_arrivals); };
     auto poll = [&] {
         /* The acquire shows this thread, and then its group, what `pe` wrote before it arrived. */
-        for (; pe < dev.n_pes && oh_load_acquire(&slots[pe].peer_arrivals) >= arrivals; pe += group.size)
+        for (; pe < dev.n_pes && oh_load_acquire(count_of(pe)) >= arrivals; pe += group.size)
             watch.charge(dev, pe);
         watch.tick();
         return pe >= dev.n_pes;

@@ -42,9 +42,26 @@ typedef struct oh_team_descriptor {
     uint32_t reserved[5];
 } oh_team_descriptor_t;
 
+/* A handle's `reach`: which members in different NVLink domains reach each other's NICs, from best to worst. Members
+ * are counterparts if they have the same `local_index`. */
+typedef enum {
+    OH_ALL_MEET,
+    OH_BY_DETOURS,  /* counterparts do, and the domains have equal sizes */
+    OH_ALONG_RAILS, /* counterparts that own a shard do */
+    OH_RAILS_CROSSED
+} oh_rail_reach_t;
+
+/* The way between this PE and a peer. This PE writes to `there`, in the place of the sender `here`. The peer's messages
+ * land on `here`, in the place of the sender `there`. Without a detour, they are the peer and this PE. */
+typedef struct {
+    uint16_t there; /* this PE's counterpart in the peer's domain */
+    uint16_t here;  /* the peer's counterpart in this PE's domain */
+} oh_detour_t;
+
 typedef struct {
     int64_t heap_offset; /* from this PE's heap to the member's, or OH_NOT_MAPPED */
-    int32_t world_pe, reserved;
+    int32_t world_pe;
+    oh_detour_t detour;
 } oh_peer_entry_t;
 
 /* The peer table has an entry for each member. It directly follows the descriptor, so reading an entry takes one load.

@@ -2,6 +2,7 @@
  * With ONEHOP_NO_NETWORK defined, no call takes the network, and the compiler drops the network's code. */
 #ifndef ONEHOP_DEVICE_ROUTE_CUH
 #define ONEHOP_DEVICE_ROUTE_CUH
+#include "detour.cuh"
 #include "group.cuh"
 #include "handle.cuh"
 #include "net/word.cuh"

@@ -152,6 +152,12 @@ static onehop_status_t set_up_own_range(oh_world_t *world, oh_health_t *health, 
     return ONEHOP_OK;
 }
 
+static onehop_status_t fill_scratch_again(const oh_world_t *world)
+{
+    OH_TRY(oh_runtime_status(oh_scratch_fill(&world->team, world->team.scratch), "clear the world's scratch"));
+    return oh_gpu_finish(&world->gpu, world->options.timeout, "clear the world's scratch");
+}
+
 /* The heap's internal range holds the health struct, the self-test's words, the world team's scratch and the network's
  * tables. */
 static onehop_status_t set_up_heap(oh_world_t *world)
@@ -167,6 +173,8 @@ static onehop_status_t set_up_heap(oh_world_t *world)
     OH_TRY(oh_test_links(world, (uint64_t *)(own + words_at)));
     OH_TRY(oh_multicast_open(&world->team, OH_CALL_INIT));
     OH_TRY(oh_network_open(world, own + network_at));
+    if (world->network.has_separate_rails) /* the scratch holds the detours, which were not known before */
+        OH_TRY(oh_host_agree(&world->team.host_group, OH_CALL_INIT, fill_scratch_again(world)));
     oh_team_adopt_network(&world->team);
     if (world->network.is_up)
         oh_log(OH_LOG_INFO, "PE %d of %d: network mode %s on %s", world->mesh.pe, world->mesh.n_pes,

@@ -6,12 +6,12 @@ host_sources = files(
   'heap/allocator.c', 'heap/attach.c', 'heap/blocks.c', 'heap/decoy.c', 'heap/domains.c', 'heap/heap.c',
   'heap/memory.c', 'heap/sharing.c', 'heap/window.c',
   'moe/calls.c', 'moe/object.c', 'moe/scratch.c',
-  'net/attach.c', 'net/buffers.c', 'net/setup.c', 'net/watch.c',
+  'net/attach.c', 'net/buffers.c', 'net/rails.c', 'net/setup.c', 'net/watch.c',
   'stream/admission.c', 'stream/buffers.c', 'stream/collective.c', 'stream/element.c', 'stream/order.c',
   'stream/resident.c',
   'stream/rmsnorm.c', 'stream/select.c', 'stream/sequence.c', 'stream/transfer.c',
   'stream/uneven.c',
-  'team/join.c', 'team/multicast.c', 'team/scratch.c', 'team/split.c', 'team/team.c',
+  'team/join.c', 'team/multicast.c', 'team/rails.c', 'team/scratch.c', 'team/split.c', 'team/team.c',
   'topology/gpu.c', 'topology/gpu_query.c', 'topology/nvml.c', 'topology/placement.c', 'topology/topology.c',
 )
 library_deps = [cudart_dep, threads_dep, dl_dep]

@@ -22,6 +22,12 @@
 typedef struct oh_world oh_world_t;
 typedef struct oh_multicast oh_multicast_t;
 
+/* How a team fits the network's rails. If the reach is worse than OH_BY_DETOURS, `members` show why. */
+typedef struct {
+    oh_rail_reach_t reach;
+    int members[2];
+} oh_team_rails_t;
+
 struct onehop_team {
     oh_world_t *world;
     onehop_team_t *next;
@@ -36,6 +42,7 @@ struct onehop_team {
     struct onehop_moe *moes; /* a list, guarded by the world's lock */
     uint32_t n_moes_made;
     int unmapped_pe; /* the first member outside this PE's NVLink domain, or -1 */
+    oh_team_rails_t rails;
 
     _Atomic uint64_t n_host_calls, n_enqueued, n_captured; /* collectives, for the flight recorder */
     /* The waits for each member that onehop_find_straggler has counted, and when it last did. */

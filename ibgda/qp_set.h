@@ -61,6 +61,10 @@ onehop_status_t oh_qp_set_connect(oh_qp_set_t *set, uint32_t index, oh_remote_qp
  * thread is bound to `cores`, unless that is NULL. */
 onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores);
 
+/* Sends one request on a connected QP, and returns whether the peer's NIC answers within `timeout`. The set's mode must
+ * be the proxy, with no thread started. */
+bool oh_qp_set_ping(const oh_qp_set_t *set, uint32_t index, uint64_t timeout);
+
 /* ---- Internal to ibgda/ ---- */
 
 static inline bool oh_kernels_ring_the_nic(const oh_qp_set_t *set)

@@ -36,6 +36,7 @@ typedef enum {
     /* `seen` rows from row `address` do not fit a buffer of `expected` rows. They are for, or from, PE `detail`. */
     OH_BAD_SEND_ROWS = 30,
     OH_BAD_RECEIVED_ROWS = 31,
+    OH_ON_ANOTHER_RAIL = 35, /* `detail` is the peer's world PE */
     OH_KERNEL_ABORTED = 40,  /* `detail` is the code given to onehop_dev_abort */
     OH_WAITED_IN_MOE = 60,   /* `expected` is an oh_moe_wait_t, and `seen` counts the object's earlier dispatches */
     OH_MOE_OUT_OF_TURN = 61, /* `expected` is the oh_moe_turn_t that was due, and `seen` the one called */

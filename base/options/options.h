@@ -13,6 +13,8 @@ typedef struct {
 /* The value of a choice is its index in the option's `choices`. */
 enum { OH_NET_AUTO, OH_NET_IBGDA_GPU, OH_NET_IBGDA, OH_NET_IBGDA_CPU, OH_NET_PROXY, OH_NET_NONE };
 
+enum { OH_RAILS_AUTO, OH_RAILS_JOINED, OH_RAILS_SEPARATE };
+
 enum { OH_MULTICAST_OFF, OH_MULTICAST_STORES, OH_MULTICAST_REDUCE };
 
 enum { OH_WIRE_EXACT, OH_WIRE_FP8 };
@@ -39,6 +41,7 @@ typedef struct {
     uint64_t channels;
     uint64_t collective_sms;
     uint64_t net;
+    uint64_t rails;
     uint64_t nvlink;
     uint64_t fabric;
     uint64_t nic_port;

@@ -53,6 +53,10 @@ const oh_option_t oh_option_table[] = {
      .help = "The network mode for reaching PEs outside the NVLink domain. Auto takes the first of ibgda-gpu, ibgda, "
              "ibgda-cpu and proxy that passes a self-test on all PEs. With none, PEs outside the domain are "
              "unreachable."},
+    {OPTION(rails), .kind = OH_OPTION_CHOICE, .fallback = "auto", .choices = "auto, joined, separate",
+     .must_agree = true,
+     .help = "Whether every NIC reaches every other (joined), or only the NICs that have its own name (separate). Auto "
+             "tries joined first. If no NIC then answers across rails, it warns and takes separate."},
     {OPTION(nvlink), .kind = OH_OPTION_SWITCH, .fallback = "on", .must_agree = true,
      .help = "Maps the heaps of other PEs for direct access. With off, all traffic goes through the NIC, which lets "
              "you test the network within one node."},

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__(OH_MAX_THREADS, OH_BLOCKS_PER_SM)
 }
 
 /* This PE's next call may never come, so peers that are waiting in the refused call get a notice. It only spares them
- * the timeout, and may be late or overwritten. */
+ * the timeout, and may be late or overwritten. Peers on other rails hear of the failure from those that get it. */
 __global__ void refusal(const onehop_dev_t dev)
 {
     oh_begin_kernel(true);
@@ -28,7 +28,8 @@ __global__ void refusal(const onehop_dev_t dev)
     int64_t offset;
 #pragma unroll 1
     for (int pe = 0; pe < dev.n_pes && !oh_status(dev); pe++)
-        if (pe != dev.pe && (oh_has_network(dev) || oh_peer_offset(dev, pe, &offset)))
+        if (pe != dev.pe &&
+            (oh_peer_offset(dev, pe, &offset) || (oh_has_network(dev) && oh_qp_exists(oh_qp_to(dev, pe).state))))
             onehop_store(dev, &ll.state()->notice, notice, pe);
 }
 

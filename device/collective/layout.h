@@ -179,7 +179,7 @@ OH_HOST_DEVICE oh_algorithm_t oh_choose_ll_algorithm(const onehop_dev_t *dev, ui
                    ? OH_ONE_SHOT
                    : OH_TWO_SHOT;
     /* One-shot posts a write to every PE of the other domains, and rails only to one of each. */
-    if (is_one_step && n_pes * total <= nic_bytes && n_pes <= n_domains + 3)
+    if (is_one_step && n_pes * total <= nic_bytes && n_pes <= n_domains + 3 && dev->internal.reach == OH_ALL_MEET)
         return OH_ONE_SHOT;
     /* Splitting the rails saves each NIC about n_domains - 2 shards. */
     return n_domains > 2 && (n_domains - 2) * n_domains * total > nic_crossing_bytes * n_pes ? OH_SPLIT_RAILS

@@ -161,7 +161,7 @@ OH_INLINE bool oh_return_token(const oh_moe_call &call, const onehop_moe_combine
         uint32_t slot = oh_shfl(recv_meta.slot, oh_first_lane(topk_mask)), index = token * moe.top_k + slot;
         if (is_via_net && !recv_meta.is_summed) {
             if (!oh_post_expert_row(call, oh_expert_row(call, args, oh_shfl(recv_meta.row, oh_first_lane(topk_mask))),
-                                    source, index, first, end))
+                                    source, oh_place_of(call, source) + index, first, end))
                 return false;
             continue;
         }
@@ -206,7 +206,7 @@ template <bool kNetwork> struct oh_returned_rows {
     char *slot;
     float weight = 1;
 
-    /* `first_slot` is the index of the token's first slot, both in `area` and in `net_combine_slots`. */
+    /* `first_slot` is the index of the token's first slot, in `area` and in this PE's `net_combine_slots`. */
     OH_INLINE oh_returned_rows(const oh_moe_call &call, const oh_moe_combine_source_t *combine_sources, char *area,
                                uint32_t first_slot)
         : call(call), combine_sources(combine_sources),
@@ -216,19 +216,29 @@ template <bool kNetwork> struct oh_returned_rows {
         combine_source.leader = oh_lane() < call.moe.top_k ? combine_source.leader : (unsigned char)OH_MOE_NO_LEADER;
         topk_mask = oh_ballot(combine_source.leader == oh_lane());
         net_mask = kNetwork ? topk_mask & oh_ballot(combine_source.is_via_net) : 0;
-        slot = oh_combine_slot(kNetwork && combine_source.is_via_net ? call.moe.net_combine_slots : area, call,
-                               first_slot + combine_source.slot);
+        slot = kNetwork && combine_source.is_via_net
+                   ? call.landed_from(combine_source.pe,
+                                      oh_combine_slot(call.moe.net_combine_slots, call, net_index(first_slot)))
+                   : oh_combine_slot(area, call, first_slot + combine_source.slot);
+    }
+
+    OH_INLINE uint32_t net_index(uint32_t first_slot) const
+    {
+        return oh_place_of(call, call.dev.pe) + first_slot + combine_source.slot;
     }
 
     /* Waits until the token's rows from other nodes have arrived whole. */
     OH_INLINE bool await_net(uint32_t first_slot) const
     {
-        const uint64_t *arrived = call.moe.net_chunks_arrived + first_slot + combine_source.slot;
-        bool has_arrived = !(net_mask >> oh_lane() & 1) ||
-                           call.await(
-                               OH_MOE_AWAITED_NET_RETURN,
-                               [&] { return (uint32_t)oh_load_acquire(arrived) == combine_source.chunks_due; },
-                               [&] { return combine_source.pe; });
+        bool has_arrived = true;
+        if (net_mask >> oh_lane() & 1) {
+            const uint64_t *arrived =
+                call.landed_from(combine_source.pe, call.moe.net_chunks_arrived + net_index(first_slot));
+            has_arrived = call.await(
+                OH_MOE_AWAITED_NET_RETURN,
+                [&] { return (uint32_t)oh_load_acquire(arrived) == combine_source.chunks_due; },
+                [&] { return combine_source.pe; });
+        }
         __syncwarp(); /* shows all lanes the row that each lane has acquired */
         return !oh_ballot(!has_arrived);
     }
@@ -318,7 +328,8 @@ OH_INLINE bool oh_post_sum(const oh_moe_call &call, int source, uint32_t served_
 {
     const onehop_moe_internal &moe = call.moe;
     const uint32_t index = served_index * moe.max_tokens + token;
-    const uint32_t slot = token * moe.top_k + moe.relay_combine_sources[index * moe.top_k].return_slot;
+    const uint32_t slot =
+        oh_place_of(call, source) + token * moe.top_k + moe.relay_combine_sources[index * moe.top_k].return_slot;
     return oh_moe_qp(call, source, token / 16)
         .put(oh_combine_slot(moe.net_combine_slots, call, slot), oh_combine_slot(moe.staged_sums, call, index),
              moe.has_checksums ? moe.combine_stride : moe.combine_bytes, moe.net_chunks_arrived + slot,

@@ -14,17 +14,20 @@ OH_INLINE bool oh_moe_time_arrivals(const oh_moe_call &call, bool is_combine, on
     bool ok = true;
 #pragma unroll 1
     for (int pe = oh_lane(); pe < dev.n_pes && phase != ONEHOP_MOE_RECV && ok; pe += 32) {
-        if (kNetwork && !call.is_on_nvlink(pe))
-            ok = oh_net_add(oh_qp_at(dev, pe, 0), call.moe.calls_begun + dev.pe, 1);
-        else
+        if (!kNetwork || call.is_on_nvlink(pe))
             oh_store_relaxed(call.peer_ptr(pe, call.moe.calls_begun + dev.pe), calls);
+        else if (oh_detour_to(dev, pe).there == (uint32_t)pe) /* a counterpart's count serves its whole node */
+            ok = oh_net_add(oh_qp_at(dev, pe, 0), call.moe.calls_begun + dev.pe, 1);
     }
     __syncwarp();
     int pe = phase == ONEHOP_MOE_SEND || !ok ? dev.n_pes : oh_lane();
     oh_stopwatch watch = {true};
+    auto count_of = [&](int peer) {
+        return kNetwork ? call.landed_from(peer, call.moe.calls_begun + peer) : call.moe.calls_begun + peer;
+    };
     auto poll = [&] {
 #pragma unroll 1
-        for (; pe < dev.n_pes && oh_load_relaxed(call.moe.calls_begun + pe) >= calls; pe += 32)
+        for (; pe < dev.n_pes && oh_load_relaxed(count_of(pe)) >= calls; pe += 32)
             watch.charge(dev, pe);
         watch.tick();
         return pe >= dev.n_pes;

@@ -94,15 +94,17 @@ OH_INLINE void oh_record_combine_sources(const oh_moe_call &call, uint32_t token
     uint32_t topk_slot = oh_lane(), leader = oh_match_leader(is_summed ? next_hop : expert);
     if (topk_slot >= call.moe.top_k)
         return;
-    oh_moe_combine_source_t *combine_source = call.moe.combine_sources + token * call.moe.top_k + topk_slot;
-    bool is_via_net = kNetwork && expert >= 0 && !call.is_on_nvlink(next_hop);
-    *combine_source = {
-        (unsigned char)(is_summed ? next_hop : call.pe_of(expert)),
-        (unsigned char)(expert < 0 ? (uint32_t)OH_MOE_NO_LEADER : leader),
-        (unsigned char)topk_slot,
-        is_via_net,
-        {kNetwork ? combine_source->chunks_due + (is_via_net && leader == topk_slot ? call.moe.combine_chunks : 0)
-                  : 0}};
+    const uint32_t index = token * call.moe.top_k + topk_slot;
+    const int sender = is_summed ? next_hop : call.pe_of(expert);
+    const bool is_via_net = kNetwork && expert >= 0 && !call.is_on_nvlink(next_hop);
+    uint32_t chunks_due = 0;
+    if (is_via_net && leader == topk_slot)
+        chunks_due = call.moe.net_chunks_due[oh_place_of(call, sender) + index] += call.moe.combine_chunks;
+    call.moe.combine_sources[index] = {(unsigned char)sender,
+                                       (unsigned char)(expert < 0 ? (uint32_t)OH_MOE_NO_LEADER : leader),
+                                       (unsigned char)topk_slot,
+                                       is_via_net,
+                                       {chunks_due}};
 }
 
 /* Called by a warp. Sends the chunks from `first` to before `end` of one token: over NVLink to each PE that needs the
@@ -182,15 +184,16 @@ OH_INLINE bool oh_relay_token(const oh_moe_call &call, uint32_t served_index, ui
                               uint32_t end)
 {
     const onehop_moe_internal &moe = call.moe;
-    const int source = moe.routes[served_index].served_source;
+    const int source = moe.routes[served_index].served_source, landed_index = moe.routes[served_index].landed_index;
     if (!oh_list_has(call, source, OH_MOE_LIST_OF_RELAY, token))
         return true;
-    const uint64_t *arrived = moe.rows_arrived + served_index * moe.n_token_groups + token / 32;
+    const uint64_t *arrived =
+        call.landed_from(source, moe.rows_arrived + landed_index * moe.n_token_groups + token / 32);
     /* The acquire shows this thread the row that the NIC wrote before the add. */
     auto has_arrived = [&] { return oh_load_acquire(arrived) == call.round + 1; };
     if (oh_ballot(!call.await(OH_MOE_AWAITED_ROW, has_arrived, [&] { return source; })))
         return false;
-    const char *row = oh_dispatch_slot(moe.relay_dispatch_slots, call, served_index, token);
+    const char *row = call.landed_from(source, oh_dispatch_slot(moe.relay_dispatch_slots, call, landed_index, token));
     const oh_dispatch_view header_view(moe, moe.dispatch_chunks);
     oh_moe_chunk next = oh_dispatch_view(moe, first).load(row);
     const oh_moe_chunk header = oh_decode_chunk(header_view.load(row));

@@ -62,6 +62,12 @@ struct oh_moe_call {
         return oh_add_bytes(symmetric, offset);
     }
 
+    /* The address of `symmetric` in the heap in which the puts of `pe` land. */
+    template <class T> OH_INLINE T *landed_from(int pe, T *symmetric) const
+    {
+        return oh_at_landing(dev, oh_detour_to(dev, pe), symmetric);
+    }
+
     /* This thread waits until `poll()` is true. Returns false if the world fails first. On a timeout, `absent()` gives
      * the PE to blame. The deadline is 1 to 1.5 timeouts, in the order of oh_moe_wait_t. */
     template <class Poll, class Absent> OH_INLINE bool await(oh_moe_wait_t what, Poll poll, Absent absent) const

@@ -22,10 +22,14 @@
  *   relay_combine_slots    [served][T][relay_slots_per_token]: sums from the node's PEs, or else the sentinel
  *   relay_combine_sources  [served][T][K]: the PEs from which the relay expects those sums
  *   staged_sums            [served][T]: the node's total for each token, where the NIC reads it
- *   net_combine_slots      [T][K]: rows that return over the network
- *   net_chunks_arrived     [T][K]: how many chunks each of the `net_combine_slots` has received, in all rounds
+ *   net_combine_slots      [place][T][K]: rows that return over the network
+ *   net_chunks_arrived     [place][T][K]: how many chunks each of the `net_combine_slots` has received, in all rounds
+ *   net_chunks_due         [place][T][K]: how many are due to this PE's slots, on the PE of each place
  *   staged_chunks          [1 + served][token group]: how much of the group has been staged so far
- *   wqe_ends               [PE][QP]: the `wqe_end` of the object's last post on each queue pair */
+ *   wqe_ends               [PE][QP]: the `wqe_end` of the object's last post on each queue pair
+ *
+ * With detours (device/detour.cuh), a PE also receives for the others of its node. Each of them then has a place, and
+ * `tables` is followed by a second set, in which the NIC's tables land. Without detours there is only place 0. */
 #ifndef ONEHOP_DEVICE_MOE_LAYOUT_H
 #define ONEHOP_DEVICE_MOE_LAYOUT_H
 #include <onehop/moe.h>
@@ -112,13 +116,14 @@ typedef struct oh_moe_recv_meta {
     uint32_t slot, is_summed; /* `slot` is the token's combine slot on the source, or on its relay */
 } oh_moe_recv_meta_t;
 
-/* Entry p of `routes`. A served index is a source's position among all the sources that its relay serves. */
+/* Entry p of `routes`. A served index is a source's position among all the sources that its relay serves. On a
+ * detour, `outbound_index` and `landed_index` are those of the sender in whose place the rows land. */
 typedef struct oh_moe_route {
     unsigned char outbound_relay, outbound_index; /* this PE's relay on p's node, and this PE's served index */
     unsigned char inbound_relay, inbound_index;   /* p's relay on this node, and p's served index */
-    unsigned char served_source;                  /* the p-th source that this PE serves */
+    unsigned char served_source, landed_index;    /* the p-th source that this PE serves, and where its rows land */
     unsigned char send_order;                     /* the p-th PE of the team, counting other nodes first */
-    unsigned char unused[2];
+    unsigned char place;                          /* p's part of the `net_combine_slots` of each PE of its node */
 } oh_moe_route_t;
 
 #endif

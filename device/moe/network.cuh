@@ -7,7 +7,8 @@
 #define ONEHOP_DEVICE_MOE_NETWORK_CUH
 #include "grid.cuh"
 
-/* One of the queue pairs (QPs) to `pe`; `spread` picks which. It records the object's posts for oh_moe_quiet. */
+/* One of the queue pairs (QPs) to `pe`, or to the PE on which a detour to `pe` lands; `spread` picks which. It records
+ * the object's posts for oh_moe_quiet. */
 struct oh_moe_qp {
     oh_qp qp;
     uint64_t *wqe_end;
@@ -15,6 +16,7 @@ struct oh_moe_qp {
     OH_INLINE oh_moe_qp(const oh_moe_call &call, int pe, uint32_t spread)
     {
         uint32_t qp_index = spread & (call.dev.internal.n_qps - 1);
+        pe = oh_detour_to(call.dev, pe).there;
         qp = oh_qp_at(call.dev, pe, qp_index);
         wqe_end = call.moe.wqe_ends + pe * call.dev.internal.n_qps + qp_index;
     }
@@ -100,6 +102,12 @@ OH_INLINE bool oh_completes_staging(uint32_t *counter, uint32_t part, uint32_t w
     }
     __syncwarp();
     return oh_shfl(is_last, 0);
+}
+
+/* The index of the first slot of `pe`'s place, in `net_combine_slots` and in its counters. */
+OH_INLINE uint32_t oh_place_of(const oh_moe_call &call, int pe)
+{
+    return oh_takes_detours(call.dev) ? call.moe.routes[pe].place * call.moe.max_tokens * call.moe.top_k : 0;
 }
 
 /* The slot [source][token] of an area of dispatched rows. */

@@ -52,6 +52,17 @@ OH_INLINE uint64_t *oh_table_entry(const oh_moe_call &call, int source, uint32_t
     return call.moe.tables + (table * call.moe.n_token_groups + token_group) * call.moe.n_lists + list;
 }
 
+OH_INLINE uint32_t oh_table_words(const onehop_moe_internal &moe)
+{
+    return moe.n_token_groups * moe.n_lists;
+}
+
+/* Where a NIC writes this round's table of `source`. */
+OH_INLINE uint64_t *oh_landed_table(const oh_moe_call &call, int source)
+{
+    return oh_table_entry(call, source + (oh_takes_detours(call.dev) ? 2 * call.dev.n_pes : 0), 0, 0);
+}
+
 /* The bits of an entry, without waiting. oh_await_tables must have seen the entry arrive. */
 OH_INLINE uint32_t oh_listed_tokens(const oh_moe_call &call, int source, uint32_t list, uint32_t token_group)
 {
@@ -182,12 +193,13 @@ OH_INLINE bool oh_post_tables(const oh_moe_call &call)
         oh_store_relaxed(&moe.state->staged_table_parts, (uint64_t)0);
     bool is_posted = true;
 #pragma unroll 1
-    for (int pe = oh_lane(); pe < call.dev.n_pes && is_posted; pe += 32)
+    for (int pe = oh_lane(); pe < call.dev.n_pes && is_posted; pe += 32) {
+        const uint32_t as_source = oh_detour_to(call.dev, pe).here;
         if (!call.is_on_nvlink(pe))
-            is_posted =
-                oh_moe_qp(call, pe, ~0u)
-                    .put(oh_table_entry(call, call.dev.pe, 0, 0), oh_staged_table_entry(moe, pe, 0, 0),
-                         moe.n_token_groups * moe.n_lists * sizeof(uint64_t), moe.tables_arrived + call.dev.pe, 1);
+            is_posted = oh_moe_qp(call, pe, ~0u)
+                            .put(oh_landed_table(call, as_source), oh_staged_table_entry(moe, pe, 0, 0),
+                                 oh_table_words(moe) * sizeof(uint64_t), moe.tables_arrived + as_source, 1);
+    }
     return !oh_ballot(!is_posted);
 }
 
@@ -223,6 +235,39 @@ OH_INLINE bool oh_await_entries(const oh_moe_call &call, int first, int end, int
            (!is_damaged || call.refuse_corrupt(OH_MOE_AWAITED_TABLE, missing));
 }
 
+/* This thread waits until a NIC has written the table of `source`. The acquire shows the whole table to this thread,
+ * and then to its block. */
+OH_INLINE bool oh_await_landed_table(const oh_moe_call &call, int source, const uint64_t *arrived)
+{
+    return call.await(
+        OH_MOE_AWAITED_TABLE,
+        /* Survives mutation: the software NIC places each entry whole, so its flag is enough. */
+        [&] { return oh_load_acquire(arrived) > call.round; }, [&] { return source; });
+}
+
+/* Called by every block, in a team with detours. Copies the other nodes' tables from where they land into `tables`, as
+ * if their sources had stored them over NVLink. Each block first waits for all of them, so that a timeout names the
+ * absent source, and not one whose copy it holds up. */
+OH_INLINE bool oh_fetch_tables(const oh_moe_call &call, bool ok)
+{
+    const oh_group block = oh_group_of(ONEHOP_BLOCK);
+#pragma unroll 1
+    for (int source = block.rank; source < call.dev.n_pes && ok; source += block.size)
+        ok =
+            call.is_on_nvlink(source) ||
+            oh_await_landed_table(
+                call, source, call.landed_from(source, call.moe.tables_arrived + oh_detour_to(call.dev, source).there));
+    const uint32_t words = oh_table_words(call.moe);
+    return __syncthreads_and(ok) && oh_distribute_tasks(call.dev.n_pes * ((words + 31) / 32), [&](uint32_t i) {
+               const uint32_t source = i % call.dev.n_pes, word = i / call.dev.n_pes * 32 + oh_lane();
+               const uint64_t *landed = oh_landed_table(call, oh_detour_to(call.dev, source).there);
+               if (!call.is_on_nvlink(source) && word < words)
+                   oh_store_relaxed(oh_table_entry(call, source, 0, 0) + word,
+                                    oh_load_relaxed(call.landed_from(source, landed) + word));
+               return true;
+           });
+}
+
 /* Called by every block. Waits until every PE's table has this round's lists of tokens for this PE, and sets
  * `token_bound` to 1 + the highest token index in them. The per-expert lists are awaited later, when they are counted.
  *
@@ -231,19 +276,17 @@ OH_INLINE bool oh_await_entries(const oh_moe_call &call, int first, int end, int
 template <bool kNetwork> OH_INLINE bool oh_await_tables(const oh_moe_call &call, bool ok, uint32_t *token_bound)
 {
     const oh_group block = oh_group_of(ONEHOP_BLOCK);
+    if (kNetwork && oh_takes_detours(call.dev))
+        ok = oh_fetch_tables(call, ok);
 #pragma unroll 1
     for (uint32_t i = block.rank; i < call.dev.n_pes * (call.moe.n_token_groups + 1) && ok; i += block.size) {
         int source = i % call.dev.n_pes;
         const bool has_tokens = i < call.dev.n_pes * call.moe.n_token_groups;
         uint32_t token_group = has_tokens ? i / call.dev.n_pes : 0, own[1] = {}, relayed[1] = {};
-        /* The acquire of `tables_arrived` shows the whole table to this thread, and then to its block. */
         if (kNetwork && !call.is_on_nvlink(source))
-            ok = call.await(
-                     OH_MOE_AWAITED_TABLE,
-                     /* Survives mutation: the software NIC places each entry whole, so its flag is enough. */
-                     [&] { return oh_load_acquire(call.moe.tables_arrived + source) > call.round; },
-                     [&] { return source; }) &&
-                 oh_await_entries(call, source, source + 1, 1, token_group, OH_MOE_LIST_OF_RELAY, relayed);
+            ok =
+                (oh_takes_detours(call.dev) || oh_await_landed_table(call, source, call.moe.tables_arrived + source)) &&
+                oh_await_entries(call, source, source + 1, 1, token_group, OH_MOE_LIST_OF_RELAY, relayed);
         ok = ok && oh_await_entries(call, source, source + 1, 1, token_group,
                                     has_tokens ? OH_MOE_LIST_OF_PE : OH_MOE_LIST_OF_REFUSALS, own);
         const uint32_t n_refused = oh_moe_block_state().n_refused;

@@ -48,7 +48,7 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst,
             oh_pool_return(&qp.state->endpoint->staging, slot, qp.state, wqe_end);
     }
     __syncwarp(run); /* a later signal or quiet by any lane of the run comes after this WQE */
-    return wqe_end != 0;
+    return __all_sync(run, wqe_end != 0);
 }
 
 struct oh_net_result {

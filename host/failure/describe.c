@@ -413,6 +413,7 @@ static onehop_status_t set_failure_message(oh_world_t *world, const oh_failure_r
     case OH_WAITED_FOR_NIC:
     case OH_WAITED_FOR_ATOMIC:
     case OH_NIC_REPORTED_ERROR:
+    case OH_ON_ANOTHER_RAIL:
         return oh_network_describe(world, record);
     case OH_NO_PEER_ATOMICS:
         return OH_ERROR(status,

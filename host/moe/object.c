@@ -65,7 +65,7 @@ static onehop_status_t read_config(const onehop_team_t *team, const onehop_moe_c
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED,
                         "onehop_moe_create: the team has %d PEs; split it into teams of up to %d",
                         team->host_group.n_pes, OH_MOE_MAX_PES);
-    OH_TRY(oh_check_reach(team, "onehop_moe_create"));
+    OH_TRY(oh_check_reach(team, "onehop_moe_create", OH_BY_DETOURS));
     OH_TRY(check_choices(config));
     return check_sizes(config, team->host_group.n_pes);
 }

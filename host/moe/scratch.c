@@ -3,6 +3,7 @@
 #include "base/system.h"
 #include "host/heap/heap.h"
 #include "host/moe/object.h"
+#include "host/team/rails.h"
 #include "host/world.h"
 
 static bool share_domain(const onehop_team_t *team, int a, int b)
@@ -48,18 +49,30 @@ static uint64_t served_by(const onehop_moe_t *moe, int relay)
     return sources;
 }
 
+/* Whether rows return to a source from other PEs than its counterparts, and so land on other PEs of its node. */
+static bool has_places(const onehop_moe_t *moe)
+{
+    return moe->team->rails.reach == OH_BY_DETOURS &&
+           (moe->config.direct || moe->config.layout != ONEHOP_MOE_RANK_MAJOR);
+}
+
 static void list_routes(const onehop_moe_t *moe, oh_moe_route_t *routes)
 {
     int me = moe->team->host_group.pe, n_served = 0, n_net_pes = 0;
     int n_listed = moe->team->host_group.n_pes - __builtin_popcountll(moe->handle.internal.nvlink_pes);
     for (int pe = 0; pe < moe->team->host_group.n_pes; pe++) {
         int relay = relay_between(moe, me, pe), inbound_relay = relay_between(moe, pe, me);
+        const oh_detour_t outward = oh_team_detour(moe->team, moe->team->rails.reach, relay),
+                          inward = oh_team_detour(moe->team, moe->team->rails.reach, pe);
+        routes[pe].place = (unsigned char)(has_places(moe) ? count_below(domain_of(moe->team, pe), pe) : 0);
         routes[pe].outbound_relay = (unsigned char)relay;
-        routes[pe].outbound_index = (unsigned char)count_below(served_by(moe, relay), me);
+        routes[pe].outbound_index = (unsigned char)count_below(served_by(moe, outward.there), outward.here);
         routes[pe].inbound_relay = (unsigned char)inbound_relay;
         routes[pe].inbound_index = (unsigned char)count_below(served_by(moe, inbound_relay), pe);
-        if (inbound_relay == me && !share_domain(moe->team, pe, me))
-            routes[n_served++].served_source = (unsigned char)pe;
+        if (inbound_relay == me && !share_domain(moe->team, pe, me)) {
+            routes[n_served].served_source = (unsigned char)pe;
+            routes[n_served++].landed_index = (unsigned char)count_below(served_by(moe, inward.here), inward.there);
+        }
         routes[share_domain(moe->team, pe, me) ? n_listed++ : n_net_pes++].send_order = (unsigned char)pe;
     }
 }
@@ -140,8 +153,10 @@ static void lay_out_network(onehop_moe_t *moe, struct onehop_moe_internal *shape
     TAKE(rows_sent, n_pes * shape->n_token_groups);
     TAKE(relay_combine_sources, max_served * topk_slots);
     TAKE(staged_sums, max_served * tokens * shape->combine_stride);
-    TAKE(net_combine_slots, topk_slots * shape->combine_stride);
-    TAKE(net_chunks_arrived, topk_slots);
+    const uint64_t net_slots = (has_places(moe) ? largest_domain : 1) * topk_slots;
+    TAKE(net_combine_slots, net_slots * shape->combine_stride);
+    TAKE(net_chunks_arrived, net_slots);
+    TAKE(net_chunks_due, net_slots);
     TAKE(staged_chunks, (1 + max_served) * shape->n_token_groups);
     TAKE(wqe_ends, n_pes * team->dev.internal.n_qps);
 }
@@ -155,7 +170,7 @@ void oh_moe_lay_out(onehop_moe_t *moe)
     moe->bytes = 0;
     TAKE(state, 1);
     TAKE(calls_begun, n_pes);
-    TAKE(tables, 2 * n_pes * shape->n_token_groups * shape->n_lists);
+    TAKE(tables, (moe->team->rails.reach == OH_BY_DETOURS ? 4 : 2) * n_pes * shape->n_token_groups * shape->n_lists);
     TAKE(combine_sources, topk_slots);
     TAKE(recv_meta, n_pes * topk_slots);
     moe->sentinel_offset = moe->bytes;

@@ -18,7 +18,7 @@ static onehop_status_t write_keys(const oh_world_t *world, oh_local_range_t own,
 {
     const oh_network_t *network = &world->network;
     OH_TRY(write_field(world, &network->endpoint->heap, &own, sizeof own));
-    for (uint32_t i = 0; i < network->qp_set.count; i++)
+    for (uint32_t i = 0; i < (uint32_t)world->mesh.n_pes * network->n_qps; i++)
         OH_TRY(write_field(world, &network->qps[i].rkey, &rkeys[i / network->n_qps], sizeof *rkeys));
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's keys");
 }

@@ -1,5 +1,5 @@
-/* A world's network: this PE's NIC, its memory regions (MRs), and its queue pairs (QPs) to every PE, itself
- * included. */
+/* A world's network: this PE's NIC, its memory regions (MRs), and its queue pairs (QPs) to every PE that the NIC
+ * reaches, itself included. */
 #ifndef ONEHOP_HOST_NET_NETWORK_H
 #define ONEHOP_HOST_NET_NETWORK_H
 #include "base/gpu/health.h"
@@ -19,10 +19,11 @@ typedef struct {
     oh_mr_t heap_mr, results_mr;
     oh_mr_t heap_and_annex_mr; /* the heap and the attached buffers as one MR, while any buffer is attached */
     oh_arena_t pinned;
-    oh_qp_set_t qp_set; /* [PE][qp_index] */
+    bool has_separate_rails; /* equal on all PEs */
+    oh_qp_set_t qp_set;      /* [PE that the NIC reaches][qp_index] */
     uint32_t n_qps;
-    oh_endpoint_t *endpoint; /* in the heap, as is `qps`, so the host cannot dereference either */
-    oh_qp_state_t *qps;
+    oh_endpoint_t *endpoint;        /* in the heap, as is `qps`, so the host cannot dereference either */
+    oh_qp_state_t *qps;             /* [PE][qp_index], with stand-ins for the PEs that the NIC does not reach */
     _Atomic uint64_t entries_taken; /* one bit for each entry of `endpoint->registered` */
 } oh_network_t;
 
@@ -40,6 +41,18 @@ void oh_network_close(oh_network_t *network);
 
 /* Whether this process finds a NIC that it could use. */
 onehop_status_t oh_network_find_nic(const oh_options_t *options);
+
+/* ---- rails.c ---- */
+
+/* Whether the NICs of two PEs reach each other. */
+bool oh_network_connects(const oh_network_t *network, int a, int b);
+
+/* Sets this thread's message for a call to `pe`, which is on another rail. `caller` begins the message. */
+onehop_status_t oh_network_refuse_rail(const oh_world_t *world, const char *caller, int pe);
+
+/* Collective, and gives all PEs the same answer. Returns true if it could try pairs of NICs on different rails, and
+ * none of them answered within `timeout`. */
+bool oh_network_find_separate_rails(oh_world_t *world, uint64_t timeout);
 
 /* ---- buffers.c ---- */
 

@@ -15,7 +15,7 @@
 /* Offsets into the network's part of the heap, which starts with the oh_endpoint_t. Everything before `staging` is
  * zeroed before each mode is tried. */
 typedef struct {
-    uint64_t qps, selftest_health, masked_lock, sinks, probes, staging, end;
+    uint64_t qps, selftest_health, no_cqe, masked_lock, sinks, probes, staging, end;
 } layout_t;
 
 /* A sink is a target for atomics whose value does not matter. Senders spread over N_SINKS of them, because a NIC
@@ -30,7 +30,8 @@ static layout_t layout_of(const oh_world_t *world)
     uint64_t all_qps = (uint64_t)world->mesh.n_pes * world->options.queues;
     layout_t layout = {.qps = oh_round_up(sizeof(oh_endpoint_t), OH_QP_ALIGNMENT)};
     layout.selftest_health = layout.qps + all_qps * sizeof(oh_qp_state_t);
-    layout.masked_lock = layout.selftest_health + OH_BLOCK_ALIGNMENT;
+    layout.no_cqe = layout.selftest_health + OH_BLOCK_ALIGNMENT;
+    layout.masked_lock = layout.no_cqe + SINK_BYTES;
     layout.sinks = layout.masked_lock + SINK_BYTES;
     layout.probes = layout.sinks + (uint64_t)(N_SINKS + 1) * SINK_BYTES;
     layout.staging = oh_round_up(layout.probes + all_qps * sizeof(oh_probe_t), OH_BLOCK_ALIGNMENT);
@@ -117,6 +118,21 @@ static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
     return ONEHOP_OK;
 }
 
+/* A QP's place in the tables that have an entry for each PE and qp_index. */
+static size_t table_index(const oh_network_t *network, const oh_qp_state_t *state)
+{
+    return (size_t)state->peer * network->n_qps + state->qp_index;
+}
+
+/* Each attempt and each pair of PEs has its own first PSN. So no QP accepts a late packet from an earlier attempt, or
+ * one that was meant for a NIC with the same LID on another rail. */
+static uint32_t first_psn(const oh_world_t *world, int peer)
+{
+    const uint64_t connection[] = {world->network.qp_set.mode, world->network.has_separate_rails,
+                                   (uint64_t)OH_MIN(world->mesh.pe, peer), (uint64_t)OH_MAX(world->mesh.pe, peer)};
+    return (uint32_t)oh_hash(world->mesh.id, connection, sizeof connection);
+}
+
 static onehop_status_t connect_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
@@ -126,9 +142,7 @@ static onehop_status_t connect_qps(const builder_t *builder)
         (uintptr_t)builder->in_heap + builder->layout.sinks + (uint64_t)(1 + world->mesh.pe % N_SINKS) * SINK_BYTES;
     for (uint32_t i = 0; i < set->count; i++) {
         oh_qp_state_t *state = &set->states[i];
-        const peer_info_t *info = &builder->infos[i / builder->network->n_qps];
-        state->peer = (int32_t)(i / builder->network->n_qps);
-        state->qp_index = i % builder->network->n_qps;
+        const peer_info_t *info = &builder->infos[state->peer];
         state->rkey = info->heap_rkey;
         state->remote_offset = (int64_t)(info->heap - (uintptr_t)oh_heap_base(&world->heap));
         state->remote_sink = own_sink + (uint64_t)state->remote_offset;
@@ -142,9 +156,8 @@ static onehop_status_t connect_qps(const builder_t *builder)
                                                      .lkey = builder->network->results_mr.lkey,
                                                      .results = builder->results,
                                                      .result_bytes = RESULT_POOL_BYTES};
-        /* Each mode has its own first PSN, so that no QP accepts a late packet from a mode that was tried before. */
-        uint32_t psn = (uint32_t)oh_hash(world->mesh.id, &set->mode, sizeof set->mode);
-        oh_remote_qp_t remote = {&info->address, builder->remote_qpns[i], psn};
+        oh_remote_qp_t remote = {&info->address, builder->remote_qpns[table_index(builder->network, state)],
+                                 first_psn(world, state->peer)};
         onehop_status_t status = oh_qp_set_connect(set, i, remote, &world->options);
         if (status != ONEHOP_OK)
             return OH_ERROR(status, "connecting to PE %d: %s", state->peer, oh_message());
@@ -157,6 +170,29 @@ static onehop_status_t upload(const oh_world_t *world, void *in_heap, const void
 {
     return oh_runtime_status(cudaMemcpyAsync(in_heap, data, bytes, cudaMemcpyHostToDevice, world->gpu.stream),
                              "write the network's tables");
+}
+
+/* Writes the table of QPs that kernels use. A PE on another rail gets stand-ins, which have a depth of 0
+ * (oh_qp_exists), and a CQ that nothing writes. */
+static onehop_status_t upload_qps(const builder_t *builder)
+{
+    const oh_world_t *world = builder->world;
+    const oh_network_t *network = builder->network;
+    const size_t count = (size_t)world->mesh.n_pes * network->n_qps;
+    oh_qp_state_t *table = malloc(count * sizeof *table);
+    if (!table)
+        return OH_NO_HOST_MEMORY();
+    for (size_t i = 0; i < count; i++)
+        table[i] = (oh_qp_state_t){.cqes = builder->in_heap + builder->layout.no_cqe,
+                                   .n_cqes = 1,
+                                   .peer = (int32_t)(i / network->n_qps),
+                                   .endpoint = network->endpoint,
+                                   .health = world->monitor.health};
+    for (uint32_t i = 0; i < network->qp_set.count; i++)
+        table[table_index(network, &network->qp_set.states[i])] = network->qp_set.states[i];
+    onehop_status_t status = upload(world, network->qps, table, count * sizeof *table);
+    free(table);
+    return status;
 }
 
 static onehop_status_t fill_heap(const builder_t *builder)
@@ -180,7 +216,7 @@ static onehop_status_t fill_heap(const builder_t *builder)
     OH_TRY(oh_runtime_status(cudaMemsetAsync(builder->in_heap, 0, layout->staging, world->gpu.stream),
                              "clear the network's tables"));
     OH_TRY(upload(world, network->endpoint, &endpoint, sizeof endpoint));
-    OH_TRY(upload(world, network->qps, network->qp_set.states, network->qp_set.count * sizeof *network->qps));
+    OH_TRY(upload_qps(builder));
     OH_TRY(upload(world, builder->in_heap + layout->selftest_health, &healthy, sizeof healthy));
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
 }
@@ -191,8 +227,15 @@ static onehop_status_t adopt_qps(const builder_t *builder)
     const oh_world_t *world = builder->world;
     const oh_network_t *network = builder->network;
     for (uint32_t i = 0; i < network->qp_set.count; i++)
-        OH_TRY(upload(world, &network->qps[i].health, &world->monitor.health, sizeof(void *)));
+        OH_TRY(upload(world, &network->qps[table_index(network, &network->qp_set.states[i])].health,
+                      &world->monitor.health, sizeof(void *)));
     return oh_gpu_finish(&world->gpu, world->options.timeout, "write the network's tables");
+}
+
+/* It is short, because the PEs that pass at once wait for this PE under the world's timeout. */
+static uint64_t test_timeout(const oh_world_t *world)
+{
+    return world->options.timeout ? OH_MIN(world->options.timeout / 4 + 1, MAX_SELFTEST_NS) : MAX_SELFTEST_NS;
 }
 
 static onehop_status_t test_qps(const builder_t *builder)
@@ -201,9 +244,7 @@ static onehop_status_t test_qps(const builder_t *builder)
     onehop_dev_t dev = world->team.dev;
     dev.internal.qps = builder->network->qps;
     dev.internal.n_qps = builder->network->n_qps;
-    /* The test's timeout is short, because the PEs that pass at once wait for this PE under the world's timeout. */
-    dev.internal.timeout_ns =
-        world->options.timeout ? OH_MIN(world->options.timeout / 4 + 1, MAX_SELFTEST_NS) : MAX_SELFTEST_NS;
+    dev.internal.timeout_ns = test_timeout(world);
     oh_probe_t *probes = (oh_probe_t *)(builder->in_heap + builder->layout.probes);
     OH_TRY(oh_runtime_status(
         oh_launch_network_test((oh_launch_t){.stream = world->gpu.stream}, &dev, probes, world->mesh.id),
@@ -229,20 +270,47 @@ static onehop_status_t agree_on_cause(const builder_t *builder, oh_outcome_t tes
     return oh_raise(&any);
 }
 
-static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
+/* Creates the QPs to each PE that the NIC reaches. */
+static onehop_status_t open_qps(const builder_t *builder, uint64_t mode)
 {
     oh_network_t *network = builder->network;
-    oh_qp_set_t *set = &network->qp_set;
-    uint32_t count = (uint32_t)builder->host_group->n_pes * network->n_qps;
-    onehop_status_t status =
-        oh_qp_set_open(&network->nic, mode, count, (uint32_t)builder->world->options.queue_depth, set);
-    for (uint32_t i = 0; i < count && status == ONEHOP_OK; i++)
-        builder->own_qpns[i] = set->states[i].qpn;
+    const int me = builder->host_group->pe, n_pes = builder->host_group->n_pes;
+    uint32_t count = 0;
+    for (int pe = 0; pe < n_pes; pe++)
+        count += oh_network_connects(network, me, pe) ? network->n_qps : 0;
+    OH_TRY(oh_qp_set_open(&network->nic, mode, count, (uint32_t)builder->world->options.queue_depth, &network->qp_set));
+    oh_qp_state_t *state = network->qp_set.states;
+    for (int pe = 0; pe < n_pes; pe++)
+        for (uint32_t qp_index = 0; qp_index < network->n_qps && oh_network_connects(network, me, pe); state++) {
+            state->peer = pe;
+            state->qp_index = qp_index++;
+            builder->own_qpns[table_index(network, state)] = state->qpn;
+        }
+    return ONEHOP_OK;
+}
+
+static onehop_status_t try_mode(const builder_t *builder, uint64_t mode)
+{
+    const oh_network_t *network = builder->network;
+    onehop_status_t status = open_qps(builder, mode);
     OH_TRY(oh_host_alltoall(builder->host_group, OH_CALL_INIT, status, builder->remote_qpns, builder->own_qpns,
                             network->n_qps * sizeof *builder->own_qpns));
     status = connect_qps(builder);
     OH_TRY(oh_host_agree(builder->host_group, OH_CALL_INIT, status == ONEHOP_OK ? fill_heap(builder) : status));
     return agree_on_cause(builder, oh_outcome_of(test_qps(builder)));
+}
+
+/* The first failure may mean that the rails are separate. So it is followed by a probe, and if need be by a second
+ * attempt on the rails alone. A network that works at once is never probed. */
+static onehop_status_t try_first_mode(const builder_t *builder, uint64_t mode)
+{
+    oh_world_t *world = builder->world;
+    oh_outcome_t joined = oh_outcome_of(try_mode(builder, mode));
+    if (joined.status == ONEHOP_OK || world->options.rails != OH_RAILS_AUTO || oh_control_is_failing(world->control))
+        return oh_raise(&joined);
+    oh_qp_set_close(&builder->network->qp_set);
+    builder->network->has_separate_rails = oh_network_find_separate_rails(world, test_timeout(world));
+    return builder->network->has_separate_rails ? try_mode(builder, mode) : oh_raise(&joined);
 }
 
 static onehop_status_t choose_mode(builder_t *builder)
@@ -254,9 +322,9 @@ static onehop_status_t choose_mode(builder_t *builder)
                                    sizeof info));
     for (int pe = 0; pe < world->mesh.n_pes; pe++)
         builder->network->addresses[pe] = builder->infos[pe].address;
-    uint64_t wanted = world->options.net;
-    for (uint64_t mode = wanted == OH_NET_AUTO ? OH_NET_IBGDA_GPU : wanted;; mode++) {
-        if ((status = try_mode(builder, mode)) == ONEHOP_OK)
+    const uint64_t wanted = world->options.net, first = wanted == OH_NET_AUTO ? OH_NET_IBGDA_GPU : wanted;
+    for (uint64_t mode = first;; mode++) {
+        if ((status = mode == first ? try_first_mode(builder, mode) : try_mode(builder, mode)) == ONEHOP_OK)
             return ONEHOP_OK;
         OH_TRY(oh_control_failure(world->control));
         status = OH_ERROR(status, "%s: %s", oh_net_name(mode), oh_message());
@@ -283,6 +351,7 @@ static onehop_status_t bring_up(oh_world_t *world, char *in_heap)
                          .own_qpns = calloc(n_pes * world->options.queues, sizeof(uint32_t)),
                          .remote_qpns = calloc(n_pes * world->options.queues, sizeof(uint32_t))};
     network->n_qps = (uint32_t)world->options.queues;
+    network->has_separate_rails = world->options.rails == OH_RAILS_SEPARATE;
     network->endpoint = (oh_endpoint_t *)in_heap;
     network->qps = (oh_qp_state_t *)(in_heap + builder.layout.qps);
     network->addresses = calloc(n_pes, sizeof *network->addresses);
@@ -356,6 +425,10 @@ onehop_status_t oh_network_open(oh_world_t *world, char *in_heap)
                        ? status
                        : refuse_divide(divide, status);
         world->network.is_up = true;
+        if (world->network.has_separate_rails && world->options.rails == OH_RAILS_AUTO && world->mesh.pe == 0)
+            oh_warn("no NIC answered across rails, so each PE reaches only the PEs whose NIC has the name of its own; "
+                    "if the network is built so, set ONEHOP_RAILS=separate, which starts sooner, and otherwise check "
+                    "the cables and the routes between the rails");
     } else if (divide->kind == OH_DIVIDED_BY_HIDING) { /* a program that has no network counts on its node's PEs */
         return refuse_divide(divide, OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "option net is none"));
     }

@@ -12,9 +12,10 @@ oh_network_text_t oh_network_text(const oh_network_t *network)
 {
     const oh_nic_t *nic = &network->nic;
     oh_network_text_t shown;
-    snprintf(shown.text, sizeof shown.text, "%s port %d (%s, GID %d, MTU %d), with the heap registered by %s",
+    snprintf(shown.text, sizeof shown.text, "%s port %d (%s, GID %d, MTU %d), with the heap registered by %s%s",
              nic->address.name, nic->port, nic->address.is_ethernet ? "RoCE" : "InfiniBand", nic->gid_index,
-             128 << nic->address.mtu, network->heap_mr.method);
+             128 << nic->address.mtu, network->heap_mr.method,
+             network->has_separate_rails ? ", on separate rails" : "");
     return shown;
 }
 
@@ -57,8 +58,10 @@ static const char *name_step(uint64_t step)
 static const oh_qp_state_t *qp_of(const oh_world_t *world, const oh_incident_t *incident)
 {
     const oh_qp_set_t *set = &world->network.qp_set;
-    uint64_t index = (uint64_t)incident->detail * world->network.n_qps + incident->address;
-    return index < set->count ? &set->states[index] : NULL;
+    for (const oh_qp_state_t *qp = set->states; qp < set->states + set->count; qp++)
+        if (qp->peer == incident->detail && qp->qp_index == incident->address)
+            return qp;
+    return NULL;
 }
 
 oh_symptom_t oh_network_symptom(const oh_world_t *world, const oh_failure_record_t *record)
@@ -73,6 +76,8 @@ onehop_status_t oh_network_describe(const oh_world_t *world, const oh_failure_re
 {
     const oh_incident_t *incident = &record->incident;
     const oh_qp_state_t *qp = qp_of(world, incident);
+    if (incident->cause == OH_ON_ANOTHER_RAIL && (uint32_t)incident->detail < (uint32_t)world->mesh.n_pes)
+        return oh_network_refuse_rail(world, "a kernel on", incident->detail);
     if (!qp)
         return OH_ERROR(record->status, "a kernel on PE %d failed on a queue that does not exist", world->mesh.pe);
     if (incident->cause == OH_NIC_REPORTED_ERROR || oh_qp_is_broken(qp))

@@ -21,9 +21,9 @@ onehop_status_t onehop_host_barrier(onehop_team_t *team)
     return oh_monitor_final_status(team->world, oh_host_agree(&team->host_group, OH_CALL_HOST_BARRIER, drained));
 }
 
-onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call)
+onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call, oh_rail_reach_t least)
 {
-    return team->unmapped_pe < 0 || team->dev.internal.qps ? ONEHOP_OK
+    return team->unmapped_pe < 0 || team->dev.internal.qps ? oh_team_check_rails(team, call, least)
                                                            : oh_refuse_unmapped(team, call, team->unmapped_pe);
 }
 
@@ -38,7 +38,7 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(team);
     OH_TRY(oh_monitor_check(team->world));
-    OH_TRY(oh_check_reach(team, __func__));
+    OH_TRY(oh_check_reach(team, __func__, OH_BY_DETOURS));
     oh_record_enqueued(team, __func__, 0, -1);
     return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
                                   &(oh_sequenced_call_t){team->admission_client, NULL, launch_barrier, team, NULL},
@@ -81,7 +81,7 @@ static onehop_status_t enqueue(const oh_entry_t *entry, oh_stream_call_t call)
     selected_t selected = {team, call, NULL};
     selected.call.team = &team->stream;
     selected.kernels = oh_select(team, &selected.call)->kernels;
-    OH_TRY(oh_check_reach(team, entry->name));
+    OH_TRY(oh_check_reach(team, entry->name, OH_BY_DETOURS));
     bool is_captured;
     OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){team->admission_client, fit, launch, &selected, NULL},
                                   &is_captured));

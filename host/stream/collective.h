@@ -10,8 +10,8 @@ typedef struct {
     cudaStream_t stream;
 } oh_entry_t;
 
-/* Refuses a team that spans NVLink domains and has no network. */
-onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call);
+/* Refuses a team that spans NVLink domains and has no network, or whose reach is worse than `least`. */
+onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call, oh_rail_reach_t least);
 
 /* Reads the caller's struct of arguments as oh_read_sized does, and refuses NULL. */
 onehop_status_t oh_read_args(const oh_entry_t *entry, const char *type, const void *args, void *call, size_t size);

@@ -1,6 +1,7 @@
 /* The stream-ordered calls on single elements: strided transfers, stores, atomics and waits of any width. */
 #include "host/stream/collective.h"
 #include "host/stream/transfer.h"
+#include "host/team/rails.h"
 
 #include <string.h>
 
@@ -123,6 +124,7 @@ onehop_status_t onehop_atomic_on_stream(onehop_team_t *team, onehop_atomic_t ato
 {
     OH_BEGIN_ON_STREAM(team);
     OH_TRY(oh_check_pe(team, __func__, pe));
+    OH_TRY(oh_team_check_nic(team, __func__, pe));
     if (!is_atomic(atomic, dtype))
         return OH_ERROR(ONEHOP_ERR_INVALID,
                         "%s: atomic is %d and dtype is %d; atomics take 32- and 64-bit integers, and fetch, swap and "

@@ -91,7 +91,7 @@ static int64_t offset_to(const onehop_team_t *team, int pe)
 
 static bool reaches(const onehop_team_t *team, int pe)
 {
-    return team->dev.internal.qps || offset_to(team, pe) != OH_NOT_MAPPED;
+    return offset_to(team, pe) != OH_NOT_MAPPED || (team->dev.internal.qps && oh_team_nic_reaches(team, pe));
 }
 
 static onehop_status_t check_arguments(const oh_entry_t *entry, const side_t sides[OH_N_SIDES])
@@ -99,7 +99,7 @@ static onehop_status_t check_arguments(const oh_entry_t *entry, const side_t sid
     const side_t *sent = &sides[OH_SENDS], *received = &sides[OH_RECEIVES];
     for (const side_t *side = sides; side < sides + OH_N_SIDES; side++) {
         if (side->is_used && !reaches(entry->team, side->pe))
-            return oh_refuse_unmapped(entry->team, entry->name, side->pe);
+            return oh_check_network_peer(entry->team, entry->name, side->pe);
         if (side->bytes >= OH_REFUSED_BYTES)
             return OH_ERROR(ONEHOP_ERR_INVALID, "%s: the size is %zu, more than any memory holds; was it negative?",
                             entry->name, side->bytes);

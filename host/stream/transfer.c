@@ -2,6 +2,7 @@
 #include "host/stream/transfer.h"
 
 #include "host/failure/recorder.h"
+#include "host/team/rails.h"
 #include "host/world.h"
 
 /* Up to this size, one block's stores finish sooner than a CUDA copy, as measured within one H200. */
@@ -17,7 +18,7 @@ onehop_status_t oh_check_pe(const onehop_team_t *team, const char *call, int pe)
     if (pe < 0 || pe >= team->host_group.n_pes)
         return OH_ERROR(ONEHOP_ERR_INVALID, "%s: there is no PE %d; the team has 0 to %d", call, pe,
                         team->host_group.n_pes - 1);
-    return is_mapped(team, pe) || team->dev.internal.qps ? ONEHOP_OK : oh_refuse_unmapped(team, call, pe);
+    return is_mapped(team, pe) ? ONEHOP_OK : oh_check_network_peer(team, call, pe);
 }
 
 onehop_status_t oh_check_symmetric(const onehop_team_t *team, const char *call, const char *name, const void *address,
@@ -49,7 +50,7 @@ static onehop_status_t check_signal(const onehop_team_t *team, const char *call,
                         "%s: PE %d cannot take ONEHOP_ADD, as this job's GPUs are linked without native atomics "
                         "(PCIe); use ONEHOP_SET, with a word for each sender" OH_OR_SHOW_THE_GPUS,
                         call, pe);
-    return ONEHOP_OK;
+    return signal.op == ONEHOP_ADD ? oh_team_check_nic(team, call, pe) : ONEHOP_OK;
 }
 
 static onehop_status_t check_transfer(const onehop_team_t *team, const char *call, const char *name,

@@ -4,6 +4,7 @@
 #include "base/options/scratch_size.h"
 #include "base/system.h"
 #include "host/heap/heap.h"
+#include "host/team/rails.h"
 #include "host/world.h"
 
 #include <stdlib.h>
@@ -172,7 +173,9 @@ static void fill_descriptor(const onehop_team_t *team, oh_checksums_t *checksums
     descriptor->heap_bytes = oh_heap_symmetric_bytes(heap);
     descriptor->checksums = team->world->options.checksums ? checksums : NULL;
     oh_peer_entry_t *peers = (oh_peer_entry_t *)OH_PEER_ENTRY(descriptor, 0);
+    const oh_rail_reach_t reach = oh_team_survey_rails(team).reach;
     for (int pe = 0; pe < team->host_group.n_pes; pe++) {
+        peers[pe].detour = oh_team_detour(team, reach, pe);
         peers[pe].world_pe = team->host_group.world_pes[pe];
         peers[pe].heap_offset = oh_heap_offset_to(team->world, peers[pe].world_pe);
     }

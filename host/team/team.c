@@ -6,6 +6,7 @@
 #include "host/heap/blocks.h"
 #include "host/heap/heap.h"
 #include "host/team/multicast.h"
+#include "host/team/rails.h"
 #include "host/team/scratch.h"
 #include "host/world.h"
 
@@ -100,6 +101,8 @@ void oh_team_adopt_network(onehop_team_t *team)
     const oh_world_t *world = team->world;
     if (!world->network.is_up || team->unmapped_pe < 0)
         return;
+    team->rails = oh_team_survey_rails(team);
+    team->dev.internal.reach = (unsigned char)team->rails.reach;
     team->dev.internal.qps = world->network.qps;
     team->dev.internal.n_qps = world->network.n_qps;
     copy_handle_for_streams(team);

@@ -20,6 +20,13 @@ struct oh_qp {
 
 enum { OH_DOORBELL_BATCH = 32 };
 
+/* False for the stand-in of a QP to a PE on another rail. Its depth is 0, so it is always idle, and no reservation
+ * finds room. The call is refused only then, so a post on a real QP pays for no test. */
+OH_INLINE bool oh_qp_exists(const oh_qp_state_t *state)
+{
+    return state->depth != 0;
+}
+
 /* A stand-in handle, with only the fields that waiting and failing need. Failures on a QP are recorded in the world's
  * numbering of PEs, whichever team made the call. */
 OH_INLINE onehop_dev_t oh_handle_for_waits(const oh_qp &qp)
@@ -109,7 +116,12 @@ OH_OUT_OF_LINE uint64_t oh_reserve_wqes(oh_qp qp, uint32_t count)
     uint32_t depth = state->depth;
     uint64_t failed = oh_load_relaxed(&state->health->failed);
     uint64_t wqe_end = oh_fetch_add(&state->reserved, (uint64_t)count) + count;
-    return !failed && (wqe_end <= depth || oh_await_cqe(qp, wqe_end - depth)) ? wqe_end : 0;
+    if (failed || wqe_end <= depth)
+        return failed ? 0 : wqe_end;
+    if (oh_qp_exists(state))
+        return oh_await_cqe(qp, wqe_end - depth) ? wqe_end : 0;
+    oh_fail(oh_handle_for_waits(qp), ONEHOP_ERR_UNSUPPORTED, oh_qp_incident(qp, OH_ON_ANOTHER_RAIL));
+    return 0;
 }
 
 /* Publishes the `count` WQEs up to `wqe_end`, once all earlier WQEs are published, and returns `wqe_end`. If a later

@@ -120,7 +120,7 @@ struct onehop_moe_internal {
     uint64_t *staged_tables, *tables_arrived, *rows_sent, *rows_arrived, *net_chunks_arrived, *wqe_ends;
     char *staged_rows, *relay_dispatch_slots, *relay_combine_slots, *staged_sums, *net_combine_slots;
     struct oh_moe_combine_source *relay_combine_sources;
-    uint32_t *staged_chunks;
+    uint32_t *staged_chunks, *net_chunks_due;
 };
 
 /* An object's handle for kernels; see <onehop/moe.cuh>. Only `dev`, the handle of the object's team, is public. */

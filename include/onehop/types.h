@@ -114,7 +114,8 @@ struct onehop_dev_internal {
     uint32_t n_qps;                /* queue pairs to each PE, a power of two */
     unsigned char uses_peer_table; /* 0 if the near run has every mapped heap, and there is no annex */
     unsigned char peer_atomics;    /* whether the links between mapped heaps carry atomics */
-    unsigned char reserved[18];    /* zero; a new hot field takes its bytes from here */
+    unsigned char reach;           /* an oh_rail_reach_t */
+    unsigned char reserved[17];    /* zero; a new hot field takes its bytes from here */
 };
 
 /* The handle: a team as a kernel sees it. It is passed by value, so its size, 128 bytes, is part of the ABI. Only `pe`

@@ -19,6 +19,7 @@ typedef struct {
 static const variable_t variables[] = {
     {"GPUSIM_NIC", FIELD(kind), NIC_MLX5, .choices = "mlx5 other none system"},
     {"GPUSIM_NIC_LINK", FIELD(is_roce), 0, .choices = "infiniband roce"},
+    {"GPUSIM_NIC_RAILS", FIELD(has_separate_rails), 0, .choices = "joined separate"},
     {"GPUSIM_NIC_MTU", FIELD(mtu_shift), 4, .choices = "256 512 1024 2048 4096"},
     {"GPUSIM_NIC_PORT", FIELD(is_port_down), 0, .choices = "up down"},
     {"GPUSIM_NIC_PARTITION", FIELD(partition), PARTITION_DEFAULT, .choices = "default limited tenant"},

@@ -11,7 +11,7 @@ enum { PARTITION_DEFAULT, PARTITION_LIMITED, PARTITION_TENANT };
 enum { NEVER = -1 };
 
 typedef struct {
-    int kind, is_roce, mtu_shift, is_port_down;
+    int kind, is_roce, has_separate_rails, mtu_shift, is_port_down;
     int has_dmabuf, has_peermem, atomics, has_strong_ordering, write_ordering, doorbell, devx, partition;
     int drop_after, fail_at, syndrome, delay_ms, retry_ms, repeat_ms, landing_ms;
 } nic_settings_t;

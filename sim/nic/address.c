@@ -78,6 +78,22 @@ void address_find_peer(const route_t *route, uint16_t *node, uint8_t *nic)
     *nic = (route->is_roce ? gid[15] - 1U : place) % GPUSIM_MAX_GPUS;
 }
 
+static bool are_rails_apart(int nic, int other)
+{
+    return NIC_SETTING(has_separate_rails) && nic != other;
+}
+
+/* On RoCE, Linux looks up the next hop's MAC address whenever it is given a path, and gives up if nobody answers. */
+int address_resolve(int nic, const union ibv_gid *destination)
+{
+    uint16_t node;
+    uint8_t other;
+    address_find_peer(&(route_t){.destination_gid = *destination, .is_roce = true}, &node, &other);
+    if (NIC_SETTING(is_roce) && are_rails_apart(nic, other))
+        return nic_refuse(ETIMEDOUT, "%s finds no path to a GID on another rail (GPUSIM_NIC_RAILS)", nic_name(nic));
+    return 0;
+}
+
 int _ibv_query_gid_ex(struct ibv_context *context, uint32_t port, uint32_t index, struct ibv_gid_entry *entry,
                       uint32_t flags, size_t entry_size)
 {
@@ -175,6 +191,8 @@ const char *address_why_unreachable(const route_t *route, const qp_t *target)
         return "the peer's port is down";
     if (route->is_roce != NIC_SETTING(is_roce))
         return "one end is on InfiniBand and the other on Ethernet";
+    if (are_rails_apart(route->nic, target->nic))
+        return "the peer's NIC is on another rail (GPUSIM_NIC_RAILS)";
     if (!route->is_roce && route->destination_lid != address_lid(target->nic))
         return "the destination LID is not that of the NIC which has the destination QP";
     if (route->is_global && !has_gid(target->nic, &route->destination_gid))

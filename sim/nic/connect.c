@@ -102,7 +102,7 @@ static int check_path(const char *call, int nic, const struct ibv_ah_attr *path)
         return nic_refuse(ENODATA, "%s: entry %u of the GID table is empty", call, path->grh.sgid_index);
     if (path->is_global && path->grh.flow_label >> 20)
         return nic_refuse(EINVAL, "%s: a flow label has 20 bits", call);
-    return 0;
+    return address_resolve(nic, &path->grh.dgid);
 }
 
 static route_t plan_route(const qp_t *qp)

@@ -242,6 +242,7 @@ uint64_t address_next_hop(const union ibv_gid *destination); /* its Ethernet add
 enum ibv_mtu address_port_mtu(void);
 void address_find_peer(const route_t *route, uint16_t *node, uint8_t *nic);
 bool address_is_link_cut(int nic);
+int address_resolve(int nic, const union ibv_gid *destination);                /* returns 0, or refuses */
 const char *address_why_unreachable(const route_t *route, const qp_t *target); /* NULL if it is reached */
 
 /* progress.c */

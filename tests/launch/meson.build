@@ -22,7 +22,7 @@ if get_option('simulator')
                   'machines': ['Identity', 'Nodes', 'Cliques', 'Cgroups', 'Links', 'Placement']}
   launch_depends += [sim_libraries, api_program_family, api_program_attach]
   if libibverbs_dep.found()
-    launch_tests += {'network': ['Modes', 'Ports', 'DeadLinks', 'LostNvlink', 'Info'], 'launchers': launch_tests['launchers'] + ['SlurmNetwork']}
+    launch_tests += {'network': ['Modes', 'Ports', 'DeadLinks', 'SeparateRails', 'LostNvlink', 'Info'], 'launchers': launch_tests['launchers'] + ['SlurmNetwork']}
     launch_tests += {'failed_calls': launch_tests['failed_calls'] + ['Fabric', 'Network', 'NamedModes']}
     launch_depends += network_programs
     launch_depends += shared_module('mlx5-without-devx', objects: sim_mlx5.extract_all_objects(recursive: false),

@@ -10,9 +10,12 @@ MODES = ("ibgda-gpu", "ibgda", "ibgda-cpu", "proxy")
 
 
 class NetworkTest(JobTest):
+    scenario = "network"
+
     def assert_works(self, words, n_pes=4, nodes=2, steps=None, **env):
         """Every PE describes its network in `words`. Returns the warnings."""
-        self.assert_all(self.job(n_pes, "network", nodes=nodes, steps=steps, env={"ONEHOP_VERBOSE": 1, **env}), n_pes)
+        reports = self.job(n_pes, self.scenario, nodes=nodes, steps=steps, env={"ONEHOP_VERBOSE": 1, **env})
+        self.assert_all(reports, n_pes)
         self.assertEqual(len(re.findall(f"of {n_pes}: network mode {words}", self.result.stderr)), n_pes, self.result)
         return self.warnings()
 
@@ -156,6 +159,35 @@ class DeadLinks(NetworkTest):
 
     def test_a_gid_that_is_not_routed(self):
         self.assert_refused("NETWORK", f"{self.ends}.*ONEHOP_GID_INDEX", GPUSIM_NIC_LINK="roce", ONEHOP_GID_INDEX=1)
+
+
+class SeparateRails(NetworkTest):
+    scenario = "barrier"
+
+    def test_start_up_finds_them(self):
+        for link, nodes in (("infiniband", 2), ("roce", 3)):
+            env = {"GPUSIM_NIC_RAILS": "separate", "GPUSIM_NIC_LINK": link}
+            (warning,) = self.assert_works("ibgda.* on separate rails", n_pes=2 * nodes, nodes=nodes, **env)
+            self.assertRegex(warning, "no NIC answered across rails.*ONEHOP_RAILS=separate.*cables")
+        self.assertLessEqual(self.result.stderr.count("finds no path"), 2 * 6, "two for each PE")
+
+    def test_they_are_found_when_the_first_mode_fails_anyway(self):
+        self.assert_works("proxy .* on separate rails", GPUSIM_NIC_RAILS="separate", GPUSIM_NIC="other")
+
+    def test_the_option_spares_every_request_across_rails(self):
+        env = {"GPUSIM_NIC_RAILS": "separate", "ONEHOP_RAILS": "separate"}
+        self.assertEqual(self.assert_works("ibgda.* on separate rails", **env), [])
+        self.assertNotIn("another rail", self.result.stderr)
+
+    def test_the_option_can_rule_them_out(self):
+        env = {"GPUSIM_NIC_RAILS": "separate", "GPUSIM_NIC_LINK": "roce", "ONEHOP_RAILS": "joined"}
+        self.assert_refused("NETWORK", "proxy: PE 0: connecting to PE 1: .*Connection timed out", **env)
+
+    def test_one_broken_cable_is_not_taken_for_them(self):
+        """PE 2 has a rail to itself, so that rails alone would pass the self-test."""
+        steps = {2: "export GPUSIM_NIC_DROP_AFTER=0"}
+        reports = self.job(5, "init", nodes=2, steps=steps, env={"ONEHOP_NET": "proxy"})
+        self.assert_all(reports, 5, "NETWORK", r"PE 2 \(NIC mlx5_2\).*retries exceeded")
 
 
 class LostNvlink(JobTest):

@@ -44,7 +44,7 @@ OH_INLINE void oh_ll_await_some_headers(oh_ll_buffer &ll, const oh_peers &peers,
             packet = {};
         if (is_bare) {
             /* The acquire shows this thread, and then its group, the message that was written before the add. */
-            has_all = oh_load_acquire(&oh_ll_counters(ll, first_pe)->arrived) >= expected;
+            has_all = oh_load_acquire(oh_ll_landed_count(ll, first_pe)) >= expected;
         } else {
 #pragma unroll
             for (int i = 0; i < kCount; i++) {
@@ -67,7 +67,7 @@ OH_INLINE void oh_ll_await_some_headers(oh_ll_buffer &ll, const oh_peers &peers,
     watch.charge(ll.dev, late);
     uint32_t pe = first_pe;
     uint64_t theirs =
-        is_bare ? oh_load_relaxed((const uint64_t *)(ll.slots() + ll.offset_of(pe, leg))) : oh_ll_unit_in(packets[0]);
+        is_bare ? oh_load_relaxed((const uint64_t *)oh_ll_landed_message(ll, pe, leg)) : oh_ll_unit_in(packets[0]);
 #pragma unroll
     for (int i = 1; i < kCount; i++)
         if (has(i) & (theirs == ll.header))

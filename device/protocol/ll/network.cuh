@@ -22,6 +22,20 @@ OH_INLINE uint64_t *oh_ll_bare_units(const oh_ll_buffer &ll, uint32_t pe, uint32
     return (uint64_t *)(ll.slots(outgoing) + ll.offset_of(pe, leg) + oh_ll_bare_offset(0));
 }
 
+/* Where the message of `leg` from `pe` lands, if it crosses the network. */
+OH_INLINE const char *oh_ll_landed_message(const oh_ll_buffer &ll, uint32_t pe, uint32_t leg)
+{
+    const oh_detour detour = oh_detour_to(ll.dev, pe);
+    return oh_at_landing(ll.dev, detour, ll.slots() + ll.offset_of(detour.there, leg));
+}
+
+/* The count of the messages from `pe` that have landed. */
+OH_INLINE const uint64_t *oh_ll_landed_count(const oh_ll_buffer &ll, uint32_t pe)
+{
+    const oh_detour detour = oh_detour_to(ll.dev, pe);
+    return oh_at_landing(ll.dev, detour, &oh_ll_counters(ll, detour.there)->arrived);
+}
+
 /* Ends the group's messages to `peers`, by posting those that cross the network. That for peer i has `units(i)`. */
 template <class Units> OH_INLINE void oh_ll_post(oh_ll_buffer &ll, const oh_peers &peers, uint32_t leg, Units units)
 {
@@ -32,12 +46,13 @@ template <class Units> OH_INLINE void oh_ll_post(oh_ll_buffer &ll, const oh_peer
         const uint32_t pe = peers.pe(i);
         if (!peers.needs_network(ll.dev, pe))
             continue;
-        const oh_qp qp = oh_qp_to(ll.dev, pe);
+        const oh_detour detour = oh_detour_to(ll.dev, pe);
+        const oh_qp qp = oh_qp_to(ll.dev, detour.there);
         char *message = ll.slots(true) + ll.offset_of(pe, leg);
         *(uint64_t *)message = ll.header;
         const uint64_t wqe_end = oh_post_write_signal(
-            qp, ll.slots() + ll.offset_of(ll.dev.pe, leg), {(uint64_t)message, qp.state->endpoint->heap.lkey},
-            oh_ll_bare_offset(units(i)), {&oh_ll_counters(ll, ll.dev.pe)->arrived, 1, ONEHOP_ADD});
+            qp, ll.slots() + ll.offset_of(detour.here, leg), {(uint64_t)message, qp.state->endpoint->heap.lkey},
+            oh_ll_bare_offset(units(i)), {&oh_ll_counters(ll, detour.here)->arrived, 1, ONEHOP_ADD});
         oh_ll_counters(ll, pe)->wqe_ends[ll.epoch % 2] = wqe_end;
         ll.status = wqe_end ? ONEHOP_OK : oh_status(ll.dev);
     }
@@ -50,7 +65,7 @@ OH_INLINE void oh_ll_reclaim_send_slots(oh_ll_buffer &ll)
 #pragma unroll 1
     for (int pe = ll.group.rank; pe < ll.dev.n_pes && !ll.status; pe += ll.group.size) {
         uint64_t *wqe_end = &oh_ll_counters(ll, pe)->wqe_ends[~ll.epoch % 2];
-        if (*wqe_end && !oh_await_cqe(oh_qp_to(ll.dev, pe), *wqe_end))
+        if (*wqe_end && !oh_await_cqe(oh_qp_to(ll.dev, oh_detour_to(ll.dev, pe).there), *wqe_end))
             ll.status = oh_status(ll.dev);
         *wqe_end = 0;
     }

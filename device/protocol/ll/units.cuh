@@ -157,7 +157,7 @@ OH_INLINE void oh_ll_receive(oh_ll_buffer &ll, const oh_peers &peers, uint32_t l
         for (int i = 0; i < kCount; i++) {
             oh_forget(offsets[i]); /* or its address would take two more registers throughout the wait */
             packets[i] = oh_ll_packet(ll.flag(), 0);
-            if (is_bare[i])
+            if (is_bare[i] && !oh_takes_detours(ll.dev))
                 packets[i] = oh_ll_packet(ll.flag(), oh_load_relaxed((const uint64_t *)(ll.slots() + offsets[i])));
             if (from[i].exists && !is_bare[i])
                 packets[i] = oh_load_relaxed((const oh_vector64 *)(ll.slots() + offsets[i]));
@@ -180,6 +180,13 @@ OH_INLINE void oh_ll_receive(oh_ll_buffer &ll, const oh_peers &peers, uint32_t l
 #pragma unroll
     for (int i = 0; i < kCount; i++)
         values[i] = oh_ll_unit_in(packets[i]);
+    /* These loads stay out of the wait, where their addresses would cost every team registers. */
+    if (peers.spans_domains && oh_takes_detours(ll.dev))
+#pragma unroll
+        for (int i = 0; i < kCount; i++)
+            if (is_bare[i])
+                values[i] = oh_load_relaxed((const uint64_t *)(oh_ll_landed_message(ll, sender_at(offsets[i]), 0) +
+                                                               offsets[i] % ll.dev.internal.slot_bytes));
     if (kChecks && oh_has_checksums(ll.dev))
 #pragma unroll
         for (int i = 0; i < kCount; i++)

@@ -105,11 +105,19 @@ struct order_t {
         while (!onehop_peer_ptr(t->world, posted, first))
             first++;
         test_upload(t, posted + t->pe, &first, sizeof first);
+        /* On separate rails some puts are refused, but each reaches some PE of every domain. */
         for (int pe = 0; pe < n_pes; pe++)
-            if (pe != t->pe)
-                CHECK_OK(onehop_put_on_stream(t->world, posted + t->pe, posted + t->pe, sizeof first, pe, t->stream));
+            if (pe != t->pe &&
+                onehop_put_on_stream(t->world, posted + t->pe, posted + t->pe, sizeof first, pe, t->stream))
+                CHECK_THAT(strstr(onehop_last_error(), "rails are separate"), "%s", onehop_last_error());
         test_barrier(t);
-        test_download(t, domains, posted, sizeof domains);
+        for (int pe = 0, seen[MAX_PES]; pe < n_pes; pe++) {
+            if (!onehop_peer_ptr(t->world, posted, pe))
+                continue;
+            test_download(t, seen, onehop_peer_ptr(t->world, posted, pe), sizeof seen);
+            for (int sender = 0; sender < n_pes; sender++)
+                domains[sender] |= seen[sender];
+        }
     }
 
     template <class T> T reduce(onehop_op_t op, size_t index, int call) const

@@ -8,8 +8,24 @@ struct schedule_t {
     int first_round, n_rounds;
 };
 
-/* `notes` is [channel][parity of the round][PE]. In each round another PE is late. */
-__global__ void meet(probe_t probe, schedule_t schedule, uint64_t *notes)
+/* Where the notes between this PE and `pe` lie. On separate rails, each leaves its note on its own rail. */
+struct drop_t {
+    int there, here;
+
+    __device__ drop_t(const onehop_dev_t &dev, int pe, int n_rails) : there(pe), here(dev.pe)
+    {
+        if (pe / n_rails != dev.pe / n_rails)
+            there += dev.pe % n_rails - pe % n_rails, here += pe % n_rails - dev.pe % n_rails;
+    }
+};
+
+struct notes_t {
+    uint64_t *words; /* [channel][parity of the round][PE] */
+    int n_rails;
+};
+
+/* In each round another PE is late. */
+__global__ void meet(probe_t probe, schedule_t schedule, notes_t notes)
 {
     group_t group(probe.scope);
     if (group.in_grid >= schedule.n_channels)
@@ -17,15 +33,17 @@ __global__ void meet(probe_t probe, schedule_t schedule, uint64_t *notes)
     int channel = schedule.first_channel + group.in_grid;
     onehop_dev_t dev = onehop_channel(probe.dev, channel);
     for (int round = schedule.first_round; round < schedule.first_round + schedule.n_rounds; round++) {
-        uint64_t *row = notes + (2 * channel + round % 2) * dev.n_pes;
+        uint64_t *row = notes.words + (2 * channel + round % 2) * dev.n_pes;
         meeting_t how = (meeting_t)(round % N_MEETINGS);
         if ((round / N_MEETINGS + channel) % dev.n_pes == dev.pe && group.rank == group.size - 1)
             dawdle(100);
-        for (int pe = group.size - 1 - group.rank; pe < dev.n_pes; pe += group.size)
+        for (int pe = group.size - 1 - group.rank; pe < dev.n_pes; pe += group.size) {
+            const drop_t drop(dev, pe, notes.n_rails);
             if (how == SYNC)
                 row[pe] = test_hash(dev.pe, pe, round);
             else
-                EXPECT_OK(onehop_store(dev, row + dev.pe, test_hash(dev.pe, pe, round), pe));
+                EXPECT_OK(onehop_store(dev, row + drop.here, test_hash(dev.pe, pe, round), drop.there));
+        }
 
         if (how == SPLIT_BARRIER) {
             EXPECT_OK(onehop_barrier_arrive(dev, group.scope));
@@ -33,20 +51,29 @@ __global__ void meet(probe_t probe, schedule_t schedule, uint64_t *notes)
         } else {
             EXPECT_OK(how == SYNC ? onehop_sync(dev, group.scope) : onehop_barrier(dev, group.scope));
         }
-        for (int pe = (group.rank + 1) % group.size; pe < dev.n_pes; pe += group.size)
-            EXPECT((how == SYNC ? onehop_load(dev, row + dev.pe, pe) : row[pe]) == test_hash(pe, dev.pe, round));
+        for (int pe = (group.rank + 1) % group.size; pe < dev.n_pes; pe += group.size) {
+            const drop_t drop(dev, pe, notes.n_rails);
+            if (how != SYNC)
+                EXPECT(onehop_ptr(dev, row, drop.here)[drop.there] == test_hash(pe, dev.pe, round));
+            else if (drop.there == pe)
+                EXPECT(onehop_load(dev, row + dev.pe, pe) == test_hash(pe, dev.pe, round));
+        }
     }
 }
 
-static uint64_t *make_notes(test_t *t)
+static notes_t make_notes(test_t *t)
 {
-    return symmetric_array<uint64_t>(t, onehop_n_channels(t->world) * 2 * t->n_pes);
+    notes_t notes = {symmetric_array<uint64_t>(t, onehop_n_channels(t->world) * 2 * t->n_pes), 0};
+    for (int pe = 0; pe < t->n_pes; pe++)
+        notes.n_rails += onehop_peer_ptr(t->world, notes.words, pe) != nullptr;
+    notes.n_rails = getenv("GPUSIM_NIC_RAILS") ? notes.n_rails : 1;
+    return notes;
 }
 
 /* The channels' counts carry over from kernel to kernel. */
 static void each_shape(test_t *t)
 {
-    uint64_t *notes = make_notes(t);
+    const notes_t notes = make_notes(t);
     schedule_t schedule = {0, 0, 0, t->simulated ? N_MEETINGS * (t->n_pes + 1) : 300};
     for (const shape_t &shape : SHAPES) {
         schedule.n_channels = 2 * groups_of(shape);
@@ -59,7 +86,7 @@ static void each_shape(test_t *t)
 
 static void another_shape_on_each_pe(test_t *t)
 {
-    uint64_t *notes = make_notes(t);
+    const notes_t notes = make_notes(t);
     for (int turn = 0; turn < N_SHAPES; turn++) {
         const shape_t &shape = SHAPES[(turn + 3 * t->pe) % N_SHAPES];
         probe_t probe = make_probe(t, shape);
@@ -70,7 +97,7 @@ static void another_shape_on_each_pe(test_t *t)
 
 static void blocks_128(test_t *t)
 {
-    uint64_t *notes = make_notes(t);
+    const notes_t notes = make_notes(t);
     probe_t probe = make_probe(t, BLOCK);
     meet<<<128, 32, 0, t->stream>>>(probe, {0, 128, 0, t->simulated ? N_MEETINGS * (t->n_pes + 1) : 1000}, notes);
     CHECK_PROBE(t, probe, "128 blocks");

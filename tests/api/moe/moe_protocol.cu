@@ -179,7 +179,7 @@ static void age(const layer_t &layer, uint64_t rounds)
         test_upload(t, inside.tables_arrived + pe, &rounds, sizeof rounds);
     for (uint32_t slot = 0; inside.routes && slot < inside.max_tokens * inside.top_k; slot++) {
         test_upload(t, inside.net_chunks_arrived + slot, &chunks, sizeof chunks);
-        test_upload(t, &inside.combine_sources[slot].chunks_due, &chunks, sizeof(uint32_t));
+        test_upload(t, inside.net_chunks_due + slot, &chunks, sizeof(uint32_t));
     }
     test_barrier(t);
 }
