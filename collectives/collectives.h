@@ -4,6 +4,7 @@
 #include "collectives/kernels.h"
 #include "collectives/norm/norm.h"
 #include "device/protocol/bulk_layout.h"
+#include "device/protocol/rail/layout.h"
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -26,6 +27,7 @@ typedef struct {
     onehop_dev_t dev; /* it has LL buffers of its own, and the first channel that no user's kernel can name */
     oh_lamport_scratch_t lamport;
     oh_bulk_scratch_t bulk;
+    oh_rail_scratch_t rail;
     oh_ll_scratch_t ll;
     oh_norm_scratch_t norm;
     oh_uneven_scratch_t uneven;
@@ -62,10 +64,13 @@ typedef struct {
 } oh_kernels_t;
 
 /* These are never written. nvcc would also compile a constant for the GPU, where it cannot name host functions. */
-extern oh_kernels_t oh_lamport_kernels, oh_bulk_kernels, oh_ll_kernels;
-extern oh_kernels_t oh_lamport_norm_kernels, oh_bulk_norm_kernels;
+extern oh_kernels_t oh_lamport_kernels, oh_bulk_kernels, oh_rail_kernels, oh_ll_kernels;
+extern oh_kernels_t oh_lamport_norm_kernels, oh_bulk_norm_kernels, oh_rail_norm_kernels;
 
 oh_algorithm_t oh_choose_stream_ll_algorithm(const oh_stream_team_t *team, uint64_t signature);
+
+/* How many times its own size a partial result of the call takes along a rail. */
+uint32_t oh_rail_planes_of(const oh_stream_call_t *call);
 
 /* The AllReduce with FP8 on the wire, and how many bytes of the call's buffers each of its launches takes. */
 extern oh_kernels_t oh_fp8_kernels;

@@ -2,7 +2,6 @@
  * data, and that warp of the last block makes the check. */
 #ifndef ONEHOP_COLLECTIVES_HEADERS_CUH
 #define ONEHOP_COLLECTIVES_HEADERS_CUH
-#define ONEHOP_NO_NETWORK
 #include "collectives/collectives.h"
 #include "collectives/launch.cuh"
 
@@ -18,13 +17,17 @@ OH_INLINE uint32_t oh_data_threads()
  * call. */
 OH_INLINE void oh_check_headers(const onehop_dev_t &dev, uint64_t signature, bool continues_call)
 {
-    const int headers_per_lane = 3; /* the warp polls all PEs of an NVL72 rack at once */
     oh_ll_buffer ll = {dev, {ONEHOP_WARP, threadIdx.x % OH_WARP_THREADS, OH_WARP_THREADS}, signature};
-    const oh_peers all = oh_peers::all(dev);
     ll.has_waited = continues_call;
     ll.open_on_stream();
+#ifdef ONEHOP_NO_NETWORK
+    const int headers_per_lane = 3; /* the warp polls all PEs of an NVL72 rack at once */
+    const oh_peers all = oh_peers::all(dev);
     oh_ll_send_headers(ll, all, 0);
     oh_ll_await_headers<headers_per_lane>(ll, all, 0);
+#else
+    oh_ll_exchange(ll, 0, 0, [] {});
+#endif
     ll.end_step();
     ll.close_on_stream();
 }

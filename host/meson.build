@@ -11,7 +11,8 @@ host_sources = files(
   'stream/resident.c',
   'stream/rmsnorm.c', 'stream/select.c', 'stream/sequence.c', 'stream/transfer.c',
   'stream/uneven.c',
-  'team/join.c', 'team/multicast.c', 'team/rails.c', 'team/scratch.c', 'team/split.c', 'team/team.c',
+  'team/join.c', 'team/multicast.c', 'team/rail_scratch.c', 'team/rails.c', 'team/scratch.c',
+  'team/split.c', 'team/team.c',
   'topology/gpu.c', 'topology/gpu_query.c', 'topology/nvml.c', 'topology/placement.c', 'topology/topology.c',
 )
 library_deps = [cudart_dep, threads_dep, dl_dep]

@@ -18,6 +18,7 @@ enum { OH_RAILS_AUTO, OH_RAILS_JOINED, OH_RAILS_SEPARATE };
 enum { OH_MULTICAST_OFF, OH_MULTICAST_STORES, OH_MULTICAST_REDUCE };
 
 enum { OH_WIRE_EXACT, OH_WIRE_FP8 };
+enum { OH_PARTIAL_SUMS_FP32, OH_PARTIAL_SUMS_16_BIT };
 
 typedef enum { OH_LOG_NONE, OH_LOG_ERROR, OH_LOG_WARNING, OH_LOG_INFO } oh_log_level_t;
 
@@ -33,6 +34,7 @@ typedef struct {
     uint64_t team_scratch_size;
     uint64_t allreduce; /* oh_algorithm_t */
     uint64_t allreduce_wire;
+    uint64_t partial_sums;
     uint64_t multicast;
     uint64_t timeout;
     uint64_t timeout_is_set; /* not an option: whether the user set `timeout` */

@@ -30,6 +30,9 @@ const oh_option_t oh_option_table[] = {
      .is_per_team = true,
      .help = "With fp8, long stream-ordered AllReduce sums and averages of BF16, FP16 and FP32 in one NVLink domain "
              "travel as FP8. They are faster, and have an error of about 4%."},
+    {OPTION(partial_sums), .kind = OH_OPTION_CHOICE, .fallback = "fp32", .choices = "fp32, 16-bit", .must_agree = true,
+     .help = "The type in which a node's partial sum of BF16 or FP16 crosses the network, in stream-ordered calls. "
+             "With 16-bit it is first rounded to the call's own type, which halves the bytes and changes the bits."},
     {OPTION(multicast), .kind = OH_OPTION_CHOICE, .fallback = "off", .choices = "off, stores, reduce",
      .must_agree = true,
      .help = "Uses NVSwitch multicast in teams that can set it up. With stores, sums are sent by multicast and keep "

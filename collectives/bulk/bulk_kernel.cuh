@@ -1,6 +1,7 @@
 /* The kernel that runs any algorithm on the bulk protocol, and how every kernel on that protocol is launched. */
 #ifndef ONEHOP_COLLECTIVES_BULK_KERNEL_CUH
 #define ONEHOP_COLLECTIVES_BULK_KERNEL_CUH
+#define ONEHOP_NO_NETWORK
 #include "collectives/headers.cuh"
 #include "device/protocol/bulk.cuh"
 

@@ -2,6 +2,7 @@
  * the slots alike, so the PEs need not run the same form, or the same grid. */
 #ifndef ONEHOP_COLLECTIVES_LAMPORT_KERNEL_CUH
 #define ONEHOP_COLLECTIVES_LAMPORT_KERNEL_CUH
+#define ONEHOP_NO_NETWORK
 #include "collectives/headers.cuh"
 #include "device/protocol/lamport.cuh"
 #include "device/protocol/lamport_wide.cuh"

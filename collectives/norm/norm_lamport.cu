@@ -23,14 +23,6 @@ struct plan_t {
     bool pdl_trigger;
 };
 
-/* The input's loads are relaxed for the sake of calls in place; see oh_norm_places::store. */
-struct relaxed_access {
-    static OH_INLINE oh_vector load(const oh_range &range, uint32_t at)
-    {
-        return oh_load_relaxed_if(at < range.bytes, (const oh_vector *)(range.start + at));
-    }
-};
-
 template <class Protocol> struct without_last_operation : Protocol {
     OH_INLINE void reduce(const oh_float_sum &, const oh_range &) {}
 
@@ -40,7 +32,7 @@ template <class Protocol> struct without_last_operation : Protocol {
 /* The last operation of one-shot, in a team of up to kPes. */
 template <uint32_t kPes> struct one_shot {
     typedef oh_allreduce_one_shot algorithm_t;
-    typedef oh_lamport<kPes, relaxed_access> protocol_t;
+    typedef oh_lamport<kPes, oh_relaxed_access> protocol_t;
     static constexpr int kCount = protocol_t::kColumns;
 
     template <class Slots>
@@ -165,9 +157,9 @@ form_t form_for(oh_algorithm_t algorithm, oh_lamport_form plain, uint32_t n_pes,
 {
     if (algorithm == OH_ONE_SHOT)
         return n_pes > 4 || has_few_chunks ? form_of<one_shot<8>>() : form_of<one_shot<4>>();
-    return plain == OH_WIDE     ? form_of<two_shot<oh_lamport_wide<relaxed_access>, OH_CREW_VECTORS>>()
-           : plain == OH_SPREAD ? form_of<two_shot<oh_lamport_spread<relaxed_access>, 1>>()
-                                : form_of<two_shot<oh_lamport<OH_SMALL_TEAM, relaxed_access>, OH_CREW_VECTORS>>();
+    return plain == OH_WIDE     ? form_of<two_shot<oh_lamport_wide<oh_relaxed_access>, OH_CREW_VECTORS>>()
+           : plain == OH_SPREAD ? form_of<two_shot<oh_lamport_spread<oh_relaxed_access>, 1>>()
+                                : form_of<two_shot<oh_lamport<OH_SMALL_TEAM, oh_relaxed_access>, OH_CREW_VECTORS>>();
 }
 
 /* A token stays in one block if that block takes it in one round, and stores it quickly. Otherwise it spreads over the

@@ -23,7 +23,8 @@ typedef struct oh_uneven {
 } oh_uneven_t;
 
 /* The listed calls are all-gather and reduce-scatter, whose sizes the host lists. */
-extern oh_kernels_t oh_listed_lamport_kernels, oh_listed_bulk_kernels, oh_alltoallv_kernels, oh_uneven_ll_kernels;
+extern oh_kernels_t oh_listed_lamport_kernels, oh_listed_bulk_kernels, oh_listed_rail_kernels;
+extern oh_kernels_t oh_alltoallv_kernels, oh_uneven_ll_kernels;
 
 #ifdef __cplusplus
 }

@@ -49,6 +49,9 @@ struct oh_partial {
     uint64_t word[4];
 };
 
+/* How many of its words a type uses. */
+#define OH_PARTIAL_WIDTH(dtype) ((dtype) == ONEHOP_FP8_E4M3 ? 4 : (dtype) <= ONEHOP_FP16 ? 2 : 1)
+
 OH_INLINE uint64_t oh_pair_of(uint32_t low, uint32_t high)
 {
     return (uint64_t)high << 32 | low;
@@ -57,6 +60,16 @@ OH_INLINE uint64_t oh_pair_of(uint32_t low, uint32_t high)
 OH_INLINE uint64_t oh_pair_of(float low, float high)
 {
     return oh_pair_of(__float_as_uint(low), __float_as_uint(high));
+}
+
+OH_INLINE uint64_t oh_unit_of(const oh_vector &vector, uint32_t half)
+{
+    return half ? oh_pair_of(vector.word[2], vector.word[3]) : oh_pair_of(vector.word[0], vector.word[1]);
+}
+
+OH_INLINE oh_vector oh_vector_of(uint64_t low, uint64_t high)
+{
+    return {{(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)}};
 }
 
 OH_INLINE float oh_float_in(uint64_t pair, int half)
@@ -81,10 +94,9 @@ struct oh_reduction {
         return ~0ull / (~0ull >> (64 - 8 * element_bytes)) << (8 * element_bytes - 1);
     }
 
-    /* How many words of an oh_partial this type uses. */
     OH_INLINE uint32_t width() const
     {
-        return dtype == ONEHOP_FP8_E4M3 ? 4 : dtype <= ONEHOP_FP16 ? 2 : 1;
+        return OH_PARTIAL_WIDTH(dtype);
     }
 
     OH_INLINE oh_partial widen(uint64_t unit) const
@@ -339,10 +351,8 @@ struct oh_vector_total {
         for (int i = 0; i < 2; i++) {
             uint64_t units[kCount];
 #pragma unroll
-            for (int term = 0; term < kCount; term++) {
-                const uint32_t *word = terms[term].word;
-                units[term] = i ? oh_pair_of(word[2], word[3]) : oh_pair_of(word[0], word[1]);
-            }
+            for (int term = 0; term < kCount; term++)
+                units[term] = oh_unit_of(terms[term], i);
             oh_partial total = half[0];
             reduction.add(&total, units, count, are_first);
             half[0] = half[1], half[1] = total;
@@ -357,7 +367,7 @@ struct oh_vector_total {
 #pragma unroll kUnrolled
         for (int i = 0; i < 2; i++, next = half[1])
             low = high, high = reduction.round(next);
-        return {{(uint32_t)low, (uint32_t)(low >> 32), (uint32_t)high, (uint32_t)(high >> 32)}};
+        return oh_vector_of(low, high);
     }
 };
 

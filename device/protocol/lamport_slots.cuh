@@ -194,13 +194,13 @@ template <bool kIsSmallTeam> struct oh_lamport_slots {
         return true;
     }
 
-    /* Waits for each `vectors[i]` for which `has(i)`, at `offset(i)` in leg `leg`, with all loads in flight together.
-     * Returns false after a failure. The caller must then reset the slots.
+    /* Waits for each `vectors[i]` for which `has(i)`, at `offset(i)`, with all loads in flight together. Returns false
+     * after a failure. The caller must then reset the slots. `sender_at(offset)` gives the PE to blame.
      *
-     * A sender of leg 1 may itself be waiting for a missing PE. So that leg waits 1.25 timeouts, and the warp that
-     * checks the headers, which polls every PE, reports the missing PE first. */
-    template <int kCount, class Has, class OffsetOf>
-    OH_INLINE bool receive(uint32_t leg, oh_vector (&vectors)[kCount], Has has, OffsetOf offset)
+     * The sender may itself be held up by `depth` waits in a row. Each adds a quarter to the timeout, so the warp that
+     * checks the headers, which polls every PE, reports a missing PE first. */
+    template <int kCount, class Has, class OffsetOf, class SenderAt>
+    OH_INLINE bool receive(uint32_t depth, oh_vector (&vectors)[kCount], Has has, OffsetOf offset, SenderAt sender_at)
     {
         auto poll = [&] {
             uint32_t largest = 0;
@@ -217,11 +217,10 @@ template <bool kIsSmallTeam> struct oh_lamport_slots {
 #pragma unroll
             for (int i = kCount - 1; i >= 0; i--)
                 missing = oh_is_incomplete(vectors[i]) ? (uint32_t)offset(i) : missing;
-            const int sender = missing / OH_CHUNK_BYTES % n_pes;
-            return oh_incident_t{OH_WAITED_IN_COLLECTIVE, sender, 0, signature, 0};
+            return oh_incident_t{OH_WAITED_IN_COLLECTIVE, (int)sender_at(missing), 0, signature, 0};
         };
         onehop_dev_t patient = dev;
-        patient.internal.timeout_ns += dev.internal.timeout_ns / 4 * leg;
+        patient.internal.timeout_ns += dev.internal.timeout_ns / 4 * depth;
         oh_back_off back_off;
         oh_spin_timer timer;
         /* This is oh_wait_until, written so that data without escapes leaves by a single branch. */
@@ -239,6 +238,13 @@ template <bool kIsSmallTeam> struct oh_lamport_slots {
         for (int i = 0; i < kCount; i++)
             vectors[i] = with_key(vectors[i]);
         return !status;
+    }
+
+    /* The same for the offsets of offset_of. */
+    template <int kCount, class Has, class OffsetOf>
+    OH_INLINE bool receive(uint32_t leg, oh_vector (&vectors)[kCount], Has has, OffsetOf offset)
+    {
+        return receive(leg, vectors, has, offset, [&](uint32_t at) { return at / OH_CHUNK_BYTES % n_pes; });
     }
 
     /* The end of the kernel shows the reset to the sender, which reuses the slot only after this PE's next header. */

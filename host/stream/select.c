@@ -82,6 +82,24 @@ static bool wants_fp8(const onehop_team_t *team, const oh_stream_call_t *call)
                                              : forced(team) == OH_TWO_SHOT;
 }
 
+/* On D domains, splitting the rails saves each NIC all but about one of the D - 1 partial results that it would
+ * receive. It costs one more crossing of the network, in which a NIC could move `crossing_bytes`. */
+static bool wants_split_rails(const onehop_team_t *team, const oh_stream_call_t *call)
+{
+    const uint64_t crossing_bytes = 220 << 10, n_domains = team->stream.dev.internal.n_domains;
+    const oh_rail_scratch_t *rail = &team->stream.rail;
+    if (forced(team) != OH_ALGORITHM_AUTO || !rail->n_tracks)
+        return forced(team) == OH_SPLIT_RAILS;
+    const uint64_t planes = oh_rail_planes_of(call),
+                   shard = OH_SIG_BYTES(call->signature) / (uint64_t)rail->domains.n_owners;
+    return n_domains > 2 && shard * (n_domains - 1) / n_domains * (planes * (n_domains - 1) - 1) > crossing_bytes;
+}
+
+static bool wants_rails(const onehop_team_t *team, const oh_stream_call_t *call)
+{
+    return !is_allreduce(call) || (forced(team) != OH_ONE_SHOT && forced(team) != OH_SPLIT_RAILS);
+}
+
 static bool wants_on_ll(const onehop_team_t *team, const oh_stream_call_t *call)
 {
     return call->algorithm == oh_choose_stream_ll_algorithm(&team->stream, call->signature);
@@ -96,13 +114,14 @@ static bool wants_across_nodes(const onehop_team_t *team, const oh_stream_call_t
 enum {
     ALLREDUCE = 1 << OH_ALLREDUCE,
     NORM = 1 << OH_ALLREDUCE_RMSNORM,
-    EVEN = ALLREDUCE | 1 << OH_REDUCE_SCATTER | 1 << OH_ALLGATHER | 1 << OH_ALLTOALL | 1 << OH_BROADCAST,
+    BROADCAST = 1 << OH_BROADCAST,
+    EVEN = ALLREDUCE | BROADCAST | 1 << OH_REDUCE_SCATTER | 1 << OH_ALLGATHER | 1 << OH_ALLTOALL,
     LISTED = 1 << OH_ALLGATHERV | 1 << OH_REDUCE_SCATTERV,
     ALLTOALLV = 1 << OH_ALLTOALLV,
 };
 
 /* The first row that has the call's kind, is wanted and fits runs the call. The last row takes any other call. Only the
- * LL protocol's kernels fit a team across nodes, or one with option checksums. */
+ * rail and LL protocols fit a team across nodes, and only LL one with option checksums. */
 static const oh_selection_t table[] = {
     {ALLREDUCE, &oh_fp8_kernels, OH_TWO_SHOT, wants_fp8, "fp8-two-shot", NULL},
     {ALLREDUCE, &oh_bulk_kernels, OH_NVLS, wants_in_switch, "in-switch", NULL},
@@ -116,6 +135,11 @@ static const oh_selection_t table[] = {
     {LISTED, &oh_listed_lamport_kernels, OH_ONE_SHOT, is_not_streamed, NULL, NULL},
     {LISTED, &oh_listed_bulk_kernels, OH_ONE_SHOT, NULL, NULL, NULL},
     {ALLTOALLV, &oh_alltoallv_kernels, OH_ONE_SHOT, NULL, NULL, NULL},
+    {ALLREDUCE | BROADCAST, &oh_rail_kernels, OH_SPLIT_RAILS, wants_split_rails, "split-rails", NULL},
+    {EVEN, &oh_rail_kernels, OH_TWO_SHOT, wants_rails, "rails", NULL},
+    {NORM, &oh_rail_norm_kernels, OH_SPLIT_RAILS, wants_split_rails, NULL, NULL},
+    {NORM, &oh_rail_norm_kernels, OH_TWO_SHOT, wants_rails, NULL, NULL},
+    {LISTED, &oh_listed_rail_kernels, OH_TWO_SHOT, NULL, NULL, NULL},
     {LISTED | ALLTOALLV, &oh_uneven_ll_kernels, OH_ONE_SHOT, NULL, NULL, NULL},
     {EVEN | NORM, &oh_ll_kernels, OH_ONE_SHOT, wants_across_nodes, "direct", NULL},
     {EVEN | NORM, &oh_ll_kernels, OH_TWO_SHOT, wants_across_nodes, "rails", NULL},

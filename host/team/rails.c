@@ -17,8 +17,7 @@ static bool are_connected(const onehop_team_t *team, int a, int b)
     return oh_network_connects(&team->world->network, team->host_group.world_pes[a], team->host_group.world_pes[b]);
 }
 
-/* Counts the members below `end` in the domain of `pe`. */
-static int count_in_domain(const onehop_team_t *team, int pe, int end)
+int oh_team_count_in_domain(const onehop_team_t *team, int pe, int end)
 {
     int count = 0;
     for (int other = 0; other < end; other++)
@@ -29,7 +28,7 @@ static int count_in_domain(const onehop_team_t *team, int pe, int end)
 /* The member of `pe`'s domain whose place is that of `like`, or -1. */
 static int counterpart(const onehop_team_t *team, int pe, int like)
 {
-    int place = count_in_domain(team, like, like);
+    int place = oh_team_count_in_domain(team, like, like);
     for (int other = 0; other < team->host_group.n_pes; other++)
         if (share_domain(team, other, pe) && place-- == 0)
             return other;
@@ -42,11 +41,11 @@ oh_team_rails_t oh_team_survey_rails(const onehop_team_t *team)
     bool has_one_rail = true;
     for (int pe = 0; pe < n_pes; pe++)
         has_one_rail &= are_connected(team, 0, pe);
-    if (has_one_rail || count_in_domain(team, 0, n_pes) == n_pes)
+    if (has_one_rail || oh_team_count_in_domain(team, 0, n_pes) == n_pes)
         return (oh_team_rails_t){.reach = OH_ALL_MEET};
     int in_smallest = 0;
     for (int pe = 0; pe < n_pes; pe++)
-        if (count_in_domain(team, pe, n_pes) < count_in_domain(team, in_smallest, n_pes))
+        if (oh_team_count_in_domain(team, pe, n_pes) < oh_team_count_in_domain(team, in_smallest, n_pes))
             in_smallest = pe;
     oh_team_rails_t rails = {.reach = OH_BY_DETOURS};
     for (int pe = 0; pe < n_pes; pe++) {

@@ -3,6 +3,9 @@
 #define ONEHOP_HOST_TEAM_RAILS_H
 #include "host/world.h"
 
+/* Counts the members below `end` in the NVLink domain of member `pe`. */
+int oh_team_count_in_domain(const onehop_team_t *team, int pe, int end);
+
 oh_team_rails_t oh_team_survey_rails(const onehop_team_t *team);
 
 /* The way of the messages between this PE and member `pe`. `reach` is from the team's survey. */

@@ -4,6 +4,7 @@
 #include "base/options/scratch_size.h"
 #include "base/system.h"
 #include "host/heap/heap.h"
+#include "host/team/rail_scratch.h"
 #include "host/team/rails.h"
 #include "host/world.h"
 
@@ -15,7 +16,7 @@ typedef struct {
     uint64_t parities, bulk_legs, bulk_flags, norm_handovers, norm_counters, ll_buffers, stream_ll_buffers;
     uint64_t alltoallv_calls, alltoallv_counts, part_starts;
     uint64_t slots, norm_mailboxes; /* filled with the sentinel at first */
-    uint64_t bulk_slots, norm_input, end;
+    uint64_t bulk_slots, rail, norm_input, end;
     uint32_t slot_bytes, stream_slot_bytes, n_stream_ll_buffers, leg_bytes, bulk_sender_bytes, max_tracks;
 } layout_t;
 
@@ -61,8 +62,9 @@ static uint64_t place_after(uint64_t *end, uint64_t bytes)
 
 /* Within one domain, the budget is for send and receive, the channels' LL buffers, the Lamport slots and the bulk
  * slots. By default the Lamport slots just hold a two-shot step of 4 MiB, or 8 MiB of BF16 as FP8. A program that sets
- * the size may do so for its channels, which then get a larger part. With several domains, LL buffers take the place of
- * both kinds of slots. The same holds with option checksums, because only LL carries checksums. */
+ * the size may do so for its channels, which then get a larger part. With several domains, the rail protocol and LL
+ * buffers take the place of both kinds of slots. With option checksums LL buffers do, since only they carry checksums.
+ */
 static layout_t layout_of(const onehop_team_t *team, int n_domains)
 {
     const oh_world_t *world = team->world;
@@ -76,7 +78,8 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
                             : world->options.scratch_size ? budget / 8 * 3
                                                           : budget / 31 * 8,
              rest = budget - norm_input_bytes - for_lamport - for_channels;
-    uint64_t for_streams = has_lamport ? 0 : rest;
+    uint64_t for_rails = has_lamport || world->options.checksums ? 0 : rest / 4 * 3;
+    uint64_t for_streams = has_lamport ? 0 : rest - for_rails;
     /* Across domains more blocks gain nothing, because each posts its own writes. */
     const uint64_t max_ll_buffers = OH_MAX_STREAM_LL_BUFFERS / (n_domains > 1 ? 2 : 1);
     layout_t layout = {.slot_bytes = slot_bytes_for(for_channels, n_channels, n_pes, n_domains)};
@@ -85,7 +88,7 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
     layout.stream_slot_bytes = slot_bytes_for(for_streams, layout.n_stream_ll_buffers, n_pes, n_domains);
     layout.leg_bytes = has_lamport ? lamport_leg_bytes(for_lamport, n) : 0;
     if (has_lamport)
-        size_bulk(&layout, rest - for_streams, n);
+        size_bulk(&layout, rest, n);
 
     uint64_t n_checksums = world->options.checksums ? (n_channels + layout.n_stream_ll_buffers) * n : 0;
     place_after(&layout.end, OH_DESCRIPTOR_AND_TABLES_BYTES(n_pes));
@@ -107,6 +110,7 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
     layout.norm_mailboxes =
         place_after(&layout.end, OH_MIN(for_lamport / 64, (uint64_t)OH_MAX_BLOCKS * OH_MAILBOX_BYTES));
     layout.bulk_slots = place_after(&layout.end, OH_BULK_SLOTS_BYTES(n, layout.bulk_sender_bytes));
+    layout.rail = place_after(&layout.end, for_rails);
     layout.norm_input = place_after(&layout.end, norm_input_bytes);
     return layout;
 }
@@ -130,24 +134,30 @@ static bool is_first_of_domain(const onehop_team_t *team, int pe)
     return first == pe;
 }
 
-static int count_domains(const onehop_team_t *team)
+static oh_team_shape_t shape_of(const onehop_team_t *team)
 {
-    int count = 0;
-    for (int pe = 0; pe < team->host_group.n_pes; pe++)
-        count += is_first_of_domain(team, pe);
-    return count;
+    const int n_pes = team->host_group.n_pes, me = team->host_group.pe;
+    oh_team_shape_t shape = {.n_pes = n_pes, .own.n_owners = n_pes};
+    for (int first = 0, n_listed = 0; first < n_pes; first++) {
+        if (!is_first_of_domain(team, first))
+            continue;
+        const int size = oh_team_count_in_domain(team, first, n_pes), n_owners = OH_MIN(shape.own.n_owners, size);
+        if (domain_of(team, first) == domain_of(team, me))
+            shape.own = (oh_domains_t){n_listed, size, oh_team_count_in_domain(team, me, me), shape.n_domains, 0};
+        shape.own.n_owners = n_owners;
+        shape.largest_domain = OH_MAX(shape.largest_domain, size);
+        shape.n_domains++;
+        n_listed += size;
+    }
+    return shape;
 }
 
-/* Fills in the descriptor's `domains`, its list of members by domain, and this PE's rail. */
+/* Fills in the descriptor's list of members by domain, and this PE's rail. */
 static void list_domains(const onehop_team_t *team, oh_team_descriptor_t *descriptor)
 {
-    int n_pes = team->host_group.n_pes, me = team->host_group.pe, n_listed = 0, n_domains = 0;
+    int n_pes = team->host_group.n_pes, n_listed = 0, n_domains = 0;
     int32_t *members = (int32_t *)OH_MEMBERS_BY_DOMAIN(descriptor, n_pes);
     int32_t *rail = (int32_t *)OH_RAIL_MEMBERS(descriptor, n_pes);
-    oh_domains_t *domains = &descriptor->domains;
-    *domains = (oh_domains_t){.n_owners = n_pes};
-    for (int pe = 0; pe < me; pe++)
-        domains->local_index += domain_of(team, pe) == domain_of(team, me);
     for (int first = 0; first < n_pes; first++) {
         if (!is_first_of_domain(team, first))
             continue;
@@ -156,11 +166,8 @@ static void list_domains(const onehop_team_t *team, oh_team_descriptor_t *descri
             if (domain_of(team, pe) == domain_of(team, first))
                 members[n_listed++] = pe;
         int size = n_listed - start;
-        rail[n_domains] = members[start + OH_MIN(domains->local_index, size - 1)];
+        rail[n_domains] = members[start + OH_MIN(descriptor->domains.local_index, size - 1)];
         members[start] |= start ? OH_STARTS_DOMAIN : 0;
-        domains->n_owners = OH_MIN(domains->n_owners, size);
-        if (domain_of(team, first) == domain_of(team, me))
-            *domains = (oh_domains_t){start, size, domains->local_index, n_domains, domains->n_owners};
         n_domains++;
     }
 }
@@ -184,14 +191,19 @@ static void fill_descriptor(const onehop_team_t *team, oh_checksums_t *checksums
 
 cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
 {
-    layout_t layout = layout_of(team, count_domains(team));
+    const oh_team_shape_t shape = shape_of(team);
+    layout_t layout = layout_of(team, shape.n_domains);
     cudaStream_t stream = team->world->gpu.stream;
     oh_team_descriptor_t *descriptor = calloc(layout.barrier_slots, 1);
     if (!descriptor)
         return cudaErrorMemoryAllocation;
+    descriptor->domains = shape.own;
     fill_descriptor(team, (oh_checksums_t *)(scratch + layout.checksums), descriptor);
     /* A copy from pageable memory has read its source when it returns. */
     cudaError_t error = cudaMemcpyAsync(scratch, descriptor, layout.barrier_slots, cudaMemcpyHostToDevice, stream);
+    const oh_rail_scratch_t rail = oh_rail_scratch_in(scratch + layout.rail, layout.norm_input - layout.rail, &shape);
+    if (error == cudaSuccess)
+        error = oh_rail_scratch_fill(&rail, &shape, descriptor, stream);
     free(descriptor);
     if (error == cudaSuccess)
         error = cudaMemsetAsync(scratch + layout.barrier_slots, 0, layout.slots - layout.barrier_slots, stream);
@@ -203,7 +215,8 @@ cudaError_t oh_scratch_fill(const onehop_team_t *team, char *scratch)
 void oh_scratch_adopt(onehop_team_t *team, char *scratch)
 {
     const oh_world_t *world = team->world;
-    int n_pes = team->host_group.n_pes, n_domains = count_domains(team);
+    const oh_team_shape_t shape = shape_of(team);
+    int n_pes = shape.n_pes, n_domains = shape.n_domains;
     layout_t layout = layout_of(team, n_domains);
     struct onehop_dev_internal *handle = &team->dev.internal;
     team->scratch = scratch;
@@ -216,6 +229,8 @@ void oh_scratch_adopt(onehop_team_t *team, char *scratch)
 
     oh_stream_team_t *stream = &team->stream;
     stream->ll = (oh_ll_scratch_t){layout.n_stream_ll_buffers};
+    stream->rail = oh_rail_scratch_in(scratch + layout.rail, layout.norm_input - layout.rail, &shape);
+    stream->rail.has_narrow_sums = world->options.partial_sums == OH_PARTIAL_SUMS_16_BIT;
     stream->norm =
         (oh_norm_scratch_t){.mailboxes = (uint64_t *)(scratch + layout.norm_mailboxes),
                             .n_mailboxes = (uint32_t)((layout.bulk_slots - layout.norm_mailboxes) / OH_MAILBOX_BYTES),

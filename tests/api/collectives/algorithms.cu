@@ -97,6 +97,40 @@ static void forced(test_t *t, const char *name)
     in_place_in_any_part(t);
 }
 
+/* The rail protocol must have run these calls, some with packets and some with bare bytes, and the long ones in several
+ * steps. */
+static void on_rails(test_t *t, const char *name)
+{
+    uint32_t steps_before, steps, bare_messages;
+    forced(t, name);
+    test_count_rail_steps(t, &steps_before, &bare_messages);
+    CHECK_THAT(bare_messages > 0 && bare_messages < steps_before, "%u of %u", bare_messages, steps_before);
+    call_t calls[N_KINDS] = {};
+    for (int kind = 0; kind < N_KINDS; kind++)
+        calls[kind] = {(kind_t)kind, 40009u / (kind == ALLREDUCE || kind == BROADCAST ? 1 : t->n_pes),
+                       ONEHOP_FP16,  ONEHOP_SUM,
+                       t->n_pes - 1, kind % 2,
+                       kind % 3 == 0};
+    run_together(t, order_t(t), calls, N_KINDS, 1000);
+    test_count_rail_steps(t, &steps, &bare_messages);
+    CHECK_THAT(steps > steps_before + 2 * N_KINDS, "%u steps", steps - steps_before);
+}
+
+/* Only the sums of BF16 and FP16 change. */
+static void narrow_partial_sums(test_t *t)
+{
+    order_t order(t);
+    order.rounds_partials = true;
+    call_t calls[] = {{ALLREDUCE, 301},
+                      {ALLREDUCE, 30011, ONEHOP_FP16},
+                      {REDUCE_SCATTER, 1003},
+                      {ALLREDUCE, 301, ONEHOP_FP32},
+                      {ALLREDUCE, 301, ONEHOP_BF16, ONEHOP_AVG},
+                      {ALLREDUCE, 301, ONEHOP_FP16, ONEHOP_PROD},
+                      {ALLREDUCE, 301, ONEHOP_FP8_E4M3}};
+    run_together(t, order, calls, sizeof calls / sizeof *calls, 0);
+}
+
 /* The blocks of the kernel that `call` launches. */
 static unsigned blocks_of(test_t *t, call_t call)
 {
@@ -142,6 +176,10 @@ static const test_case_t cases[] = {
     {"long_one_shot", [](test_t *t) { forced(t, "one-shot"); }, "scratch_size=16K,allreduce=one-shot", false},
     {"tagged_one_shot", [](test_t *t) { forced(t, "tagged-one-shot"); }, "checksums=on,allreduce=one-shot", false},
     {"tagged_two_shot", [](test_t *t) { forced(t, "tagged-two-shot"); }, "checksums=on,allreduce=two-shot", false},
+    {"rails", [](test_t *t) { on_rails(t, "rails"); }, "scratch_size=512K,allreduce=two-shot", false},
+    {"split_rails", [](test_t *t) { on_rails(t, "split-rails"); }, "scratch_size=512K,allreduce=split-rails", false},
+    {"narrow_on_rails", narrow_partial_sums, "scratch_size=1M,partial_sums=16-bit", false},
+    {"narrow_on_split_rails", narrow_partial_sums, "scratch_size=1M,partial_sums=16-bit,allreduce=split-rails", false},
     {"grids_keep_to_the_limit", grids_keep_to_the_limit, NULL, false},
 };
 TEST_MAIN(cases)

@@ -50,10 +50,16 @@ static void batches(test_t *t)
     order_t order(t);
     const size_t hidden = 1024;
     const char *alone = onehop_allreduce_algorithm(t->world, hidden, ONEHOP_BF16, ONEHOP_SUM);
-    CHECK(t->n_pes < 4 ||
+    const bool is_in_one_domain = t->dev.internal.n_domains == 1;
+    CHECK(t->n_pes < 4 || !is_in_one_domain ||
           strcmp(alone, onehop_allreduce_algorithm(t->world, 128 * hidden, ONEHOP_BF16, ONEHOP_SUM)) != 0);
     for (size_t tokens : {1, 128})
         call_t{ALLREDUCE, tokens * hidden}.run(t, order, 7);
+    if (is_in_one_domain)
+        return;
+    uint32_t steps, bare_messages; /* across nodes, one call must have sent packets, and the other bare bytes */
+    test_count_rail_steps(t, &steps, &bare_messages);
+    CHECK_THAT(bare_messages > 0 && bare_messages < steps, "%u of %u", bare_messages, steps);
 }
 
 static void every_bit(test_t *t)
@@ -198,6 +204,7 @@ static const test_case_t cases[] = {
     {"every_bit", every_bit, SMALL, false},
     {"counterexamples", counterexamples, "scratch_size=64k,allreduce=one-shot", false},
     {"counterexamples_by_shards", counterexamples, "scratch_size=32k,allreduce=two-shot", false},
+    {"counterexamples_on_rails", counterexamples, SMALL, false},
     {"random_mix", random_mix, SMALL, false},
     {"tags_come_round", tags_come_round, NULL, false},
     {"scratch_size", scratch_size, "heap_size=2G", false},

@@ -1,5 +1,6 @@
 epochs_dep = declare_dependency(link_with: static_library('epochs', 'epochs.c', dependencies: harness_dep))
 forced = 'one_shot two_shot streamed'
+in_one_domain = forced + ' long_one_shot tagged_one_shot tagged_two_shot grids_keep_to_the_limit'
 forced_on_nodes = 'one_shot two_shot split_rails'
 
 api_programs += [
@@ -20,16 +21,21 @@ api_programs += [
                  '16 ' + forced, '20 two_shot'],
    'threads': ['3 every_bit random_mix'], 'gpu_threads': [2, 8, '16 ' + forced],
    'checked': ['3 counterexamples counterexamples_by_shards random_mix tags_come_round'],
-   'network': [4], 'modes': ['ibgda-gpu'], 'network_checked': ['4 counterexamples_by_shards random_mix'],
+   'network': [4], 'modes': ['ibgda-gpu'], 'network_checked': ['4 counterexamples_on_rails random_mix'],
    'gpu_network': ['3 split_rails random_mix']},
   {'source': 'collectives/family.cu', 'name': 'family-on-3-nodes', 'nodes': 3, 'modes': ['proxy'],
    'network': ['7 ' + forced_on_nodes + ' types_by_shards every_bit']},
   {'source': 'collectives/family.cu', 'name': 'family-slow-nic', 'modes': ['ibgda-gpu'], 'env': {'GPUSIM_NIC_DELAY_MS': '3@1'},
    'network': ['2 random_mix']},
-  {'source': 'collectives/algorithms.cu', 'processes': [3, '2 one_shot two_shot', '8 one_shot two_shot', '9 two_shot'],
-   'gpu_threads': [3, 8, '11 one_shot two_shot'], 'checked': ['3 two_shot']},
+  {'source': 'collectives/algorithms.cu', 'dependencies': epochs_dep,
+   'processes': ['3 ' + in_one_domain, '2 one_shot two_shot', '8 one_shot two_shot', '9 two_shot'],
+   'gpu_threads': ['3 ' + in_one_domain, '8 ' + in_one_domain, '11 one_shot two_shot'], 'checked': ['3 two_shot'],
+   'network': ['4 rails narrow_on_rails grids_keep_to_the_limit'], 'network_checked': ['3 rails'],
+   'modes': ['ibgda-gpu'], 'gpu_network': ['3 rails split_rails']},
+  {'source': 'collectives/algorithms.cu', 'name': 'algorithms-on-3-nodes', 'nodes': 3, 'modes': ['ibgda-gpu'],
+   'env': {'GPUSIM_NIC_REPEAT_MS': '2'}, 'network': ['7 split_rails rails narrow_on_split_rails']},
   {'source': 'collectives/algorithms.cu', 'name': 'algorithms-further', 'is_large': true,
-   'processes': [1, 6, '13 one_shot streamed', '33 two_shot']},
+   'processes': ['1 ' + in_one_domain, '6 ' + in_one_domain, '13 one_shot streamed', '33 two_shot']},
   {'source': 'collectives/algorithms.cu', 'name': 'algorithms-with-multicast', 'is_large': true,
    'processes': ['5 one_shot two_shot streamed'], 'env': {'GPUSIM_MULTICAST': '1', 'ONEHOP_MULTICAST': 'stores'}},
   {'source': 'collectives/shuffled_team.cu', 'processes': [5], 'threads': [11], 'gpu_threads': [5, 11]},
@@ -45,7 +51,9 @@ api_programs += [
    'network': ['4 two_shot'], 'modes': ['ibgda-gpu']},
   {'source': 'collectives/norm.cu', 'processes': [3, '2 one_shot one_shot_on_few_sms', '9 two_shot'],
    'gpu_threads': [2, 8], 'checked': ['3 one_shot two_shot many_steps with_checksums late_residual'],
-   'network': ['4 two_shot two_shot_on_few_sms late_residual absent_pe'], 'modes': ['ibgda-gpu']},
+   'network': ['4 two_shot two_shot_on_few_sms many_steps late_residual absent_pe'], 'modes': ['ibgda-gpu']},
+  {'source': 'collectives/norm.cu', 'name': 'norm-on-split-rails', 'nodes': 3, 'modes': ['ibgda-gpu'],
+   'env': {'ONEHOP_ALLREDUCE': 'split-rails'}, 'network_checked': ['4 many_steps']},
   # Four PEs on one SM get one block of two warps each.
   {'source': 'collectives/norm.cu', 'name': 'norm-on-two-warps', 'env': {'GPUSIM_SMS': '1', 'GPUSIM_GPUS': '1'},
    'threads': ['4 one_shot two_shot streamed with_checksums']},

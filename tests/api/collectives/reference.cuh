@@ -89,7 +89,8 @@ constexpr int MAX_PES = 40;
 
 /* The order in which a team reduces. */
 struct order_t {
-    int n_pes, domains[MAX_PES]; /* the first PE of each one's */
+    int n_pes, domains[MAX_PES];  /* the first PE of each one's */
+    bool rounds_partials = false; /* of a sum, as option partial_sums=16-bit does */
 
     /* For a team in one NVLink domain. */
     explicit order_t(int size) : n_pes(size), domains()
@@ -132,6 +133,8 @@ struct order_t {
             for (int pe = first + 1; pe < n_pes; pe++)
                 if (domains[pe] == first)
                     partial = combined(op, partial, (wide<T>)element_of<T>(pe, index, call));
+            partial =
+                rounds_partials && op == ONEHOP_SUM && !averages && sizeof(T) == 2 ? (wide<T>)(T)partial : partial;
             total = first ? combined(op, total, partial) : partial;
         }
         return (T)(averages ? total / (wide<T>)n_pes : total);
@@ -246,7 +249,11 @@ struct call_t {
     }
 };
 
-/* Puts the epoch of each of the world's LL buffers `steps` before its 31 bits of flag, or all 32 bits, wrap. */
+/* Puts the epoch of each of the world's LL buffers and tracks `steps` before its 31 bits of flag, or all 32 bits, wrap.
+ */
 extern "C" void test_wind_epochs(test_t *t, uint32_t wrap, uint32_t steps);
+
+/* What the first track of the rail protocol has done so far. */
+extern "C" void test_count_rail_steps(test_t *t, uint32_t *steps, uint32_t *bare_messages);
 
 #endif
