@@ -1,5 +1,5 @@
-/* The network's self-test kernel. On each QP, one thread puts with a signal, runs the atomics of both widths, and reads
- * everything back. */
+/* The network's self-test kernel. On each QP, one thread puts with a signal that sets, which uses strong ordering
+ * where the mode has it. The thread then runs the atomics of both widths, and reads everything back. */
 #include "collectives/selftest.h"
 
 #include "collectives/launch.cuh"
@@ -21,16 +21,15 @@ OH_INLINE bool expect(const oh_qp &qp, bool holds, oh_probe_step_t step)
     return holds;
 }
 
-/* Tests the 8-byte atomics, and leaves `last` in the counter. It also learns the byte order of this NIC's results. */
+/* Tests the 8-byte atomics, and leaves `last` in the counter. */
 __device__ bool try_atomics(const oh_qp &qp, uint64_t *counter, uint64_t last)
 {
     const uint64_t first = 0x0102030405060708, step = 0x11;
     if (!oh_net_add(qp, counter, first))
         return false;
     oh_net_word found = oh_net_fetch_atomic64(qp, OH_OPCODE_FETCH_ADD, counter, step, 0);
-    if (!found.valid || !expect(qp, found.bits == first || found.bits == oh_bswap(first), OH_PROBED_FETCH_ADD))
+    if (!found.valid || !expect(qp, found.bits == first, OH_PROBED_FETCH_ADD))
         return false;
-    qp.state->reverses_results = found.bits != first;
     found = oh_net_fetch_atomic64(qp, OH_OPCODE_COMPARE_SWAP, counter, last, first + step);
     return found.valid && expect(qp, found.bits == first + step, OH_PROBED_COMPARE_SWAP);
 }

@@ -68,6 +68,13 @@ OH_INLINE bool oh_is_attached(const onehop_dev_t &dev, const void *symmetric)
     return __builtin_expect((uint32_t)((uint64_t)symmetric >> 32) >= dev.internal.annex_upper, 0);
 }
 
+/* Whether a local address is in the heap itself, and not in an attached buffer or in other memory. */
+OH_INLINE bool oh_is_in_heap(const onehop_dev_t &dev, const void *address)
+{
+    return (((uint64_t)address >> 20) - dev.internal.heap_first_mib < dev.internal.heap_mib) &
+           !oh_is_attached(dev, address);
+}
+
 OH_INLINE bool oh_peer_offset(const onehop_dev_t &dev, int pe, int64_t *offset)
 {
     char *copy;

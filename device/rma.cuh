@@ -71,7 +71,7 @@ OH_INLINE onehop_status_t oh_put(const onehop_dev_t &dev, onehop_scope_t scope, 
 {
     auto copy = [&](const oh_group &group, void *remote) { oh_copy<oh_to_heap>(group, remote, src, bytes); };
     auto send = [&](const oh_group &group, const oh_qp &qp) {
-        return oh_net_put(qp, group, dst, src, bytes, blocking, {});
+        return oh_net_put(qp, group, dst, src, bytes, blocking, {}, oh_is_in_heap(dev, src));
     };
     return oh_route_group(dev, scope, dst, bytes, 1, pe, copy, send);
 }

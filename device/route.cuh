@@ -29,10 +29,15 @@ OH_INLINE bool oh_is_network_peer(const onehop_dev_t &dev, int pe)
     return !oh_is_near(dev, pe) && oh_has_qp_to(dev, pe) && !oh_peer_offset(dev, pe, &offset);
 }
 
+OH_INLINE oh_qp oh_qp_to_world_pe(const onehop_dev_t &dev, uint32_t world_pe, uint32_t qp_index)
+{
+    return {dev.internal.qps + (world_pe * dev.internal.n_qps + qp_index), dev.internal.timeout_ns,
+            &dev.internal.health->failed};
+}
+
 OH_INLINE oh_qp oh_qp_at(const onehop_dev_t &dev, int pe, uint32_t qp_index)
 {
-    uint32_t world_pe = oh_world_pe(dev, pe);
-    return {dev.internal.qps + (world_pe * dev.internal.n_qps + qp_index), dev.internal.timeout_ns};
+    return oh_qp_to_world_pe(dev, oh_world_pe(dev, pe), qp_index);
 }
 
 /* The QP to `pe` that the handle's channel uses. */

@@ -86,7 +86,8 @@ OH_INLINE onehop_status_t oh_put_signal(const onehop_dev_t &dev, onehop_scope_t 
         oh_group_sync(group); /* so that one thread's fence covers the whole group's stores */
     }
     if (path.by_nic)
-        status = oh_net_put(oh_qp_to(dev, pe), group, dst, src, path.is_mapped ? 0 : bytes, blocking, signal)
+        status = oh_net_put(oh_qp_to(dev, pe), group, dst, src, path.is_mapped ? 0 : bytes, blocking, signal,
+                            oh_is_in_heap(dev, src))
                      ? ONEHOP_OK
                      : oh_status(dev);
     else if (group.rank == 0)

@@ -7,6 +7,7 @@
 #include "ibgda/proxy/decode.h"
 #include "ibgda/verbs.h"
 
+#include <endian.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -159,7 +160,8 @@ static bool serve_once(oh_qp_set_t *set, uint32_t index)
         return host_qp->retired != host_qp->doorbell_end && oh_proxy_serve(state, host_qp);
     }
     if (was_rung) {
-        fence_for_nic(); /* orders this thread's load of the kernel's doorbell before the NIC's read of the WQEs */
+        __atomic_store_n(host_qp->dbrec, htobe32((uint16_t)oh_doorbell_wqe_end(doorbell, 0)), __ATOMIC_RELAXED);
+        fence_for_nic(); /* shows the NIC the record, and the WQEs that this thread has acquired */
         *(volatile uint64_t *)host_qp->doorbell_register = doorbell;
         fence_for_nic(); /* sends the store now, before another QP's doorbell can merge with it */
     }
@@ -191,6 +193,10 @@ onehop_status_t oh_qp_set_start_thread(oh_qp_set_t *set, const cpu_set_t *cores)
 {
     if (oh_kernels_ring_the_nic(set))
         return ONEHOP_OK;
+    for (uint32_t i = 0; i < set->count; i++) {
+        set->host_qps[i].dbrec = set->states[i].dbrec;
+        set->states[i].dbrec = NULL;
+    }
     OH_TRY(oh_start_thread(&set->thread, set->mode == OH_NET_PROXY ? "onehop-proxy" : "onehop-doorbell", serve, set));
     set->has_thread = true;
     if (cores) /* a failure to bind the thread costs only speed */

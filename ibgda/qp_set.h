@@ -16,6 +16,7 @@ typedef struct {
     struct ibv_qp *qp; /* NULL in the mode ibgda-gpu */
     struct ibv_cq *cq;
     uint64_t *doorbell_register; /* the NIC's register, in every mode but proxy */
+    uint32_t *dbrec;             /* in the mode ibgda-cpu, where the CPU thread writes the doorbell record */
     uint64_t last_doorbell;      /* the last doorbell value that the CPU thread has seen */
 
     /* Only for the proxy. The first three count the WQEs that the kernel has announced, that have been posted to

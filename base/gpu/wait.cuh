@@ -11,11 +11,9 @@ OH_INLINE onehop_status_t oh_status_in(uint64_t failed)
     return (onehop_status_t)((uint32_t)failed ? (uint32_t)failed : (uint32_t)(failed >> 32));
 }
 
-/* Makes `status` this PE's failure unless the PE has failed already, and returns the first failure. It is out of line
- * to keep its callers small. It takes fields of the handle, because passing the whole handle would put it on the
- * stack. */
-OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_failure_latch_t *latch, onehop_status_t status, uint32_t team_id,
-                                                 int channel, uint64_t timeout_ns, oh_incident_t incident)
+/* Makes `status` this PE's failure unless the PE has failed already, and returns the first failure. */
+OH_INLINE onehop_status_t oh_write_failure(oh_failure_latch_t *latch, onehop_status_t status, uint32_t team_id,
+                                           int channel, uint64_t timeout_ns, const oh_incident_t &incident)
 {
     if (uint64_t earlier = oh_compare_swap(&latch->status, (uint64_t)0, (uint64_t)status))
         return oh_status_in(earlier);
@@ -27,6 +25,14 @@ OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_failure_latch_t *latch, oneh
     oh_fence_acq_rel_sys(); /* shows the record's fields to the CPU thread that acquires its `status` */
     oh_store_relaxed(&record->status, (uint32_t)status);
     return status;
+}
+
+/* The same out of line, to keep its callers small. It takes fields of the handle, because passing the whole handle
+ * would put it on the stack. */
+OH_OUT_OF_LINE onehop_status_t oh_record_failure(oh_failure_latch_t *latch, onehop_status_t status, uint32_t team_id,
+                                                 int channel, uint64_t timeout_ns, oh_incident_t incident)
+{
+    return oh_write_failure(latch, status, team_id, channel, timeout_ns, incident);
 }
 
 OH_INLINE onehop_status_t oh_fail(const onehop_dev_t &dev, onehop_status_t status, oh_incident_t incident,

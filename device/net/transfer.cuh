@@ -3,13 +3,11 @@
  *
  * A put with a signal is oh_net_put, which onehop_put_signal (device/signal.cuh) calls. It posts these WQEs to one QP:
  * ONEHOP_ADD: the RDMA writes of the data, then a fetch-add on the signal word.
- * ONEHOP_SET: the RDMA writes of the data, then a fetch-add of 0 on the peer's sink, a word whose value does not
- *             matter, then a fenced RDMA write of the signal word.
+ * ONEHOP_SET: the RDMA writes of the data, then an RDMA write of the signal word, with strong ordering.
  *
- * The signal can never pass its data. A NIC may place writes in any order, but it carries out an atomic only after all
- * earlier writes of the QP are placed. So with ONEHOP_ADD the signal follows the data. And a NIC starts a fenced WQE
- * only after all earlier atomics have completed. So with ONEHOP_SET the signal follows the add of 0, which follows the
- * data. docs/internals/network.md traces the whole path, from the call to the target's wait.
+ * The signal can never pass its data. A NIC may place writes in any order, but it carries out an atomic or a strongly
+ * ordered write only after all earlier writes of the QP are placed. docs/internals/network.md traces the whole path,
+ * from the call to the target's wait.
  *
  * A kernel needs the registers of its deepest chain of calls, so the out-of-line functions here never call each other,
  * only those of ibgda/gpu/qp.cuh. */
@@ -49,38 +47,45 @@ OH_INLINE oh_inline_payload oh_load_inline_payload(const void *source, uint32_t 
     return payload;
 }
 
-/* Whether the peer's kernels can already see every write that was posted to this QP before. It does not wait. */
-OH_INLINE bool oh_writes_are_visible(oh_qp_state_t *state)
+/* In place of an lkey: the source is in the heap. The post then loads the key together with all else that it needs. */
+enum : uint32_t { OH_HEAP_LKEY = ~0u };
+
+/* Whether a signal that sets must be a fenced write behind an add of 0 to the peer's sink: an atomic waits for earlier
+ * writes, and a fenced WQE for earlier atomics. It must if the peer's GPU may show two writes out of order, or if the
+ * NIC lacks strong ordering and there is a write to wait for. */
+OH_INLINE bool oh_set_needs_add(const oh_qp &qp, bool writes)
 {
-    return state->peer_orders_writes &&
-           oh_poll_counter(state, nullptr, oh_load_relaxed(&state->reserved)) == OH_CQE_DONE;
+    const bool peer_orders_writes = qp.state->peer_orders_writes, is_strong = qp.state->has_strong_ordering;
+    return !peer_orders_writes ||
+           (!is_strong && (writes || !oh_has_cqe(qp.state, oh_load_relaxed(&qp.state->reserved))));
 }
 
 /* Posts a write, if `bytes` is not 0, and then the signal, if there is one, in one reservation. Returns the last WQE's
- * `wqe_end`. A write of up to OH_MAX_INLINE_BYTES goes inside its WQE, so its source needs no lkey.
- *
- * A signal that sets is a fenced write behind an add of 0, because only an atomic waits for earlier writes. The add is
- * left out where there is no write to wait for. */
+ * `wqe_end`. A write of up to OH_MAX_INLINE_BYTES goes inside its WQE, so its source needs no lkey. */
 OH_OUT_OF_LINE uint64_t oh_post_write_signal(oh_qp qp, void *dst, oh_local_address source, uint32_t bytes,
                                              oh_net_signal signal)
 {
     oh_qp_state_t *state = qp.state;
-    bool writes = bytes != 0, sets = signal.word && signal.op == ONEHOP_SET;
-    bool adds = signal.word && !(sets && !writes && oh_writes_are_visible(state));
+    const bool writes = bytes != 0, sets = signal.word && signal.op == ONEHOP_SET;
+    const bool adds = sets ? oh_set_needs_add(qp, writes) : signal.word != nullptr;
     return oh_post_wqes(qp, writes + adds + sets, [&](uint64_t index) {
+        const oh_qp_state_t loaded = *state; /* a store between two loads would make them wait in turn */
         if (writes) {
-            bool is_inline = bytes <= OH_MAX_INLINE_BYTES;
-            oh_vector *wqe = oh_wqe_begin_write(state, index, 0, oh_remote_address(qp, dst), is_inline ? bytes : 0);
+            const bool is_inline = bytes <= OH_MAX_INLINE_BYTES;
+            oh_vector *wqe =
+                oh_wqe_begin_write(&loaded, index, 0, (uint64_t)dst + loaded.remote_offset, is_inline ? bytes : 0);
+            source.lkey = source.lkey == OH_HEAP_LKEY ? loaded.lkey : source.lkey;
             if (is_inline)
                 oh_wqe_end_inline(wqe, oh_load_inline_payload((void *)source.address, bytes), bytes);
             else
                 oh_wqe_end_transfer(wqe, source, bytes);
         }
-        uint64_t word = oh_remote_address(qp, signal.word);
+        const uint64_t word = (uint64_t)signal.word + loaded.remote_offset;
         if (adds)
-            oh_wqe_add(state, index + writes, sets ? state->remote_sink : word, sets ? 0 : signal.value);
+            oh_wqe_add(&loaded, index + writes, sets ? state->remote_sink : word, sets ? 0 : signal.value);
         if (sets)
-            oh_wqe_inline(state, index + writes + adds, OH_WQE_FENCED, word,
+            oh_wqe_inline(&loaded, index + writes + adds,
+                          loaded.has_strong_ordering ? OH_WQE_STRONG_ORDERING : OH_WQE_FENCED, word,
                           {{(uint32_t)signal.value, (uint32_t)(signal.value >> 32)}}, sizeof signal.value);
     });
 }
@@ -199,11 +204,11 @@ OH_OUT_OF_LINE oh_put_remainder oh_stage_put(oh_qp qp, oh_packed_group group, ch
 /* A group's put, followed by its signal if it has one. Returns whether this thread's part succeeded. Every warp posts
  * what it has staged; the group's first thread posts unstaged data and the signal. */
 OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, const void *src, size_t bytes,
-                          bool blocking, const oh_net_signal &signal)
+                          bool blocking, const oh_net_signal &signal, bool is_from_heap = false)
 {
     const bool is_inline = bytes <= OH_MAX_INLINE_BYTES;
-    oh_put_remainder remainder = {oh_put_remainder::kAll, 0};
-    if (!is_inline)
+    oh_put_remainder remainder = {oh_put_remainder::kAll, OH_HEAP_LKEY};
+    if (!is_inline && !(is_from_heap && !(blocking && bytes <= OH_STAGING_SLOT_BYTES)))
         remainder = oh_stage_put(qp, oh_packed_group(group, blocking), (char *)dst, (const char *)src, bytes);
     /* Every warp must post its writes before the signal is posted. If a post has failed, so has the world, and then the
      * signal is not posted either. */
@@ -216,7 +221,7 @@ OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, con
 #pragma unroll 1
     do {
         uint32_t length = bytes - at;
-        if (bytes - at > OH_STAGING_SLOT_BYTES) /* a short put need not load the limit */
+        if (bytes - at > OH_SHORT_MESSAGE_BYTES) /* a short put need not load the limit */
             length = min(bytes - at, (size_t)qp.state->endpoint->max_message_bytes);
         wqe_end = oh_post_write_signal(qp, (char *)dst + at, {(uint64_t)src + at, remainder.lkey}, length,
                                        {at + length == bytes ? signal.word : nullptr, signal.value, signal.op});

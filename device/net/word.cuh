@@ -93,8 +93,7 @@ OH_INLINE oh_net_word oh_fetch_atomic64(const oh_qp &qp, uint32_t opcode, const 
     oh_net_result result = oh_fetch_result(qp, [&](uint64_t index, oh_local_address result_address) {
         oh_wqe_atomic(qp.state, index, opcode, oh_remote_address(qp, word), operand, compare, result_address);
     });
-    uint64_t earlier = (uint64_t)result.bits.word[1] << 32 | result.bits.word[0];
-    return {qp.state->reverses_results ? oh_bswap(earlier) : earlier, result.valid};
+    return {(uint64_t)result.bits.word[1] << 32 | result.bits.word[0], result.valid};
 }
 
 OH_OUT_OF_LINE oh_net_word oh_net_fetch_atomic64(oh_qp qp, uint32_t opcode, const uint64_t *word, uint64_t operand,

@@ -41,10 +41,10 @@ static onehop_status_t write_count(oh_world_t *world)
 
 /* Writes a buffer's table entry while kernels may be searching the table. An entry matches no address while its `end`
  * is 0, so `end` is written last. */
-static onehop_status_t publish(oh_world_t *world, const oh_registration_t *registration)
+static onehop_status_t publish(oh_world_t *world, const oh_registration_t *registration, bool on_gpu)
 {
     oh_endpoint_t *endpoint = world->network.endpoint;
-    oh_local_range_t range = {(uintptr_t)registration->buffer, 0, registration->mr.lkey, 0};
+    oh_local_range_t range = {(uintptr_t)registration->buffer, 0, registration->mr.lkey, !on_gpu};
     uint64_t end = range.start + registration->bytes;
     OH_TRY(write_table(world, &endpoint->registered[registration->entry], &range, sizeof range));
     OH_TRY(write_table(world, &endpoint->registered[registration->entry].end, &end, sizeof end));
@@ -59,7 +59,7 @@ static onehop_status_t try_to_register(oh_world_t *world, oh_registration_t *reg
     onehop_status_t status = oh_mr_register(&world->network.nic, registration->buffer, registration->bytes,
                                             on_gpu ? OH_GPU_BUFFER : OH_HOST_BUFFER, &registration->mr);
     if (status == ONEHOP_OK)
-        return publish(world, registration);
+        return publish(world, registration, on_gpu);
     release_entry(world, registration->entry);
     return status;
 }

@@ -53,7 +53,7 @@ typedef struct {
     oh_nic_address_t address;
     uint64_t heap;
     uint32_t heap_rkey;
-    uint16_t orders_writes, needs_add_after_writes;
+    uint32_t orders_writes;
 } peer_info_t;
 
 typedef struct {
@@ -68,15 +68,6 @@ typedef struct {
     peer_info_t *infos;               /* by PE */
     uint32_t *own_qpns, *remote_qpns; /* by [PE][qp_index] */
 } builder_t;
-
-static bool is_mapped_by_another_gpu(const oh_world_t *world)
-{
-    for (int pe = 0; pe < world->mesh.n_pes; pe++)
-        if (oh_heap_is_mapped(&world->heap, pe) &&
-            memcmp(&world->gpus[pe].uuid, &world->gpu.facts.uuid, sizeof(CUuuid)) != 0)
-            return true;
-    return false;
-}
 
 /* The NIC may read a QP's doorbell record as soon as the QP is connected, so one in GPU memory must be 0 by then. */
 static onehop_status_t clear_gpu_queues(const oh_world_t *world, const oh_devx_t *devx)
@@ -111,10 +102,8 @@ static onehop_status_t open_nic(builder_t *builder, peer_info_t *info)
     OH_TRY(oh_mr_register(&network->nic, builder->results, result_bytes, OH_HOST_BUFFER, &network->results_mr));
     OH_TRY(oh_runtime_status(oh_preload_network_test(), "load the network's self-test"));
     int ordering = oh_gpu_attribute(world->gpu.ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WRITES_ORDERING);
-    int needed = is_mapped_by_another_gpu(world) ? CU_GPU_DIRECT_RDMA_WRITES_ORDERING_ALL_DEVICES
-                                                 : CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER;
     *info = (peer_info_t){network->nic.address, (uintptr_t)oh_heap_base(&world->heap), network->heap_mr.rkey,
-                          ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER, ordering < needed};
+                          ordering >= CU_GPU_DIRECT_RDMA_WRITES_ORDERING_OWNER};
     return ONEHOP_OK;
 }
 
@@ -146,8 +135,10 @@ static onehop_status_t connect_qps(const builder_t *builder)
         state->rkey = info->heap_rkey;
         state->remote_offset = (int64_t)(info->heap - (uintptr_t)oh_heap_base(&world->heap));
         state->remote_sink = own_sink + (uint64_t)state->remote_offset;
-        state->peer_orders_writes = info->orders_writes;
-        state->last_add = info->needs_add_after_writes ? 0 : OH_NO_ADD_NEEDED;
+        state->peer_orders_writes = info->orders_writes != 0;
+        state->fences_in_gpu = state->is_in_gpu && !oh_heap_is_mapped(&world->heap, state->peer);
+        state->lkey = builder->network->heap_mr.lkey;
+        state->sink = (uintptr_t)builder->in_heap + builder->layout.sinks;
         state->endpoint = builder->network->endpoint;
         state->health = (oh_health_t *)(builder->in_heap + builder->layout.selftest_health);
         set->host_qps[i].masked = &builder->masked[state->peer];
@@ -202,7 +193,6 @@ static onehop_status_t fill_heap(const builder_t *builder)
     const layout_t *layout = &builder->layout;
     oh_endpoint_t endpoint = {
         .heap = {(uintptr_t)oh_heap_base(&world->heap), oh_heap_annex_start(&world->heap), network->heap_mr.lkey, 0},
-        .sink = (uintptr_t)builder->in_heap + layout->sinks,
         .max_message_bytes = network->nic.max_message_bytes,
         .staging = {.slots = builder->in_heap + layout->staging,
                     .lkey = network->heap_mr.lkey,
@@ -242,6 +232,7 @@ static onehop_status_t test_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
     onehop_dev_t dev = world->team.dev;
+    dev.internal.health = (oh_health_t *)(builder->in_heap + builder->layout.selftest_health);
     dev.internal.qps = builder->network->qps;
     dev.internal.n_qps = builder->network->n_qps;
     dev.internal.timeout_ns = test_timeout(world);

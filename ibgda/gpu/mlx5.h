@@ -29,8 +29,8 @@ typedef struct {
 } oh_masked_operands_t;
 
 /* Flags of the control segment. CQ_UPDATE asks for a CQE. A FENCED WQE starts only once the earlier reads and atomics
- * of its QP have completed; it does not wait for writes. */
-enum { OH_WQE_CQ_UPDATE = 0x08, OH_WQE_FENCED = 0x80 };
+ * of its QP have completed; it does not wait for writes. A WQE with STRONG_ORDERING follows those and the writes. */
+enum { OH_WQE_CQ_UPDATE = 0x08, OH_WQE_FENCED = 0x80, OH_WQE_STRONG_ORDERING = 0x60 };
 
 /* Set in a data segment's byte count when the data follows inside the WQE. */
 #define OH_INLINE_SEGMENT 0x80000000u

@@ -1,27 +1,28 @@
-/* Posting to a queue pair (QP) that many GPU threads share, with no lock. To post work queue entries (WQEs), a thread
+/* Posting to a queue pair (QP) that many GPU threads share. To post work queue entries (WQEs), a thread
  * 1. reserves their indices with one atomic add (oh_reserve_wqes),
  * 2. writes them into the send queue (wqe.cuh), and
- * 3. publishes them, in the order of reservation, and rings the doorbell if no later thread will (oh_publish_wqes).
+ * 3. fences, and publishes them (oh_publish_wqes). The thread that is first in line rings the doorbell, for its own
+ * WQEs and for all that are written behind them. The other threads wait for that.
  *
- * This is safe because a doorbell announces only finished WQEs, every thread fences at system scope before it
- * publishes, and a place in the send queue is reused only after its completion (CQE). Once the world has failed, a
- * function that would wait returns false, or a `wqe_end` of 0. See docs/internals/network.md. */
+ * This is safe because a doorbell announces only WQEs whose threads have fenced, one thread rings at a time, and a
+ * place in the send queue is reused only after its completion (CQE). Once the world has failed, a post returns a
+ * `wqe_end` of 0, and a wait false. See docs/internals/network.md. */
 #ifndef ONEHOP_IBGDA_GPU_QP_CUH
 #define ONEHOP_IBGDA_GPU_QP_CUH
 #include "../../base/gpu/wait.cuh"
 #include "wqe.cuh"
 
-/* A QP as functions pass it: its state, and the handle's timeout. The whole handle would go to the stack if it were
+/* A QP as functions pass it: its state, and two fields of the handle. The whole handle would go to the stack if it were
  * passed to a function that is not inlined. */
 struct oh_qp {
     oh_qp_state_t *state;
     uint64_t timeout_ns;
+    /* The failure word. A post tests it without first loading the state's `health`, which would take a second trip. */
+    const uint64_t *failed;
 };
 
-enum { OH_DOORBELL_BATCH = 32 };
-
 /* False for the stand-in of a QP to a PE on another rail. Its depth is 0, so it is always idle, and no reservation
- * finds room. The call is refused only then, so a post on a real QP pays for no test. */
+ * finds room. The wait for room refuses the call, so a post on a real QP pays for no test. */
 OH_INLINE bool oh_qp_exists(const oh_qp_state_t *state)
 {
     return state->depth != 0;
@@ -53,8 +54,8 @@ OH_INLINE uint32_t oh_poll_cqe(oh_qp_state_t *state, uint64_t completed, uint64_
     const char *cqe = state->cqes + (index & (size - 1)) * OH_CQE_BYTES;
     /* The acquire shows this thread all that the NIC wrote before the CQE. */
     uint32_t tail = oh_load_acquire((const uint32_t *)(cqe + OH_CQE_TAIL));
-    if (!is_in_reach | (OH_CQE_TAIL_POSITION(tail) != OH_MAKE_CQE_TAIL(index, (index & size) != 0, 0)))
-        return OH_CQE_INVALID;
+    if (!is_in_reach | (OH_CQE_TAIL_POSITION(tail) != (__byte_perm(index, 0, 0x4401) | ((index & size) != 0) << 24)))
+        return depth ? OH_CQE_INVALID : OH_CQE_ERROR;
     if (OH_CQE_TAIL_OPCODE(tail) == OH_CQE_DONE) {
         /* Survives mutation: the checker lets a fence of any scope pass on what the NIC has released. */
         oh_fence_acq_rel_gpu(); /* passes the NIC's writes on to the threads that acquire `completed` */
@@ -63,99 +64,180 @@ OH_INLINE uint32_t oh_poll_cqe(oh_qp_state_t *state, uint64_t completed, uint64_
     return OH_CQE_TAIL_OPCODE(tail);
 }
 
-/* Polls once, and returns OH_CQE_DONE if `*counter` has reached `target`. A NULL `counter` stands for the QP's
- * `completed`, which advances only when some thread polls the CQ, so in that case this function polls the CQ too. */
-OH_INLINE uint32_t oh_poll_counter(oh_qp_state_t *state, const uint64_t *counter, uint64_t target)
+/* What oh_await waits for is a counter, named by its distance in bytes from the QP's state. `completed` advances only
+ * when some thread polls the CQ, so a wait for it does. With OH_ONCE added, the wait ends after one poll. */
+enum : int32_t { OH_FOR_CQE = __builtin_offsetof(oh_qp_state_t, completed), OH_ONCE = 1 };
+
+OH_INLINE uint32_t oh_poll(oh_qp_state_t *state, int32_t subject, uint64_t target)
 {
     /* The acquire shows this thread what was written before the counter advanced. For `completed` that is the NIC's
-     * writes, for `published` the earlier WQEs and doorbell, and for `n_returns` the state of a pool's slot. */
-    uint64_t reached = oh_load_acquire_gpu(counter ? counter : &state->completed);
+     * writes, for `published` the earlier doorbells, and for `n_returns` the state of a pool's slot. */
+    uint64_t reached = oh_load_acquire_gpu((const uint64_t *)((char *)state + subject));
     if (reached >= target)
         return OH_CQE_DONE;
-    return counter ? (uint32_t)OH_CQE_INVALID : oh_poll_cqe(state, reached, target);
+    return subject == OH_FOR_CQE ? oh_poll_cqe(state, reached, target) : (uint32_t)OH_CQE_INVALID;
 }
 
-/* Spins until oh_poll_counter succeeds, and fails the world on a timeout or an error CQE. Every wait of the network's
- * code calls this function, so a kernel holds one copy of the loop. The result is true or false, in a uint32_t because
- * a bool would cost each caller more. */
-OH_OUT_OF_LINE uint32_t oh_await_counter(oh_qp qp, const uint64_t *counter, uint64_t target)
+/* Spins until `subject` has reached `target`, and fails the world on a timeout or an error CQE. Every wait of the
+ * network's code calls this function, so a kernel holds one copy of the loop. Its registers come on top of those of
+ * every caller, so it calls nothing. The result is true or false, in a uint32_t because a bool would cost more. */
+OH_OUT_OF_LINE uint32_t oh_await(oh_qp_state_t *state, uint64_t timeout_ns, int32_t subject, uint64_t target)
 {
+    const oh_qp qp = {state, timeout_ns, nullptr};
     oh_spin_timer timer;
-    for (uint32_t opcode; (opcode = oh_poll_counter(qp.state, counter, target)) != OH_CQE_DONE;) {
-        bool is_silent = opcode == OH_CQE_INVALID;
-        auto describe = [&] { return oh_qp_incident(qp, is_silent ? OH_WAITED_FOR_NIC : OH_NIC_REPORTED_ERROR); };
-        oh_spin_result spin = is_silent ? timer.after_poll(oh_handle_for_waits(qp), describe)
-                                        : oh_spin_result{ONEHOP_ERR_NETWORK, OH_OWN_FAILURE};
-        if (spin.status) {
-            oh_fail(oh_handle_for_waits(qp), spin.status, describe(), spin.record);
-            return false;
+    oh_spin_result spin;
+    oh_cause_t cause;
+    for (;;) {
+        const uint32_t opcode = oh_poll(qp.state, subject & ~OH_ONCE, target);
+        if (opcode == OH_CQE_DONE || subject & OH_ONCE)
+            return opcode == OH_CQE_DONE;
+        if (opcode != OH_CQE_INVALID) {
+            const bool exists = oh_qp_exists(qp.state);
+            spin = {exists ? ONEHOP_ERR_NETWORK : ONEHOP_ERR_UNSUPPORTED, OH_OWN_FAILURE};
+            cause = exists ? OH_NIC_REPORTED_ERROR : OH_ON_ANOTHER_RAIL;
+            break;
         }
+        spin = timer.after_poll(oh_handle_for_waits(qp), [&] { return oh_qp_incident(qp, OH_WAITED_FOR_NIC); });
+        cause = OH_WAITED_FOR_NIC;
+        if (spin.status)
+            break;
     }
-    return true;
+    oh_write_failure((oh_failure_latch_t *)qp.state->health + spin.record, spin.status, 0, 0, qp.timeout_ns,
+                     oh_qp_incident(qp, cause));
+    return false;
+}
+
+/* Waits for a counter of the QP or of a pool. */
+OH_INLINE bool oh_await_counter(const oh_qp &qp, const uint64_t *counter, uint64_t target)
+{
+    return oh_await(qp.state, qp.timeout_ns, (int32_t)((const char *)counter - (const char *)qp.state), target);
 }
 
 /* Waits for the CQE of the WQE that ends at `wqe_end`. CQEs arrive in order, so all earlier WQEs are complete too. */
 OH_INLINE bool oh_await_cqe(const oh_qp &qp, uint64_t wqe_end)
 {
-    return oh_await_counter(qp, nullptr, wqe_end);
+    return oh_await(qp.state, qp.timeout_ns, OH_FOR_CQE, wqe_end);
 }
 
-/* The most WQEs that one reservation may take, and also the most that are published without a doorbell; a power of two.
- * It is at most half the depth, so a thread that waits for room never needs the CQE of a WQE that only its own doorbell
- * would announce. */
+/* Whether that CQE has arrived, and reports success. It does not wait. */
+OH_INLINE bool oh_has_cqe(oh_qp_state_t *state, uint64_t wqe_end)
+{
+    return oh_await(state, 0, OH_FOR_CQE + OH_ONCE, wqe_end);
+}
+
+/* The most WQEs that one reservation may take; a power of two. */
 OH_INLINE uint32_t oh_doorbell_batch(const oh_qp_state_t *state)
 {
-    return min(state->depth / 2, (uint32_t)OH_DOORBELL_BATCH);
+    return min(state->depth / 2, 32u);
 }
 
-/* Reserves `count` consecutive WQEs, waits until the send queue has room for them, and returns the `wqe_end` of the
- * last. The caller must write and publish them without waiting for anything else, as all later WQEs wait for them. */
-OH_OUT_OF_LINE uint64_t oh_reserve_wqes(oh_qp qp, uint32_t count)
+struct oh_reservation {
+    uint64_t wqe_end; /* of the last WQE; 0 if the world has failed */
+    bool is_first;    /* all earlier WQEs are published */
+};
+
+/* Reserves `count` consecutive WQEs, and waits until the send queue has room for them. The caller must write and
+ * publish them without waiting for anything else, as all later WQEs wait for them.
+ *
+ * With room, this takes one trip to the L2 cache, and the post needs no other before its fence. `n_wqes` is never below
+ * `depth`; reading both brings the state's first two sectors into the L1 cache, from which an acquire would drop them.
+ */
+OH_INLINE oh_reservation oh_reserve_wqes(const oh_qp &qp, uint32_t count)
 {
     oh_qp_state_t *state = qp.state;
-    uint32_t depth = state->depth;
-    uint64_t failed = oh_load_relaxed(&state->health->failed);
-    uint64_t wqe_end = oh_fetch_add(&state->reserved, (uint64_t)count) + count;
-    if (failed || wqe_end <= depth)
-        return failed ? 0 : wqe_end;
-    if (oh_qp_exists(state))
-        return oh_await_cqe(qp, wqe_end - depth) ? wqe_end : 0;
-    oh_fail(oh_handle_for_waits(qp), ONEHOP_ERR_UNSUPPORTED, oh_qp_incident(qp, OH_ON_ANOTHER_RAIL));
-    return 0;
+    const uint32_t depth = state->depth, n_wqes = state->n_wqes;
+    const uint64_t failed = oh_load_relaxed(qp.failed);
+    const oh_vector64 seen = oh_load_relaxed((const oh_vector64 *)&state->published);
+    const uint64_t published = seen.word[0], completed = seen.word[1];
+    const uint64_t first = oh_fetch_add(&state->reserved, (uint64_t)count), wqe_end = first + count;
+    const bool is_first = (uint32_t)published == (uint32_t)first;
+    if (__builtin_expect(!failed & (wqe_end <= completed + min(depth, n_wqes)), 1))
+        return {wqe_end, is_first};
+    return {!failed && oh_await_cqe(qp, wqe_end - depth) ? wqe_end : 0, false};
 }
 
-/* Publishes the `count` WQEs up to `wqe_end`, once all earlier WQEs are published, and returns `wqe_end`. If a later
- * reservation exists, the doorbell is left to its thread, unless these WQEs complete a batch (oh_doorbell_batch). */
-OH_OUT_OF_LINE uint64_t oh_publish_wqes(oh_qp qp, uint64_t wqe_end, uint32_t count)
+/* Shows the NIC this thread's writes, and those that it has acquired. A NIC reads GPU memory through the L2 cache, so
+ * GPU scope is enough where they all went to this GPU's memory; see docs/reference/memory-model.md. */
+OH_INLINE void oh_fence_for_nic(bool stays_in_gpu)
 {
-    oh_qp_state_t *state = qp.state;
-    oh_fence_acq_rel_sys(); /* shows the NIC the WQEs and their payload, whichever thread rings the doorbell */
-    if (!oh_await_counter(qp, &state->published, wqe_end - count))
-        return 0;
-    uint32_t next = (uint32_t)wqe_end;
-    oh_store_relaxed(state->posted, next);
-    if (((next - count) ^ next) >= oh_doorbell_batch(state) || (uint32_t)oh_load_relaxed(&state->reserved) == next) {
-        uint64_t *doorbell = state->doorbell;
-        uint64_t doorbell_value = (uint64_t)oh_bswap(state->qpn << 8) << 32 | oh_bswap((next & 0xffff) << 8);
-        oh_store_relaxed(state->dbrec, oh_bswap(next & 0xffff));
-        oh_fence_acq_rel_sys(); /* shows the NIC the doorbell record before the doorbell arrives */
-        oh_store_mmio(doorbell, doorbell_value);
+    if (stays_in_gpu)
+        oh_fence_acq_rel_gpu();
+    else
+        oh_fence_acq_rel_sys();
+}
+
+/* The low half of the `wqe_end` up to which all WQEs are written. If there is a gap among those, gives `known`. */
+OH_INLINE uint32_t oh_written_end(const oh_qp_state_t *state, uint32_t known)
+{
+    const uint64_t tally = oh_load_acquire_gpu(&state->written); /* passes the writers' fences on to the doorbell */
+    return tally == OH_TALLY(tally) ? (uint32_t)tally : known;
+}
+
+/* Where a thread stands in oh_try_to_publish. */
+enum oh_turn : uint32_t { OH_IS_FIRST, OH_IS_BEHIND, OH_HAS_WAITED };
+
+/* Publishes the WQEs from `first` to `end`, of which these are the low halves. A thread that OH_IS_BEHIND only fences,
+ * and calls again once `published` has reached `first`. If `published` has not passed that, the thread is now first in
+ * line. Only the first thread rings, and advances `published`.
+ *
+ * A NIC reads the doorbell record only if it has dropped a doorbell. So the first doorbell need not wait for the
+ * record, as long as another one follows the record. Each doorbell also announces what other threads have written by
+ * then. */
+OH_OUT_OF_LINE void oh_try_to_publish(oh_qp_state_t *state, uint32_t first, uint32_t end, oh_turn turn)
+{
+    /* These hit the L1 cache only before the fence. */
+    const bool fences_in_gpu = state->fences_in_gpu, is_in_gpu = state->is_in_gpu;
+    uint64_t *doorbell = state->doorbell;
+    uint32_t *dbrec = state->dbrec;
+    const uint32_t qpn = oh_bswap(state->qpn << 8), depth = state->depth;
+    if (turn != OH_HAS_WAITED) {
+        oh_fence_for_nic(fences_in_gpu); /* shows the NIC the WQEs and their payload, whichever thread rings */
+        oh_atomic_add(&state->written, OH_TALLY(end) - OH_TALLY(first));
+        if (turn == OH_IS_BEHIND)
+            return;
+    } else if ((uint32_t)oh_load_relaxed(&state->published) != first) {
+        return;
+    } else {
+        end = oh_written_end(state, end);
     }
+#pragma unroll 1
+    for (uint32_t recorded = first;; recorded = end, end = oh_written_end(state, end)) {
+        oh_store_mmio(doorbell, (uint64_t)qpn << 32 | __byte_perm(end, 0, 0x4014));
+        if (end == recorded || !dbrec)
+            break;
+        oh_store_relaxed(dbrec, __byte_perm(end, 0, 0x0144));
+        oh_fence_for_nic(is_in_gpu); /* shows the NIC the record before the next doorbell */
+    }
+    oh_store_relaxed(state->posted, end);
     /* Survives mutation: the simulator delivers doorbells in the order in which they were stored. */
-    oh_fence_acq_rel_gpu(); /* orders these stores before those of the next thread to acquire `published` */
-    /* An atomic add, unlike a store, passes on the earlier publishers' releases to the thread that acquires it. */
-    oh_atomic_add(&state->published, (uint64_t)count);
+    oh_fence_acq_rel_gpu(); /* orders these stores before those of the next thread in line */
+    oh_atomic_add(&state->published, (uint64_t)(end - first));
+    /* Twice in a lap, makes room for later posts, so that they need not read the CQ before their doorbells. */
+    if ((end ^ first) >= depth / 2)
+        oh_has_cqe(state, oh_load_relaxed(&state->published) - depth / 4);
+}
+
+/* Publishes the `count` WQEs of a reservation, and returns its `wqe_end` once a doorbell has announced them. */
+OH_INLINE uint64_t oh_publish_wqes(const oh_qp &qp, oh_reservation reserved, uint32_t count)
+{
+    const uint64_t wqe_end = reserved.wqe_end;
+    oh_try_to_publish(qp.state, wqe_end - count, wqe_end, reserved.is_first ? OH_IS_FIRST : OH_IS_BEHIND);
+    if (!reserved.is_first) {
+        if (!oh_await_counter(qp, &qp.state->published, wqe_end - count))
+            return 0;
+        oh_try_to_publish(qp.state, wqe_end - count, wqe_end, OH_HAS_WAITED);
+    }
     return wqe_end;
 }
 
 /* Reserves, writes and publishes `count` WQEs. `write` gets the first one's index. Returns the last one's `wqe_end`. */
 template <class Write> OH_INLINE uint64_t oh_post_wqes(const oh_qp &qp, uint32_t count, Write write)
 {
-    uint64_t wqe_end = oh_reserve_wqes(qp, count);
-    if (!wqe_end)
+    const oh_reservation reserved = oh_reserve_wqes(qp, count);
+    if (!reserved.wqe_end)
         return 0;
-    write(wqe_end - count);
-    return oh_publish_wqes(qp, wqe_end, count);
+    write(reserved.wqe_end - count);
+    return oh_publish_wqes(qp, reserved, count);
 }
 
 /* ---- Coalescing: the lanes of a warp post together ---- */
@@ -176,7 +258,9 @@ OH_INLINE uint32_t oh_rank_in_mask(uint32_t lanes)
  * lane goes into the low bits of the QP's address, which are 0. */
 template <uint32_t kEach> OH_INLINE uint32_t oh_lanes_on_same_qp(const oh_qp &qp)
 {
-    return __match_any_sync(__activemask(), (uint64_t)qp.state | (oh_lane() & -(oh_doorbell_batch(qp.state) / kEach)));
+    const uint32_t lane = oh_lane(); /* lane 0, which often posts alone, need not wait for the load */
+    const uint32_t run = lane ? lane & -(oh_doorbell_batch(qp.state) / kEach) : 0;
+    return __match_any_sync(__activemask(), (uint64_t)qp.state | run);
 }
 
 /* Each active lane posts kEach WQEs. Lanes on the same QP share one reservation and one doorbell, and all get the
@@ -184,14 +268,15 @@ template <uint32_t kEach> OH_INLINE uint32_t oh_lanes_on_same_qp(const oh_qp &qp
 template <uint32_t kEach = 1, class Write> OH_INLINE uint64_t oh_post_coalesced(const oh_qp &qp, Write write)
 {
     uint32_t lanes = oh_lanes_on_same_qp<kEach>(qp), count = kEach * __popc(lanes), rank = oh_rank_in_mask(lanes);
-    uint64_t wqe_end = __shfl_sync(lanes, rank == 0 ? oh_reserve_wqes(qp, count) : 0, oh_first_lane(lanes));
+    const oh_reservation reserved = rank == 0 ? oh_reserve_wqes(qp, count) : oh_reservation{};
+    uint64_t wqe_end = __shfl_sync(lanes, reserved.wqe_end, oh_first_lane(lanes));
     __syncwarp(lanes); /* shows every lane that its WQEs are free, or the failure that the first lane recorded */
     if (!wqe_end)
         return 0;
     write(wqe_end - count + kEach * rank);
     __syncwarp(lanes); /* so that the first lane's fence shows the NIC every lane's WQEs */
     if (rank == 0)
-        wqe_end = oh_publish_wqes(qp, wqe_end, count);
+        wqe_end = oh_publish_wqes(qp, {wqe_end, reserved.is_first}, count);
     __syncwarp(lanes); /* a lane that ran ahead to poll for its CQE would hold up the lane that rings the doorbell */
     return wqe_end;
 }
@@ -213,10 +298,10 @@ OH_INLINE uint64_t oh_track_write(const oh_qp &qp, uint64_t wqe_end)
 }
 
 /* The `wqe_end` that a quiet must wait for. It is not simply `reserved`, because another thread may have posted the
- * last DUMP or add after `reserved` was read. The signed comparison ignores OH_NO_ADD_NEEDED. */
+ * last DUMP or add after `reserved` was read. */
 OH_INLINE uint64_t oh_latest_wqe_end(uint64_t reserved, uint64_t last_dump, uint64_t last_add)
 {
-    return max((int64_t)max(reserved, last_dump), (int64_t)last_add);
+    return max(max(reserved, last_dump), last_add);
 }
 
 /* Whether oh_qp_quiet would have nothing to do. The loads are relaxed, so that they overlap each other and those for

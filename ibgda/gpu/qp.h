@@ -8,6 +8,7 @@ enum {
     OH_POOL_SLOTS = 1024,
     OH_STAGING_SLOT_BYTES = 4096, /* the payload that a staging slot holds, at any alignment */
     OH_RESULT_SLOT_BYTES = 48,
+    OH_SHORT_MESSAGE_BYTES = 16 << 10, /* one WQE may ask for this much on every NIC */
     OH_MAX_REGISTERED = 32,
     OH_QP_ALIGNMENT = 256
 };
@@ -15,7 +16,7 @@ enum {
 /* A range of local memory that is registered with the NIC. */
 typedef struct {
     uint64_t start, end;
-    uint32_t lkey, unused;
+    uint32_t lkey, is_on_host;
 } oh_local_range_t;
 
 typedef struct {
@@ -35,7 +36,6 @@ typedef struct {
 /* What all QPs of a PE share. */
 typedef struct {
     oh_local_range_t heap;
-    uint64_t sink;              /* a local address that receives the results of atomics that nobody reads */
     uint32_t max_message_bytes; /* the longest write or read that one WQE may ask for */
     uint32_t n_registered;
     oh_local_range_t registered[OH_MAX_REGISTERED];
@@ -46,31 +46,38 @@ typedef struct {
 /* One QP as kernels see it: its send queue, its CQ and its counters. WQEs are numbered in 64 bits, of which the NIC
  * sees the low 16. A `wqe_end` is a WQE's index plus one, so 0 can stand for "none" or for failure. */
 typedef struct oh_qp_state {
-    /* The CQ lies in pinned host memory, and so do the send queue and the doorbell record unless `is_in_gpu`. */
-    char *wqes, *cqes;
-    uint32_t *dbrec;         /* the send counter of the doorbell record */
-    uint64_t *doorbell;      /* the NIC's doorbell register, or a word that a CPU thread watches */
-    uint32_t n_wqes, n_cqes; /* powers of two */
-    uint32_t depth;          /* the most WQEs that may be in flight */
-    uint32_t qpn;            /* the QP's number */
-
-    int32_t peer;      /* the PE at the other end, in the world's numbering */
-    uint32_t qp_index; /* this QP's position among the QPs to `peer` */
-    uint32_t rkey;
+    /* The first two sectors of 32 bytes hold all that a post reads before it can fence. */
+    char *wqes;            /* the send queue */
     int64_t remote_offset; /* added to an address in this PE's heap, gives the address in the peer's */
-    uint64_t remote_sink;  /* 16 bytes in the peer's heap that anybody may overwrite */
-    oh_endpoint_t *endpoint;
-    uint32_t peer_orders_writes; /* the peer's GPU promises its own kernels the data of a completed write */
-    uint32_t reverses_results;   /* this NIC returns the result of an 8-byte atomic big-endian */
-    struct oh_health *health;
-    /* In pinned host memory, for the host: the low half of the `wqe_end` of the last WQE that is published. */
-    uint32_t *posted;
-    uint32_t is_in_gpu; /* the send queue and the record are in this GPU's memory, and `doorbell` is the NIC's own */
-    uint32_t has_strong_ordering; /* the NIC can order a write behind earlier writes */
-    uint64_t unused;              /* padding, so that the counters have a cache line to themselves */
+    uint32_t n_wqes;       /* a power of two */
+    uint32_t qpn;          /* the QP's number */
+    uint32_t rkey, lkey;   /* of the peer's heap, and of this PE's without its attached buffers */
 
-    /* How many WQEs have been reserved by threads, published for the NIC, and seen to be complete. */
-    uint64_t reserved, published, completed;
+    uint64_t sink;      /* 16 bytes in this PE's heap, which receive the results of atomics that nobody reads */
+    uint64_t *doorbell; /* the NIC's doorbell register, or a word that a CPU thread watches */
+    uint32_t *dbrec;    /* the send counter of the doorbell record; NULL if a CPU thread rings the NIC */
+    uint32_t depth;     /* the most WQEs that may be in flight */
+    /* The send queue and the doorbell record are in this GPU's memory, and not in pinned host memory. */
+    unsigned char is_in_gpu;
+    /* `is_in_gpu`, and no store over NVLink reaches the peer, so a post needs to fence only at GPU scope. */
+    unsigned char fences_in_gpu;
+    unsigned char has_strong_ordering; /* the NIC can order a write behind earlier writes */
+    unsigned char peer_orders_writes;  /* the peer's GPU shows its own kernels a NIC's writes in their order */
+
+    uint64_t remote_sink; /* 16 bytes in the peer's heap that anybody may overwrite */
+    uint32_t *posted;     /* in pinned host memory, for the host: the low half of `published` */
+    oh_endpoint_t *endpoint;
+    struct oh_health *health;
+
+    char *cqes;         /* the CQ, in pinned host memory */
+    uint32_t n_cqes;    /* a power of two */
+    int32_t peer;       /* the PE at the other end, in the world's numbering */
+    uint32_t qp_index;  /* this QP's position among the QPs to `peer` */
+    uint32_t unused[3]; /* padding, so that the counters have a cache line to themselves */
+
+    /* How many WQEs have been announced by a doorbell, seen to be complete, and reserved by threads. */
+    uint64_t published, completed, reserved;
+    uint64_t written; /* the tally of the WQEs that have been written; see OH_TALLY */
 
     /* From these four values of `wqe_end`, oh_qp_quiet learns whether it must post a DUMP or an add.
      * last_read:  the last read into GPU memory that has no DUMP of its own.
@@ -80,12 +87,13 @@ typedef struct oh_qp_state {
     uint64_t last_read;
     uint64_t last_dump;
     uint64_t last_write, last_add;
-    uint64_t spare[9];
+    uint64_t spare[8];
 } oh_qp_state_t;
 
-/* The value of `last_add` where every GPU that maps the peer's heap sees a completed write, so that a quiet needs no
- * add. Unsigned, it is above every `wqe_end`, so no post replaces it and `last_write` never passes it. Signed, it is
- * below every `wqe_end`, so oh_latest_wqe_end ignores it. Posting therefore needs no flag. */
-#define OH_NO_ADD_NEEDED 0x8000000000000000ull
+/* The tally of the first n WQEs: n in the low half, and its square in the high half. A thread that has written the WQEs
+ * from a to b adds OH_TALLY(b) - OH_TALLY(a) to `written`. The low half then counts the written WQEs, in whatever order
+ * the threads finish. A later WQE adds more to the high half than an earlier one, so the high half is the square of the
+ * low half only if there is no gap among them. Gaps span at most `depth` WQEs, too few to make the high half wrap. */
+#define OH_TALLY(n) ((uint64_t)((uint32_t)(n) * (uint32_t)(n)) << 32 | (uint32_t)(n))
 
 #endif

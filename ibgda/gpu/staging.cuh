@@ -11,7 +11,8 @@ OH_INLINE bool oh_range_holds(uint64_t start, uint64_t end, uint64_t address, si
     return address >= start && address < end && bytes <= end - address;
 }
 
-/* Whether all of `buffer` lies in the heap or in one registered buffer. If so, `found` gets its address and lkey. */
+/* Whether all of `buffer` lies in the heap or in one registered buffer. If so, `found` gets its address and lkey. A
+ * post's fence may not reach host memory, so for a buffer there this function fences. */
 OH_INLINE bool oh_find_lkey(const oh_endpoint_t *endpoint, const void *buffer, size_t bytes, oh_local_address *found)
 {
     const oh_local_range_t *range = &endpoint->heap, *next = endpoint->registered;
@@ -19,8 +20,11 @@ OH_INLINE bool oh_find_lkey(const oh_endpoint_t *endpoint, const void *buffer, s
     for (uint32_t left = oh_load_relaxed(&endpoint->n_registered);; left--, range = next++) {
         /* The host may change the entries of other buffers while this kernel runs. */
         uint64_t start = oh_load_relaxed(&range->start), end = oh_load_relaxed(&range->end);
-        *found = {(uint64_t)buffer, oh_load_relaxed(&range->lkey)};
+        uint64_t lkey_and_place = oh_load_relaxed((const uint64_t *)&range->lkey);
+        *found = {(uint64_t)buffer, (uint32_t)lkey_and_place};
         bool holds = oh_range_holds(start, end, found->address, bytes);
+        if (holds && lkey_and_place >> 32)
+            oh_fence_acq_rel_sys(); /* orders the group's accesses to the buffer before the NIC's */
         if (holds || !left)
             return holds;
     }
@@ -32,7 +36,7 @@ enum : uint32_t { OH_NO_POOL_SLOT = ~0u };
  * reading it. Returns OH_NO_POOL_SLOT once the world has failed. */
 OH_INLINE uint32_t oh_pool_borrow(oh_qp qp, oh_slot_pool_t *pool)
 {
-    uint64_t failed = oh_load_relaxed(&qp.state->health->failed); /* after a failure, slots may never come back */
+    uint64_t failed = oh_load_relaxed(qp.failed); /* after a failure, slots may never come back */
     uint64_t borrow_index = oh_fetch_add(&pool->n_borrowed, (uint64_t)1);
     uint32_t slot = borrow_index % OH_POOL_SLOTS;
     oh_pool_slot_state_t *slot_state = &pool->states[slot];

@@ -1,5 +1,8 @@
 /* Writing one work queue entry (WQE) into a QP's send queue, with one 16-byte store for each segment. The caller has
- * reserved the WQE's `index`, and publishes the WQE afterwards (qp.cuh). */
+ * reserved the WQE's `index`, and publishes the WQE afterwards (qp.cuh).
+ *
+ * The stores are strong because a thread learns from a relaxed load that the place is free, and so is not ordered after
+ * the thread that filled it a lap ago. That thread's stores have landed, since the NIC has read them. */
 #ifndef ONEHOP_IBGDA_GPU_WQE_CUH
 #define ONEHOP_IBGDA_GPU_WQE_CUH
 #include "../../base/gpu/ptx.cuh"
@@ -37,8 +40,8 @@ OH_INLINE oh_vector *oh_wqe_begin(const oh_qp_state_t *qp, uint64_t index, uint3
                                   uint32_t flags)
 {
     oh_vector *wqe = (oh_vector *)(qp->wqes + ((uint32_t)index & (qp->n_wqes - 1)) * OH_WQE_BYTES);
-    oh_store_global(wqe, {{oh_bswap(((uint32_t)index & 0xffff) << 8 | opcode), oh_bswap(qp->qpn << 8 | segments),
-                           (flags | OH_WQE_CQ_UPDATE) << 24, 0}});
+    oh_store_relaxed(wqe, {{oh_bswap(((uint32_t)index & 0xffff) << 8 | opcode), oh_bswap(qp->qpn << 8 | segments),
+                            (flags | OH_WQE_CQ_UPDATE) << 24, 0}});
     return wqe;
 }
 
@@ -47,14 +50,14 @@ OH_INLINE oh_vector *oh_wqe_begin_remote(const oh_qp_state_t *qp, uint64_t index
                                          uint32_t flags, uint64_t remote)
 {
     oh_vector *wqe = oh_wqe_begin(qp, index, opcode, segments, flags);
-    oh_store_global(wqe + 1, oh_big_endian_segment(remote, (uint64_t)qp->rkey << 32));
+    oh_store_relaxed(wqe + 1, oh_big_endian_segment(remote, (uint64_t)qp->rkey << 32));
     return wqe;
 }
 
 /* Writes the data segment of a write or read. `bytes` must not be 0, which the NIC would take for 2 GiB. */
 OH_INLINE void oh_wqe_end_transfer(oh_vector *wqe, oh_local_address local, uint32_t bytes)
 {
-    oh_store_global(wqe + 2, oh_data_segment(local, bytes));
+    oh_store_relaxed(wqe + 2, oh_data_segment(local, bytes));
 }
 
 /* A whole RDMA write or RDMA read. */
@@ -84,9 +87,9 @@ OH_INLINE oh_vector *oh_wqe_begin_write(const oh_qp_state_t *qp, uint64_t index,
 OH_INLINE void oh_wqe_end_inline(oh_vector *wqe, const oh_inline_payload &payload, uint32_t bytes)
 {
     const uint32_t *word = payload.word;
-    oh_store_global(wqe + 2, {{oh_bswap(OH_INLINE_SEGMENT | bytes), word[0], word[1], word[2]}});
+    oh_store_relaxed(wqe + 2, {{oh_bswap(OH_INLINE_SEGMENT | bytes), word[0], word[1], word[2]}});
     if (oh_takes_fourth_segment(bytes))
-        oh_store_global(wqe + 3, {{word[3], word[4], word[5], word[6]}});
+        oh_store_relaxed(wqe + 3, {{word[3], word[4], word[5], word[6]}});
 }
 
 /* A whole RDMA write that carries its data inside the WQE. */
@@ -102,8 +105,8 @@ OH_INLINE void oh_wqe_atomic(const oh_qp_state_t *qp, uint64_t index, uint32_t o
                              uint64_t operand, uint64_t compare, oh_local_address result)
 {
     oh_vector *wqe = oh_wqe_begin_remote(qp, index, opcode, 4, 0, remote);
-    oh_store_global(wqe + 2, oh_big_endian_segment(operand, compare));
-    oh_store_global(wqe + 3, oh_data_segment(result, sizeof(uint64_t)));
+    oh_store_relaxed(wqe + 2, oh_big_endian_segment(operand, compare));
+    oh_store_relaxed(wqe + 3, oh_data_segment(result, sizeof(uint64_t)));
 }
 
 /* A masked atomic, which changes 4 bytes and leaves their neighbours alone. */
@@ -111,14 +114,14 @@ OH_INLINE void oh_wqe_masked(const oh_qp_state_t *qp, uint64_t index, uint32_t o
                              oh_masked_operands_t operands, oh_local_address result)
 {
     oh_vector *wqe = oh_wqe_begin_remote(qp, index, OH_OPMOD_4_BYTES << 24 | opcode, 4, 0, remote);
-    oh_store_global(wqe + 2, {{oh_bswap(operands.value), oh_bswap(operands.compare), oh_bswap(operands.swap_mask),
-                               oh_bswap(operands.compare_mask)}});
-    oh_store_global(wqe + 3, oh_data_segment(result, sizeof(uint32_t)));
+    oh_store_relaxed(wqe + 2, {{oh_bswap(operands.value), oh_bswap(operands.compare), oh_bswap(operands.swap_mask),
+                                oh_bswap(operands.compare_mask)}});
+    oh_store_relaxed(wqe + 3, oh_data_segment(result, sizeof(uint32_t)));
 }
 
 OH_INLINE oh_local_address oh_local_sink(const oh_qp_state_t *qp)
 {
-    return {qp->endpoint->sink, qp->endpoint->heap.lkey};
+    return {qp->sink, qp->lkey};
 }
 
 /* A fetch-add whose result is discarded. Like every atomic, it acts only once the QP's earlier writes are placed in the
@@ -135,7 +138,7 @@ OH_INLINE void oh_wqe_dump(const oh_qp_state_t *qp, uint64_t index)
     oh_local_address source = oh_local_sink(qp);
     /* Skip the word that results overwrite, because the proxy turns a DUMP into a write from this byte. */
     source.address += sizeof(uint64_t);
-    oh_store_global(oh_wqe_begin(qp, index, OH_OPCODE_DUMP, 2, OH_WQE_FENCED) + 1, oh_data_segment(source, 1));
+    oh_store_relaxed(oh_wqe_begin(qp, index, OH_OPCODE_DUMP, 2, OH_WQE_FENCED) + 1, oh_data_segment(source, 1));
 }
 
 #endif

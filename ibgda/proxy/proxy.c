@@ -13,8 +13,7 @@ static onehop_status_t create_buffers(oh_arena_t *arena, uint32_t depth, oh_qp_s
     state->n_wqes = state->n_cqes = depth;
     state->wqes = oh_arena_take(arena, (size_t)depth * OH_WQE_BYTES, OH_WQE_BYTES);
     state->cqes = oh_arena_take(arena, (size_t)depth * OH_CQE_BYTES, OH_CQE_BYTES);
-    state->dbrec = oh_arena_take(arena, sizeof *state->dbrec, sizeof *state->dbrec);
-    if (!state->wqes || !state->cqes || !state->dbrec)
+    if (!state->wqes || !state->cqes)
         return ONEHOP_ERR_NOMEM;
     for (size_t i = 0; i < depth; i++)
         *(uint32_t *)(state->cqes + i * OH_CQE_BYTES + OH_CQE_TAIL) = OH_MAKE_CQE_TAIL(0, 0, OH_CQE_INVALID);

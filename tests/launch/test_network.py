@@ -80,6 +80,13 @@ class Modes(NetworkTest):
         warnings = self.assert_works("proxy ", GPUSIM_NIC_ATOMICS="unmasked@1")
         self.assertRegex(warnings[0], "after ibgda: PE 2: .*an atomic that failed")
 
+    def test_the_self_test_needs_strong_ordering(self):
+        warnings = self.assert_works("proxy ", n_pes=2, GPUSIM_NIC_STRONG_ORDERING="0@1")
+        self.assertRegex(warnings[0], "after ibgda-gpu: PE 1: .*a write that failed")
+
+    def test_the_self_test_refuses_results_in_the_wrong_byte_order(self):
+        self.assert_refused("NETWORK", "proxy: .*fetch-add gave a wrong result", GPUSIM_NIC_ATOMICS="big-endian")
+
     def test_the_self_test_names_the_cause_before_its_effects(self):
         """PE 0 is late, and finds the queues of PEs 2 and 3 already broken."""
         slow = {0: "export GPUSIM_SLOW=delay_us=300000"}

@@ -31,7 +31,6 @@ __global__ void write_requests(const oh_qp_state_t *queue, const wqe_inputs_t *i
 struct pinned_t {
     alignas(OH_WQE_BYTES) char ring[RING_BLOCKS][OH_WQE_BYTES];
     oh_qp_state_t queue;
-    oh_endpoint_t endpoint;
     wqe_inputs_t inputs;
 };
 
@@ -50,13 +49,12 @@ int main(int argc, char **argv)
         memset(pinned, 0, sizeof *pinned);
         memset(pinned->ring, 0xa5, sizeof pinned->ring);
         pinned->inputs = in;
-        pinned->endpoint.sink = in.local - sizeof(uint64_t); /* a DUMP reads the word after it */
-        pinned->endpoint.heap.lkey = in.lkey;
+        pinned->queue.sink = in.local - sizeof(uint64_t); /* a DUMP reads the word after it */
+        pinned->queue.lkey = in.lkey;
         pinned->queue.wqes = pinned->ring[0];
         pinned->queue.n_wqes = RING_BLOCKS;
         pinned->queue.qpn = in.qpn;
         pinned->queue.rkey = in.rkey;
-        pinned->queue.endpoint = &pinned->endpoint;
         write_requests<<<1, 1>>>(&pinned->queue, &pinned->inputs);
         if (cudaDeviceSynchronize() != cudaSuccess)
             return 1;

@@ -82,8 +82,7 @@ struct oh_rail_track {
     /* A track keeps to one QP, so its adds arrive in order. The first QP is left to the headers of a short call. */
     OH_INLINE oh_qp qp_to(uint32_t domain) const
     {
-        const uint32_t n_qps = dev.internal.n_qps, world_pe = __ldg(&scratch.peers[domain].world_pe);
-        return {dev.internal.qps + (world_pe * n_qps + ((index + 1) & (n_qps - 1))), dev.internal.timeout_ns};
+        return oh_qp_to_world_pe(dev, __ldg(&scratch.peers[domain].world_pe), (index + 1) & (dev.internal.n_qps - 1));
     }
 
     /* Sends `count` items from item `first` of send slot `slot`. Returns false if the world has failed. */

@@ -52,7 +52,8 @@ static void run_crowd(test_t *t, int requests)
     CHECK_PROBE(t, probe, "the crowd");
     uint64_t n_tickets = (uint64_t)rounds * WARPS_IN_CROWD;
     if (t->pe == 0) {
-        CHECK(!t->simulated || counted.requests == n_tickets * REQUESTS_A_ROUND);
+        /* A quiet posts an add if it finds a write, perhaps another warp's, that no add follows. */
+        CHECK(!t->simulated || counted.requests - n_tickets * REQUESTS_A_ROUND <= n_tickets);
         CHECK(test_read_word(t, drawn) == n_tickets * (n_tickets - 1) / 2);
     }
     if (far_pe(t) != 0)
@@ -81,6 +82,7 @@ static void start_below(test_t *t, int bits)
     CHECK(queue.depth == 16 && queue.completed == queue.reserved && queue.reserved < 1ull << bits);
     uint64_t jump = (1ull << bits) - 0x10000 - queue.reserved / 0x10000 * 0x10000;
     queue.reserved = queue.published = queue.completed += jump;
+    queue.written = OH_TALLY(queue.reserved);
     test_upload(t, on_gpu, &queue, sizeof queue);
 }
 

@@ -14,6 +14,13 @@ inline int far_pe(const test_t *t)
     return (t->pe + t->n_pes / 2) % t->n_pes;
 }
 
+inline oh_qp_state_t queue_to(test_t *t, int pe)
+{
+    oh_qp_state_t queue;
+    test_download(t, &queue, t->dev.internal.qps + pe * t->dev.internal.n_qps, sizeof queue);
+    return queue;
+}
+
 /* A NULL value restores the default. */
 inline void set_nic(const char *name, const char *value)
 {

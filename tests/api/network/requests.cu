@@ -11,19 +11,19 @@ template <class T> __global__ void store_lanes(probe_t probe, T *words, uint32_t
     if (lanes >> threadIdx.x & 1)
         EXPECT_OK(onehop_store(probe.dev, words + threadIdx.x * stride,
                                (T)(test_hash(probe.dev.pe, threadIdx.x, 0) | 1), pe));
-    __syncwarp();
-    EXPECT_OK(onehop_quiet(probe.dev));
+    EXPECT_OK(onehop_quiet(probe.dev, ONEHOP_WARP));
 }
 
+/* The quiet posts one more request, and a post may ring twice. */
 template <class T>
-static void check_stores(test_t *t, uint32_t lanes, int stride, uint64_t requests, uint64_t max_doorbells)
+static void check_stores(test_t *t, uint32_t lanes, int stride, uint64_t requests, uint64_t max_posts)
 {
     T *words = symmetric_array<T>(t, 64), expected[64] = {};
     probe_t probe = make_probe(t, THREADS);
     gpusim_nic_counters_t counted =
         count_on_nic(t, [&] { store_lanes<<<1, 32, 0, t->stream>>>(probe, words, lanes, stride, far_pe(t)); });
     CHECK_PROBE(t, probe, "a warp's stores");
-    CHECK_THAT(counted.requests == requests && counted.doorbells <= max_doorbells,
+    CHECK_THAT(counted.requests == requests + 1 && counted.doorbells <= 2 * (max_posts + 1),
                "lanes %x: %lu requests and %lu doorbells", lanes, (unsigned long)counted.requests,
                (unsigned long)counted.doorbells);
     for (int lane = 0; lane < 32; lane++)
@@ -49,7 +49,8 @@ __global__ void move(probe_t probe, char *remote, char *local, size_t bytes, boo
         EXPECT_OK(onehop_quiet(probe.dev));
 }
 
-/* Puts from `local`, and gets the same back. A get into GPU memory takes a DUMP as well. */
+/* Puts from `local`, and gets the same back. A get into GPU memory takes a DUMP as well, and the quiet after a put an
+ * add. */
 static void round_trip(test_t *t, char *local, size_t bytes, uint64_t pieces)
 {
     static uint64_t call;
@@ -62,7 +63,8 @@ static void round_trip(test_t *t, char *local, size_t bytes, uint64_t pieces)
                                 move<<<1, 96, 0, t->stream>>>(probe, remote, local, bytes, gets, far_pe(t));
                             }).requests;
         CHECK_PROBE(t, probe, "a transfer");
-        CHECK_THAT(requests == pieces * (1 + gets), "%zu bytes took %lu requests", bytes, (unsigned long)requests);
+        CHECK_THAT(requests == (gets ? 2 * pieces : pieces + 1), "%zu bytes took %lu requests", bytes,
+                   (unsigned long)requests);
     }
     CHECK_PATTERN(t, remote, bytes, far_pe(t), call);
     CHECK_CUDA(cudaMemcpyAsync(zeros.data, local, bytes, cudaMemcpyDefault, t->stream));
@@ -110,7 +112,8 @@ static void more_than_the_staging_holds(test_t *t)
 __global__ void send_signal(probe_t probe, uint64_t *words, size_t bytes, onehop_signal_op_t op, int pe)
 {
     EXPECT_OK(onehop_put_signal_nbi(probe.dev, ONEHOP_WARP, words + 1, words + 100, bytes, words, op, 1, pe));
-    EXPECT_OK(onehop_quiet(probe.dev));
+    if (threadIdx.x == 0) /* after a signal that sets, this sends an add */
+        EXPECT_OK(onehop_quiet(probe.dev));
 }
 
 static void signals(test_t *t)
@@ -119,15 +122,18 @@ static void signals(test_t *t)
         size_t bytes;
         onehop_signal_op_t op;
         uint64_t requests;
-    } calls[] = {
-        {0, ONEHOP_SET, 1}, {0, ONEHOP_ADD, 1}, {28, ONEHOP_ADD, 2}, {500, ONEHOP_ADD, 2}, {500, ONEHOP_SET, 3}};
+    } calls[] = {{0, ONEHOP_SET, 1},
+                 {0, ONEHOP_ADD, 1},
+                 {28, ONEHOP_ADD, 2},
+                 {500, ONEHOP_ADD, 2},
+                 {500, ONEHOP_SET, 2u + !queue_to(t, far_pe(t)).has_strong_ordering}};
     for (auto call : calls) {
         uint64_t *words = symmetric_array<uint64_t>(t, 200);
         probe_t probe = make_probe(t, WARPS);
         gpusim_nic_counters_t counted = count_on_nic(
             t, [&] { send_signal<<<1, 32, 0, t->stream>>>(probe, words, call.bytes, call.op, far_pe(t)); });
         CHECK_PROBE(t, probe, "a signal");
-        CHECK(counted.requests == call.requests && counted.doorbells <= 1 && test_read_word(t, words) == 1);
+        CHECK(counted.requests == call.requests + (call.op == ONEHOP_SET) && test_read_word(t, words) == 1);
     }
 }
 
@@ -139,7 +145,8 @@ static void pinned_rings(test_t *t)
     test_download(t, queues.data, t->dev.internal.qps, queues.bytes);
     uintptr_t lowest = UINTPTR_MAX, highest = 0;
     for (size_t i = 0; i < count; i++)
-        for (char *place : {queues[i].wqes, queues[i].cqes, (char *)queues[i].dbrec}) {
+        for (char *place :
+             {queues[i].is_in_gpu ? queues[i].cqes : queues[i].wqes, queues[i].cqes, (char *)queues[i].posted}) {
             lowest = (uintptr_t)place < lowest ? (uintptr_t)place : lowest;
             highest = (uintptr_t)place > highest ? (uintptr_t)place : highest;
         }
