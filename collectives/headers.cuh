@@ -26,7 +26,10 @@ OH_INLINE void oh_check_headers(const onehop_dev_t &dev, uint64_t signature, boo
     oh_ll_send_headers(ll, all, 0);
     oh_ll_await_headers<headers_per_lane>(ll, all, 0);
 #else
-    oh_ll_exchange(ll, 0, 0, [] {});
+    if (dev.internal.reach == OH_ALONG_RAILS)
+        oh_ll_exchange_along_rails(ll);
+    else
+        oh_ll_exchange(ll, 0, 0, [] {});
 #endif
     ll.end_step();
     ll.close_on_stream();

@@ -49,7 +49,11 @@ __global__ void quiet(onehop_dev_t dev)
 __global__ void barrier(onehop_dev_t dev, bool pdl_trigger, bool is_released)
 {
     oh_begin_kernel(pdl_trigger);
-    oh_arrive_and_wait(dev, oh_quiet_and_enter(dev, ONEHOP_BLOCK, true), is_released);
+    const oh_group block = oh_quiet_and_enter(dev, ONEHOP_BLOCK, true);
+    if (dev.internal.reach == OH_ALONG_RAILS)
+        oh_meet_through_leaders(dev, block);
+    else
+        oh_arrive_and_wait(dev, block, is_released);
 }
 
 __global__ void stamp_peers(onehop_dev_t dev, uint64_t *words, uint64_t stamp)

@@ -80,6 +80,50 @@ OH_INLINE onehop_status_t oh_arrive_and_wait(const onehop_dev_t &dev, const oh_g
     return oh_group_leave(dev, group, oh_await_arrivals(dev, group, oh_announce_arrival(dev, group, is_released)));
 }
 
+/* The stream-ordered barrier of a team whose reach is OH_ALONG_RAILS, where some members have no way to another domain.
+ * Each domain meets first. Its first member, the leader, then arrives for all of it at the other leaders, and every
+ * member reads those counts in its leader's heap. */
+OH_INLINE void oh_meet_through_leaders(const onehop_dev_t &dev, const oh_group &group)
+{
+    const int32_t *members = OH_MEMBERS_BY_DOMAIN(dev.internal.team, dev.n_pes);
+    const int first = __ldg(&dev.internal.team->domains.first), end = first + __ldg(&dev.internal.team->domains.size);
+    auto member = [&](int i) { return __ldg(members + i) & ~OH_STARTS_DOMAIN; };
+    auto leads_another = [&](int i) { return i != first && (i == 0 || __ldg(members + i) & OH_STARTS_DOMAIN); };
+    oh_barrier_slot_t *slots = oh_barrier_slots(dev);
+    const uint64_t arrivals = slots[dev.pe].own_arrivals + 1;
+    auto await = [&](const onehop_dev_t &timed, int holder, int pe) {
+        const uint64_t *count = onehop_ptr(dev, &slots[pe].peer_arrivals, holder);
+        /* The acquire shows this thread, and then its group, what was written before the count was raised. */
+        oh_wait_until(
+            timed, oh_status(dev), [&] { return oh_load_acquire(count) >= arrivals; },
+            [&] {
+                return oh_incident_t{OH_WAITED_IN_BARRIER, pe, 0, arrivals, 0};
+            });
+    };
+    if (oh_group_leave(dev, group, oh_status(dev)))
+        return;
+    oh_fence_acq_rel_sys(); /* shows the group's earlier writes to each member that acquires this PE's count */
+    for (int i = first + group.rank; i < end; i += group.size)
+        oh_store_relaxed(onehop_ptr(dev, &slots[dev.pe].peer_arrivals, member(i)), arrivals);
+    if (group.rank == 0) {
+        slots[dev.pe].own_arrivals = arrivals;
+        oh_journal_slot(dev).fill(dev, OH_SERIES_BARRIER, arrivals, 0);
+    }
+    for (int i = first + group.rank; i < end; i += group.size)
+        await(dev, dev.pe, member(i));
+    if (oh_group_leave(dev, group, oh_status(dev)))
+        return;
+    oh_fence_acq_rel_sys(); /* passes the domain's writes on to those who acquire the leader's count */
+    for (int i = group.rank; i < dev.n_pes && dev.pe == member(first); i += group.size)
+        if (leads_another(i))
+            oh_net_add_uncoalesced(oh_qp_to(dev, member(i)), &slots[dev.pe].peer_arrivals, 1);
+    /* A leader may be waiting for a member, and gets the time to name that member first. */
+    const onehop_dev_t patient = onehop_with_timeout(dev, dev.internal.timeout_ns + dev.internal.timeout_ns / 4);
+    for (int i = group.rank; i < dev.n_pes; i += group.size)
+        if (leads_another(i))
+            await(patient, member(first), member(i));
+}
+
 /* Completes the group's puts and enters the group. Plain NVLink stores are left to the fence in oh_announce_arrival. No
  * status is returned: a failure stays in the failure word, where the arrival finds it. */
 OH_INLINE oh_group oh_quiet_and_enter(const onehop_dev_t &dev, onehop_scope_t scope, bool all_channels)

@@ -27,6 +27,12 @@ onehop_status_t oh_check_reach(const onehop_team_t *team, const char *call, oh_r
                                                            : oh_refuse_unmapped(team, call, team->unmapped_pe);
 }
 
+/* Option stragglers needs every PE to hear from every other, or it would blame the owners that pass a delay on. */
+static oh_rail_reach_t least_reach(const onehop_team_t *team, bool keeps_to_rails)
+{
+    return keeps_to_rails && !team->world->options.stragglers ? OH_ALONG_RAILS : OH_BY_DETOURS;
+}
+
 static cudaError_t launch_barrier(oh_launch_t config, const void *arguments)
 {
     const onehop_team_t *team = arguments;
@@ -38,7 +44,7 @@ onehop_status_t onehop_barrier_on_stream(onehop_team_t *team, cudaStream_t strea
     OH_TRACE_CALL();
     OH_REQUIRE_GPU(team);
     OH_TRY(oh_monitor_check(team->world));
-    OH_TRY(oh_check_reach(team, __func__, OH_BY_DETOURS));
+    OH_TRY(oh_check_reach(team, __func__, least_reach(team, true)));
     oh_record_enqueued(team, __func__, 0, -1);
     return oh_enqueue_in_sequence(&(oh_entry_t){__func__, team, stream},
                                   &(oh_sequenced_call_t){team->admission_client, NULL, launch_barrier, team, NULL},
@@ -75,13 +81,31 @@ static cudaError_t launch(oh_launch_t config, const void *arguments)
     return selected->kernels->launch(config, &selected->call);
 }
 
+static cudaError_t launch_refusal(oh_launch_t config, const void *team)
+{
+    return oh_launch_refusal(config, &((const onehop_team_t *)team)->stream.dev);
+}
+
+static onehop_status_t refuse(const oh_entry_t *entry, onehop_status_t status)
+{
+    const oh_sequenced_call_t refusal = {entry->team->admission_client, NULL, launch_refusal, entry->team, NULL};
+    return oh_enqueue_refusal(entry, &refusal, status);
+}
+
+static bool is_on_rails(const oh_kernels_t *kernels)
+{
+    return kernels == &oh_rail_kernels || kernels == &oh_rail_norm_kernels || kernels == &oh_listed_rail_kernels;
+}
+
 static onehop_status_t enqueue(const oh_entry_t *entry, oh_stream_call_t call)
 {
     onehop_team_t *team = entry->team;
     selected_t selected = {team, call, NULL};
     selected.call.team = &team->stream;
     selected.kernels = oh_select(team, &selected.call)->kernels;
-    OH_TRY(oh_check_reach(team, entry->name, OH_BY_DETOURS));
+    onehop_status_t reached = oh_check_reach(team, entry->name, least_reach(team, is_on_rails(selected.kernels)));
+    if (reached != ONEHOP_OK)
+        return refuse(entry, reached);
     bool is_captured;
     OH_TRY(oh_enqueue_in_sequence(entry, &(oh_sequenced_call_t){team->admission_client, fit, launch, &selected, NULL},
                                   &is_captured));
@@ -90,19 +114,13 @@ static onehop_status_t enqueue(const oh_entry_t *entry, oh_stream_call_t call)
     return ONEHOP_OK;
 }
 
-static cudaError_t launch_refusal(oh_launch_t config, const void *team)
-{
-    return oh_launch_refusal(config, &((const onehop_team_t *)team)->stream.dev);
-}
-
 onehop_status_t oh_enqueue_collective(const oh_entry_t *entry, onehop_status_t checked, oh_stream_call_t call)
 {
     /* In a failed world the kernel still runs, and only writes NaN. Otherwise old data in `out` could pass for a
      * result. */
     onehop_team_t *team = entry->team;
     onehop_status_t failure = oh_monitor_check(team->world);
-    const oh_sequenced_call_t refusal = {team->admission_client, NULL, launch_refusal, team, NULL};
-    onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, call) : oh_enqueue_refusal(entry, &refusal, checked);
+    onehop_status_t status = checked == ONEHOP_OK ? enqueue(entry, call) : refuse(entry, checked);
     return failure == ONEHOP_OK ? status : oh_monitor_check(team->world);
 }
 

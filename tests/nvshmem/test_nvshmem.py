@@ -164,6 +164,11 @@ class NetworkVariables(Job):
         self.assertRegex(errors, "network mode ibgda-cpu on mlx5_[1-9]")
         self.assertIn("NVSHMEM_HCA_LIST=absent", self.two_nodes(status=1, HCA_LIST="absent"))
 
+    def test_a_pe_on_another_rail_is_refused_by_name(self):
+        rails = {"GPUSIM_NIC_RAILS": "separate", "ONEHOP_RAILS": "separate"}
+        errors = self.live("kernel_bad_pe", 0, pes=4, nodes=2, status=1, **rails).stderr
+        self.assertRegex(errors, r"a kernel on PE 3 \(NIC mlx5_1\) cannot reach PE 0 \(NIC mlx5_0\)")
+
 
 class Building(support.TestCase):
     def build_parts(self, *flags):

@@ -182,4 +182,17 @@ template <int kTerms, int kCopies = 4> struct oh_ll_on_rails : oh_ll<kTerms, kCo
     }
 };
 
+/* Exchanges only headers, by way of the owners. Each owner compares those of its domain and of its rail before it
+ * answers, so a PE that finishes knows that all PEs are in the same call. */
+OH_INLINE void oh_ll_exchange_along_rails(oh_ll_buffer &ll)
+{
+    auto protocol = oh_ll_on_rails<1>::of(ll, 2);
+    oh_ll_send_headers(ll, protocol.owners(), 0);
+    protocol.await_leg_0();
+    protocol.post(0, [](uint32_t) { return 0u; });
+    protocol.await_rail(0);
+    oh_ll_send_headers(ll, protocol.members, 1);
+    oh_ll_await_headers(ll, protocol.owners(), 1, 2);
+}
+
 #endif

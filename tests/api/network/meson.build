@@ -22,13 +22,15 @@ api_programs += [
 on_rails = {'modes': ['ibgda-gpu'], 'env': {'GPUSIM_NIC_RAILS': 'separate', 'ONEHOP_RAILS': 'separate'}}
 diagnosed_on_rails = on_rails + {'env': on_rails['env'] + diagnosed}
 api_programs += [
-  on_rails + {'source': 'network/rails.cu', 'network': [4]},
+  on_rails + {'source': 'network/rails.cu', 'network': [4], 'network_checked': ['4 unequal_team_has_a_barrier']},
   on_rails + {'source': 'device/barriers.cu', 'name': 'barriers-on-rails', 'network_checked': ['4 another_shape_on_each_pe']},
   on_rails + {'source': 'collectives/family.cu', 'name': 'family-on-rails', 'network': ['4 counterexamples random_mix']},
+  on_rails + {'source': 'collectives/algorithms.cu', 'name': 'algorithms-on-unequal-rails', 'network_checked': ['3 rails']},
   on_rails + {'source': 'collectives/in_kernel.cu', 'name': 'in_kernel-on-rails', 'nodes': 3, 'network': ['6 groups']},
   on_rails + {'source': 'collectives/in_kernel.cu', 'name': 'in_kernel-on-unequal-rails', 'network': ['3 persistent_loop']},
   on_rails + {'source': 'collectives/uneven.cu', 'name': 'uneven-on-rails', 'network_checked': ['4 replayed']},
-  on_rails + {'source': 'collectives/disagreement.cu', 'name': 'disagreement-on-rails', 'network': [4]},
+  on_rails + {'source': 'collectives/disagreement.cu', 'name': 'disagreement-on-rails',
+              'network': ['4 count skips_sum all_refused_with_checksums', '5 count root skips_sum skips_to_barrier']},
   on_rails + {'source': 'moe/moe_results.cu', 'name': 'moe_results-on-rails', 'network_checked': ['4 few_random_shapes']},
   diagnosed_on_rails + {'source': 'moe/moe_results.cu', 'name': 'moe_results-diagnosed-on-rails', 'nodes': 3,
                         'network': ['6 few_random_shapes']},

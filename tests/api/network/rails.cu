@@ -78,12 +78,18 @@ static void host_calls_are_refused(test_t *t)
     check_untouched(t, words);
 }
 
+/* `buffer` has 8 words, all 0. */
+static onehop_alltoallv_args_t alltoallv_in(uint64_t *buffer)
+{
+    return {sizeof(onehop_alltoallv_args_t), buffer, buffer + 2, (int64_t *)buffer + 4, NULL, NULL, NULL, 8, 2, 2};
+}
+
 /* A call that needs every pair of members, and MoE. */
 static void check_team_is_refused(test_t *t, onehop_team_t *team, const char *words)
 {
     uint64_t *buffer = (uint64_t *)test_device_memory(t, 8 * sizeof *buffer);
-    const size_t sizes[] = {8, 8, 8, 8};
-    CHECK_ERROR(onehop_allgatherv_on_stream(team, buffer, buffer + 4, sizes, t->stream), REFUSED, words);
+    const onehop_alltoallv_args_t args = alltoallv_in(buffer);
+    CHECK_ERROR(onehop_alltoallv_on_stream(team, &args, t->stream), REFUSED, words);
     onehop_moe_config_t config = {};
     config.size = sizeof config;
     config.n_experts = 12, config.top_k = 2, config.hidden = 128, config.max_tokens = 4;
@@ -103,12 +109,59 @@ static void crossed_team_is_refused(test_t *t)
     CHECK_ERROR(onehop_barrier_on_stream(team, t->stream), REFUSED, words);
 }
 
-static void unequal_team_is_refused(test_t *t)
+/* PEs 0 to 2, of which PE 1 reaches no other node. PE 3 gets a team of its own. */
+static onehop_team_t *unequal_team(test_t *t)
 {
     onehop_team_t *team;
     CHECK_OK(onehop_team_split(t->world, t->pe == 3, t->pe, &team));
+    return team;
+}
+
+static void unequal_team_is_refused(test_t *t)
+{
+    onehop_team_t *team = unequal_team(t);
     if (t->pe != 3)
         check_team_is_refused(t, team, "PE 1 (NIC mlx5_1) has no counterpart on the node of PE 2");
+}
+
+/* Otherwise PE 1's sum would pair with one that the others have made in place of its refused call. */
+static void a_refusal_keeps_its_place(test_t *t)
+{
+    onehop_team_t *team = unequal_team(t);
+    uint64_t *buffer = (uint64_t *)test_device_memory(t, 8 * sizeof *buffer);
+    const onehop_alltoallv_args_t args = alltoallv_in(buffer);
+    line_up(t);
+    if (t->pe == 1)
+        CHECK_ERROR(onehop_alltoallv_on_stream(team, &args, t->stream), REFUSED, "no counterpart");
+    onehop_allreduce_on_stream(team, buffer, buffer, 1, ONEHOP_U64, ONEHOP_SUM, t->stream);
+    await_failure(t, ONEHOP_ERR_MISMATCH, "PE 1 had 1 call refused");
+}
+
+/* Each PE in turn is late to put. PE 1 can put only to PE 0, whose heap all can read. */
+static void unequal_team_has_a_barrier(test_t *t)
+{
+    onehop_team_t *team = unequal_team(t);
+    uint64_t *words = symmetric_array<uint64_t>(t, 8), seen[3];
+    for (uint64_t round = 1; round <= 6 && t->pe != 3; round++) {
+        uint64_t *row = words + 4 * (round % 2), stamp = 10 * round + t->pe;
+        test_sleep_ms(round % 3 == (uint64_t)t->pe ? 30 : 0);
+        CHECK_OK(onehop_store_on_stream(team, row + t->pe, &stamp, sizeof stamp, 0, t->stream));
+        CHECK_OK(onehop_barrier_on_stream(team, t->stream));
+        CHECK_OK(onehop_get_on_stream(team, seen, row, sizeof seen, 0, t->stream));
+        test_finish(t);
+        for (int pe = 0; pe < 3; pe++)
+            CHECK(seen[pe] == 10 * round + pe);
+    }
+    test_barrier(t);
+}
+
+static void barrier_names_a_pe_with_no_rail(test_t *t)
+{
+    onehop_team_t *team = unequal_team(t);
+    line_up(t);
+    if (t->pe == 0 || t->pe == 2)
+        onehop_barrier_on_stream(team, t->stream);
+    await_failure(t, ONEHOP_ERR_TIMEOUT, "PE 1 did not arrive in stream-ordered barrier 1");
 }
 
 /* Each takes another way to the send queue. */
@@ -145,6 +198,9 @@ static const test_case_t cases[] = {
     {"host_calls_are_refused", host_calls_are_refused, NULL, false},
     {"crossed_team_is_refused", crossed_team_is_refused, NULL, false},
     {"unequal_team_is_refused", unequal_team_is_refused, NULL, false},
+    {"a_refusal_keeps_its_place", a_refusal_keeps_its_place, NULL, true},
+    {"unequal_team_has_a_barrier", unequal_team_has_a_barrier, NULL, false},
+    {"barrier_names_a_pe_with_no_rail", barrier_names_a_pe_with_no_rail, "timeout=3s", true},
     {"short_put_is_refused", kernel_is_refused<SHORT_PUT>, NULL, true},
     {"staged_put_is_refused", kernel_is_refused<STAGED_PUT>, NULL, true},
     {"get_is_refused", kernel_is_refused<GET>, NULL, true},
