@@ -43,7 +43,8 @@ class Fields(support.TestCase):
         """Each pair is an expression of onehop's, and Linux's for the same number."""
         lines = "".join(f'printf("%lld %lld\\n", (long long)({ours}), (long long)({its}));\n' for ours, its in pairs)
         source = self.write("compare.c", f"{PRELUDE}{declarations}\nint main(void) {{\n{lines}}}\n")
-        self.call("cc", "-I", self.linux, "-I", TABLE.parent, source, "-o", "compare")
+        folders = (self.linux, TABLE.parent, support.SOURCE_DIR / "include")
+        self.call("cc", *(f"-I{folder}" for folder in folders), source, "-o", "compare")
         results = [line.split() for line in self.call(self.dir / "compare").stdout.splitlines()]
         self.assertEqual(len(results), len(pairs))
         self.assertEqual([(pair, result) for pair, result in zip(pairs, results) if result[0] != result[1]], [])
@@ -80,14 +81,26 @@ class Fields(support.TestCase):
         ]
         self.assert_equal_in_c(pairs)
 
-    def test_values(self):
+    def assert_values(self, pairs, declarations=""):
         """The headers beside mlx5_ifc.h compile only in the kernel, so the enumerations are cut out of them."""
-        rows = self.rows("OH_DEVX_VALUES")
-        wanted = set(re.findall(r"\w+", " ".join(expression for _, _, expression in rows)))
+        wanted = set(re.findall(r"\w+", " ".join(expression for _, expression in pairs)))
         text = "".join((self.linux / header).read_text() for header in ("device.h", "driver.h", "qp.h"))
         enumerations = re.findall(r"(?ms)^enum\s*\w*\s*\{.*?\};", text)
         used = [each for each in enumerations if wanted & set(re.findall(r"(?m)^\s*([A-Z]\w+)", each))]
-        self.assert_equal_in_c([(f"OH_DEVX_{name}", expression) for name, _, expression in rows], "\n".join(used))
+        self.assert_equal_in_c(pairs, "\n".join([declarations, *used]))
+
+    def test_values(self):
+        self.assert_values([(f"OH_DEVX_{name}", expression) for name, _, expression in self.rows("OH_DEVX_VALUES")])
+
+    def test_the_values_of_a_wqe_that_rdma_core_lacks(self):
+        pairs = [
+            ("OH_WQE_FENCED", "MLX5_FENCE_MODE_SMALL_AND_FENCE"),
+            ("OH_WQE_STRONG_ORDERING", "MLX5_FENCE_MODE_STRONG_ORDERING"),
+            ("OH_OPCODE_MASKED_COMPARE_SWAP", "MLX5_OPCODE_ATOMIC_MASKED_CS"),
+            ("OH_OPCODE_MASKED_ADD", "MLX5_OPCODE_ATOMIC_MASKED_FA"),
+            ("OH_OPCODE_DUMP", "MLX5_OPCODE_DUMP"),
+        ]
+        self.assert_values(pairs, f'#include "{support.SOURCE_DIR}/ibgda/gpu/mlx5.h"')
 
 
 def place_of(structure, member):
