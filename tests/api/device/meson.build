@@ -1,13 +1,13 @@
 ring_library = shared_library('api-ring', cuda_test_object.process('ring_library.cu'), dependencies: [cudart_dep, dl_dep],
                               link_language: 'c')
 
-# The programs that keep the default network modes post, between them, every kind of WQE.
+# The programs that run in the mode proxy post, between them, every kind of WQE.
 api_programs += [
   {'source': 'device/put_get.cu', 'processes': [2, '1 every_count_to_1025', '8 every_count_to_1025'],
    'threads': ['3 every_count_to_1025 constant_arguments'], 'gpu_threads': [3, '8 every_count_to_1025'],
    'gpu_processes': ['2 every_count_to_1025'],
    'checked': ['2 every_count_to_1025 constant_arguments'],
-   'network': [4], 'network_checked': ['4 every_count_to_1025 constant_arguments'],
+   'network': [4], 'modes': ['ibgda-gpu', 'proxy'], 'network_checked': ['4 every_count_to_1025 constant_arguments'],
    'gpu_network': ['2 every_count_to_1025 every_short_length']},
   {'source': 'device/elements.cu', 'processes': [2], 'threads': [3], 'gpu_threads': [3],
    'checked': [2],

@@ -3,6 +3,8 @@ api_programs += [
    'gpu_network': ['2 requests_200000']},
   {'source': 'network/crowd.cu', 'name': 'crowd-wraps', 'network': ['2 wraps'], 'modes': ['ibgda-gpu']},
   {'source': 'network/requests.cu', 'network': [2], 'network_checked': ['2 registered_buffers more_than_the_staging_holds']},
+  {'source': 'network/requests.cu', 'name': 'requests-repeated', 'network': [2], 'modes': ['ibgda-gpu'],
+   'env': {'GPUSIM_NIC_REPEAT_MS': '1', 'GPUSIM_NIC_LINK': 'roce'}},
   {'source': 'network/flushes.cu', 'network': [2, 4], 'modes': ['ibgda-gpu']},
   {'source': 'network/flushes.cu', 'name': 'flushes-unordered', 'network': [2], 'modes': ['ibgda-gpu', 'proxy'],
    'env': {'GPUSIM_NIC_WRITE_ORDERING': '0'}},
