@@ -100,6 +100,13 @@ class Faults(Case):
         job.kill()
         self.assertEqual((self.report()["complete"], self.outcomes()), (False, {"ibgda": ["right", "right"]}))
 
+    def test_separate_rails_are_no_fault(self):
+        rails = {"GPUSIM_NIC_RAILS": "separate", "ONEHOP_RAILS": "separate", "ONEHOP_HEAP_SIZE": "256M"}
+        self.survey("--pes", 4, "--nodes", 2, "--modes", "ibgda", **rails)
+        self.assertEqual(self.outcomes(), {"ibgda": ["right"] * len(BENCHMARKS)})
+        rows = self.report()["modes"][0]["steps"][BENCHMARKS.index("barrier")]["result"]["rows"]
+        self.assertGreaterEqual(rows[-1]["wire_bytes"], rows[-1]["bytes"])
+
     def test_a_cluster_without_nics_is_no_success(self):
         self.assertIn("No mode starts", self.survey("--nodes", 2, status=INCOMPLETE, GPUSIM_NIC="none").stdout)
         self.assertIn("no benchmark finished", self.onehop("report", "survey.json", status=None).stderr)

@@ -64,6 +64,11 @@ bool pe_spans_network(const pe_t *pe)
     return peer < pe->n_pes;
 }
 
+bool pe_reaches(const pe_t *pe, int peer)
+{
+    return onehop_get_on_stream(pe->world, NULL, NULL, 0, peer, pe->stream) != ONEHOP_ERR_UNSUPPORTED;
+}
+
 void pe_finish(const pe_t *pe)
 {
     require_cuda(cudaStreamSynchronize(pe->stream));
@@ -77,8 +82,23 @@ void pe_copy(const pe_t *pe, void *to, const void *from, size_t bytes)
     pe_finish(pe);
 }
 
+static void *gather_across_rails(const pe_t *pe, const void *mine, size_t bytes)
+{
+    const size_t total = (size_t)pe->n_pes * bytes;
+    char *parts, *all = allocate(total);
+    require_ok(onehop_malloc(pe->world, total, (void **)&parts));
+    pe_copy(pe, parts + (size_t)pe->pe * bytes, mine, bytes);
+    require_ok(onehop_allgather_on_stream(pe->world, parts, parts + (size_t)pe->pe * bytes, bytes, pe->stream));
+    pe_copy(pe, all, parts, total);
+    require_ok(onehop_free(pe->world, parts));
+    return all;
+}
+
+/* It uses gets where it can, so that the results of the collectives do not pass through a collective. */
 void *pe_gather(const pe_t *pe, const void *mine, size_t bytes)
 {
+    if (pe->has_separate_rails)
+        return gather_across_rails(pe, mine, bytes);
     void *symmetric;
     char *all = allocate((size_t)pe->n_pes * bytes);
     require_ok(onehop_malloc(pe->world, bytes, &symmetric));
@@ -184,6 +204,8 @@ pe_t pe_start(const settings_t *settings, const onehop_config_t *config)
     pe.pe = onehop_my_pe(pe.world);
     pe.n_pes = onehop_n_pes(pe.world);
     require_cuda(cudaStreamCreateWithFlags(&pe.stream, cudaStreamNonBlocking));
+    for (int peer = 0; peer < pe.n_pes; peer++)
+        pe.has_separate_rails |= !pe_reaches(&pe, peer);
     survey_gpus(&pe);
     pe.team = form_team(&pe);
     return pe;

@@ -28,6 +28,7 @@ typedef struct {
     team_t team;
     cudaStream_t stream;
     bool simulated;
+    bool has_separate_rails; /* so that transfers do not reach every PE */
     int sm_count;
     int n_gpus;      /* in the whole job */
     place_t *places; /* by PE */
@@ -48,6 +49,7 @@ void *reallocate(void *memory, size_t bytes);
 __attribute__((noreturn, format(printf, 2, 3))) void refuse_job(const pe_t *pe, const char *format, ...);
 
 bool pe_spans_network(const pe_t *pe);
+bool pe_reaches(const pe_t *pe, int peer);
 
 /* Waits for the stream, and checks the world. */
 void pe_finish(const pe_t *pe);

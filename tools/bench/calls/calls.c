@@ -59,13 +59,26 @@ static void prepare(trial_t *trial)
     require_ok(onehop_host_barrier(pe->world));
 }
 
+/* Returns the PE after or before this one in the ring of `barrier`. On separate rails, each rail has its own ring. */
+static int neighbour(const trial_t *trial, int step)
+{
+    const pe_t *pe = trial->pe;
+    const int me = trial->args.dev.pe, n_pes = trial->args.dev.n_pes;
+    int other = me;
+    do
+        other = (other + n_pes + step) % n_pes;
+    while (pe->has_separate_rails && n_pes == pe->n_pes && other != me &&
+           (pe->places[other].is_mapped || !pe_reaches(pe, other)));
+    return other;
+}
+
 /* Returns the PE whose message must be in this PE's inbox, or NOBODY. */
 static int sender_to_me(const trial_t *trial)
 {
-    const int me = trial->args.dev.pe, n_pes = trial->args.dev.n_pes, peer = trial->args.peer;
+    const int me = trial->args.dev.pe, peer = trial->args.peer;
     switch (trial->benchmark) {
     case BENCH_BARRIER:
-        return (me + n_pes - 1) % n_pes;
+        return neighbour(trial, -1);
     case BENCH_GET:
         return me == 0 ? peer : NOBODY;
     case BENCH_ORDER: /* its kernel checks */
@@ -209,6 +222,7 @@ static void begin_series(trial_t *trial, const series_t *series)
     const onehop_team_t *team = needs_team ? route->team : pe->world;
     trial->args.dev = onehop_dev(team);
     trial->args.peer = onehop_team_translate_pe(pe->world, route->peer, team);
+    trial->args.next = neighbour(trial, 1);
 }
 
 bool bench_calls(const pe_t *pe)

@@ -123,10 +123,9 @@ __global__ void __launch_bounds__(MAX_BLOCK_THREADS) fetch_and_add(const call_ar
 
 __global__ void __launch_bounds__(MAX_BLOCK_THREADS) put_and_barrier(const call_args_t args)
 {
-    const int next = (args.dev.pe + 1) % args.dev.n_pes;
     for (int round = 0; round < args.rounds; round++) {
         if (args.bytes)
-            onehop_put_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, next);
+            onehop_put_nbi(args.dev, ONEHOP_BLOCK, args.inbox, args.source, args.bytes, args.next);
         onehop_barrier(args.dev, ONEHOP_BLOCK);
     }
     if (args.snapshot)

@@ -20,6 +20,7 @@ typedef enum { NOTICE_SET, NOTICE_ADD, NOTICE_FENCE, N_NOTICES } notice_t;
 typedef struct {
     onehop_dev_t dev;
     int peer; /* PE 0's partner. All PEs launch, and PEs that take no part return at once */
+    int next; /* the PE to which this one puts before a barrier */
     int rounds, warps;
     notice_t notice;
     size_t bytes, stride; /* a message's size, and the distance between two warps' messages */

@@ -13,7 +13,7 @@ static first_peers_t first_peers_of_pe_0(const pe_t *pe)
     first_peers_t mine = {0};
     for (int peer = pe->n_pes - 1; peer > 0; peer--) {
         if (!pe->places[peer].is_mapped)
-            mine.network = peer;
+            mine.network = pe_reaches(pe, peer) ? peer : mine.network;
         else if (pe->places[peer].gpu == pe->places[0].gpu)
             mine.same_gpu = peer;
         else
