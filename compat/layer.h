@@ -21,6 +21,7 @@ typedef struct {
     uint64_t symmetric_bytes;
     uint64_t team_bytes, large_team_bytes; /* of scratch */
     int max_teams;                         /* not counting the predefined teams */
+    uint32_t n_spread;                     /* the most QPs to each PE that kernels use */
     bool prints_version, is_verbose;
 } oh_settings_t;
 

@@ -71,13 +71,16 @@ void oh_open_teams(const char *call)
     onehop_team_t *world = oh_layer.world, *team;
     int n_teams = OH_PREDEFINED_TEAMS + oh_layer.settings.max_teams, first_mapped = 0;
     void *table;
-    oh_require(call, onehop_malloc(world, (size_t)n_teams * sizeof(onehop_dev_t) + sizeof(void *), &table));
+    const size_t map_bytes = ((size_t)onehop_n_pes(world) + 31) / 32 * sizeof(uint32_t);
+    oh_require(call, onehop_malloc(world, (size_t)n_teams * sizeof(onehop_dev_t) + sizeof(void *) + map_bytes, &table));
     if (!(entries = calloc((size_t)n_teams, sizeof *entries))) {
         oh_report_error(0, call, "the host is out of memory");
         oh_end_job();
     }
     oh_layer.state.teams = table;
     oh_layer.state.n_teams = n_teams;
+    const uint32_t n_qps = onehop_dev(world).internal.n_qps, wanted = oh_layer.settings.n_spread;
+    oh_layer.state.n_spread = (unsigned short)(wanted < n_qps ? wanted : n_qps);
     set_entry(call, NVSHMEM_TEAM_WORLD, world);
     while (!onehop_peer_ptr(world, table, first_mapped))
         first_mapped++;

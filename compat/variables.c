@@ -121,7 +121,7 @@ static void read_heap(reader_t *reader)
              settings->symmetric_bytes + teams_bytes, team_bytes);
     if (value_of("NVSHMEM_SYMMETRIC_SIZE") && !value_of("ONEHOP_HEAP_SIZE"))
         APPEND(settings->origins, " NVSHMEM_SYMMETRIC_SIZE=%.80s (heap_size)", value_of("NVSHMEM_SYMMETRIC_SIZE"));
-    set(reader, NULL, "channels", "1"); /* the layer uses only channel 0, which so gets all the scratch */
+    set(reader, NULL, "channels", "1"); /* the layer's collectives use only channel 0, which so gets all the scratch */
     set(reader, NULL, "annex_size", "16G");
 }
 
@@ -175,7 +175,7 @@ static void read_network(reader_t *reader)
                                              {"NVSHMEM_IB_TIMEOUT", "ack_timeout"}};
     static const char *const disablers[][2] = {
         {"NVSHMEM_DISABLE_P2P", "nvlink"}, {"NVSHMEM_DISABLE_MNNVL", "fabric"}, {"NVSHMEM_DISABLE_NVLS", "multicast"}};
-    uint64_t number, depth = 16;
+    uint64_t number, depth = 16, queues = 1;
     for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
         if (read_number(reader, numbers[i][0], &number))
             set_number(reader, numbers[i][0], numbers[i][1], number);
@@ -186,6 +186,13 @@ static void read_network(reader_t *reader)
         while (depth < number && depth < 16384)
             depth *= 2;
         set_number(reader, "NVSHMEM_QP_DEPTH", "queue_depth", depth);
+    }
+    reader->settings->n_spread = 2; /* more post little faster, and each slows a fence and a quiet */
+    if (read_number(reader, "NVSHMEM_IBGDA_NUM_RC_PER_PE", &number) && number) { /* 0 asks for DC, which onehop lacks */
+        while (queues < number && queues < 128)
+            queues *= 2;
+        set_number(reader, "NVSHMEM_IBGDA_NUM_RC_PER_PE", "queues", queues);
+        reader->settings->n_spread = (uint32_t)queues;
     }
     read_nics(reader);
     read_mode(reader);

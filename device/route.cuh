@@ -81,15 +81,12 @@ OH_INLINE onehop_status_t oh_route_group(const onehop_dev_t &dev, onehop_scope_t
     return oh_group_leave(dev, group, status);
 }
 
-/* Calls `finish` on each QP that is not idle, of the handle's channel or of all channels. The group's threads divide
- * the QPs among them, and a lone thread tests four at a time, so that their loads overlap. */
-template <class Finish>
-OH_INLINE onehop_status_t oh_for_each_busy_qp(const onehop_dev_t &dev, const oh_group &group, bool all_channels,
-                                              Finish finish)
+/* Calls `finish` on each QP that is not idle, of the `count` that `qp_at` gives, until it returns false. The group's
+ * threads divide the QPs among them, and a lone thread tests four at a time, so that their loads overlap. */
+template <class At, class Finish>
+OH_INLINE bool oh_for_each_busy_of(const oh_group &group, uint32_t count, At qp_at, Finish finish)
 {
-    const uint32_t batch = group.scope == ONEHOP_THREAD ? 4 : 1, n_qps = all_channels ? dev.internal.n_qps : 1,
-                   count = dev.n_pes * n_qps;
-    auto qp_at = [&](uint32_t i) { return all_channels ? oh_qp_at(dev, i / n_qps, i % n_qps) : oh_qp_to(dev, i); };
+    const uint32_t batch = group.scope == ONEHOP_THREAD ? 4 : 1;
 #pragma unroll 1
     for (uint32_t first = group.rank; first < count; first += batch * group.size) {
         uint32_t busy = 0;
@@ -101,8 +98,20 @@ OH_INLINE onehop_status_t oh_for_each_busy_qp(const onehop_dev_t &dev, const oh_
 #pragma unroll 1
         for (; busy; busy &= busy - 1)
             if (!finish(qp_at(first + (__ffs(busy) - 1) * group.size)))
-                return oh_status(dev);
+                return false;
     }
+    return true;
+}
+
+/* The same for the QPs of the handle's channel, or of all channels. */
+template <class Finish>
+OH_INLINE onehop_status_t oh_for_each_busy_qp(const onehop_dev_t &dev, const oh_group &group, bool all_channels,
+                                              Finish finish)
+{
+    const uint32_t n_qps = all_channels ? dev.internal.n_qps : 1;
+    auto qp_at = [&](uint32_t i) { return all_channels ? oh_qp_at(dev, i / n_qps, i % n_qps) : oh_qp_to(dev, i); };
+    if (!oh_for_each_busy_of(group, dev.n_pes * n_qps, qp_at, finish))
+        return oh_status(dev);
     /* Shows this thread the NIC's writes on the QPs that it found idle. Another thread polled their CQEs, and released
      * those writes through `completed`. */
     oh_fence_acq_rel_gpu();

@@ -316,8 +316,9 @@ OH_INLINE bool oh_qp_is_idle(const oh_qp_state_t *state)
 }
 
 /* Waits as oh_qp_drain does, and also until kernels can see the data. If reads need it, a DUMP flushes their data into
- * this GPU's memory. If writes need it, an add of 0 flushes theirs to the peer and to all GPUs that map its heap. */
-OH_OUT_OF_LINE bool oh_qp_quiet(oh_qp qp)
+ * this GPU's memory. If writes need it, an add of 0 flushes theirs to the peer and to all GPUs that map its heap.
+ * Without kWaits it only posts those, and a later call waits. */
+template <bool kWaits = true> OH_OUT_OF_LINE bool oh_qp_quiet(oh_qp qp)
 {
     oh_qp_state_t *state = qp.state;
     uint64_t wqe_end = oh_load_relaxed(&state->reserved);
@@ -339,7 +340,7 @@ OH_OUT_OF_LINE bool oh_qp_quiet(oh_qp qp)
         if (!wqe_end)
             return false;
     }
-    return oh_await_cqe(qp, wqe_end);
+    return !kWaits || oh_await_cqe(qp, wqe_end);
 }
 
 #endif

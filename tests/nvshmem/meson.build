@@ -45,6 +45,10 @@ if get_option('simulator')
       'own_buffer.two-nodes': ['own_buffer', ['--sim', '-n', '4', '--nodes', '2'], []],
       'jacobi.two-nodes': ['jacobi', ['--sim', '-n', '4', '--nodes', '2'], []],
     }
+    # Writes complete late, so a call that misses a queue pair is sure to be caught.
+    test('nvshmem.semantics.queues-checked', onehop_command, depends: sim_libraries, suite: 'nvshmem', timeout: 600,
+         args: ['run', '--check', '--seed', '4', '-n', '3', '--nodes', '2', nvshmem_programs['semantics'], 'queues'],
+         env: {'NVSHMEM_SYMMETRIC_SIZE': '64M', 'NVSHMEM_IBGDA_NUM_RC_PER_PE': '4', 'GPUSIM_NIC_REPEAT_MS': '30'})
   endif
   if mpi_dep.found()
     nvshmem_classes += 'Mpi'

@@ -219,6 +219,101 @@ static void crowds()
     CHECK(nvshmem_int_g(count + 1, 0) == n_pes * CROWD * (CROWD - 1) / 2 && nvshmem_signal_fetch(signal) == 5);
 }
 
+/* The blocks of a kernel post to different queue pairs. Then one thread or group orders or completes the work of all.
+ */
+enum ending_t { FENCE_AND_FLAG, FENCE_AND_PUT_SIGNAL, QUIET, FLUSH, BARRIER, BLOCK_BARRIER, TEAM_BARRIER, N_ENDINGS };
+constexpr int SENDERS = 3, RUN = 16;
+
+struct round_t {
+    int source[SENDERS][RUN], put[SENDERS][RUN], stored[SENDERS], constant[SENDERS][RUN], got[SENDERS][RUN], last;
+    uint64_t added, signal;
+    unsigned n_done;
+};
+
+static __host__ __device__ int word_of(int sender, int round, int block, int i)
+{
+    return 1 + i + RUN * (block + SENDERS * (round + 2 * N_ENDINGS * sender));
+}
+
+/* A whole block calls. */
+static __device__ void end_round(round_t *r, int round, nvshmem_team_t all, int to, int from)
+{
+    const ending_t ending = (ending_t)(round / 2);
+    if (ending == BLOCK_BARRIER)
+        nvshmemx_barrier_all_block();
+    if (ending == TEAM_BARRIER)
+        nvshmemx_barrier_warp(all);
+    if (threadIdx.x != 0)
+        return;
+    if (ending == FLUSH)
+        nvshmemx_flush();
+    if (ending <= FENCE_AND_PUT_SIGNAL)
+        nvshmem_fence();
+    if (ending == QUIET)
+        nvshmem_quiet();
+    if (ending == BARRIER)
+        nvshmem_barrier_all();
+    for (int block = 0; ending >= QUIET && block < SENDERS; block++)
+        r->source[block][0] = -1; /* a NIC that repeats an unfinished put would send this */
+    if (ending == FLUSH)
+        nvshmem_quiet();
+    if (ending == FENCE_AND_PUT_SIGNAL)
+        nvshmem_int_put_signal(&r->last, &round, 1, &r->signal, 1, NVSHMEM_SIGNAL_ADD, to);
+    else if (ending < BARRIER)
+        nvshmem_uint64_p(&r->signal, 1, to);
+    if (ending < BARRIER)
+        nvshmem_signal_wait_until(&r->signal, NVSHMEM_CMP_EQ, 1);
+    CHECK(r->added == SENDERS);
+    for (int block = 0; block < SENDERS; block++)
+        for (int i = 0; i < RUN; i++) {
+            CHECK(r->put[block][i] == word_of(from, round, block, i) &&
+                  r->stored[block] == -word_of(from, round, block, 0));
+            CHECK(ending < QUIET || r->got[block][i] == word_of(to, round, block, i));
+        }
+}
+
+/* In even rounds the last block to finish ends the round. In odd rounds a later kernel does, in block 0 or 1. */
+__global__ void send_or_end(round_t *r, int round, bool sends, nvshmem_team_t all, int to, int from)
+{
+    const int block = blockIdx.x - 1; /* the first sends nothing, so that its queue pair holds nobody up */
+    bool ends = !sends && blockIdx.x == round / 2 % 2;
+    if (sends && block >= 0) {
+        nvshmemx_int_put_nbi_warp(r->put[block], r->source[block], RUN, to);
+        nvshmemx_int_get_nbi_block(r->got[block], r->constant[block], RUN, to);
+        if (threadIdx.x == 1)
+            nvshmem_int_p(&r->stored[block], -word_of(nvshmem_my_pe(), round, block, 0), to);
+        if (threadIdx.x == 2)
+            nvshmem_uint64_atomic_add(&r->added, 1, to);
+        __threadfence();
+        __syncthreads();
+        ends = __syncthreads_or(threadIdx.x == 0 && atomicAdd(&r->n_done, 1) == SENDERS - 1 && round % 2 == 0);
+        __threadfence();
+    }
+    if (ends)
+        end_round(r, round, all, to, from);
+}
+
+static void queues()
+{
+    round_t *rounds = symmetric<round_t>(2 * N_ENDINGS), filled[2 * N_ENDINGS] = {};
+    nvshmem_team_t all;
+    CHECK(nvshmem_team_split_strided(NVSHMEM_TEAM_WORLD, 0, 1, n_pes, NULL, 0, &all) == 0);
+    for (int round = 0; round < 2 * N_ENDINGS; round++)
+        for (int block = 0; block < SENDERS; block++)
+            for (int i = 0; i < RUN; i++)
+                filled[round].source[block][i] = filled[round].constant[block][i] = word_of(pe, round, block, i);
+    nvshmem_putmem(rounds, filled, sizeof filled, pe);
+    nvshmem_barrier_all();
+    for (int round = 0; round < 2 * N_ENDINGS; round++) {
+        send_or_end<<<SENDERS + 1, 32, 0, stream>>>(rounds + round, round, true, all, next, previous);
+        if (round % 2)
+            send_or_end<<<2, 32, 0, stream>>>(rounds + round, round, false, all, next, previous);
+    }
+    nvshmemx_quiet_on_stream(stream);
+    finish();
+    nvshmem_team_destroy(all);
+}
+
 /* In each round a PE puts to the next, meets all, and finds the word of the one before. A sync needs a quiet first. */
 #define ROUND(put, check, ...)                                                                                         \
     do {                                                                                                               \
@@ -333,8 +428,8 @@ int main(int argc, char **argv)
     const struct {
         const char *name;
         void (*run)();
-    } cases[] = {{"queries", queries},   {"teams", teams},       {"memory", memory}, {"crowds", crowds},
-                 {"barriers", barriers}, {"fairness", fairness}, {"graphs", graphs}};
+    } cases[] = {{"queries", queries}, {"teams", teams},       {"memory", memory},     {"crowds", crowds},
+                 {"queues", queues},   {"barriers", barriers}, {"fairness", fairness}, {"graphs", graphs}};
     if (getenv("TEST_NEEDS_GPU") && dlsym(RTLD_DEFAULT, "gpusim_read_counters"))
         return 77;
     nvshmem_init();

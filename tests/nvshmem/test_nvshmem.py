@@ -137,12 +137,13 @@ class Variables(Job):
     def test_the_options_that_they_come_to(self):
         given = {"IB_GID_INDEX": 3, "IB_SL": 2, "IB_TRAFFIC_CLASS": 96, "QP_DEPTH": 1000, "DISABLE_MNNVL": "true"}
         given |= {"REMOTE_TRANSPORT": "none", "HCA_LIST": "^mlx5_0:1,mlx5_3", "DEBUG": "INFO"}
+        given |= {"IBGDA_NUM_RC_PER_PE": 3}
         errors = self.live(
             "work", pes=1, ONEHOP_SERVICE_LEVEL=1, **{f"NVSHMEM_{k}": v for k, v in given.items()}
         ).stderr
         options = set(re.search(r"onehop: options (\S+)", errors)[1].split(","))
         wanted = "gid_index=3 traffic_class=96 queue_depth=1024 fabric=off net=none nic=^mlx5_0+mlx5_3 interface=lo"
-        wanted += " patient=on"
+        wanted += " patient=on queues=4"
         self.assertLessEqual(set(wanted.split()), options)
         self.assertNotIn("service_level=2", options)
         self.assertIn("PE 0 of 1: GPU 0", errors)

@@ -7,17 +7,17 @@
 /* NOLINTBEGIN(bugprone-macro-parentheses): T is a type */
 #define OH_NVSHMEM_UPDATING(name, T, dtype, native, atomic)                                                            \
     OH_NVSHMEM_BOTH(void, name, (T *dest, T value, int pe),                                                            \
-                    (oh_nvshmem_require(native(oh_nvshmem_world(), dest, value, pe))),                                 \
+                    (oh_nvshmem_require(native(oh_nvshmem_to(pe, true), dest, value, pe))),                            \
                     (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, atomic, dtype, dest, &value, NULL, 0, pe)))
 
 #define OH_NVSHMEM_FETCHING(name, T, dtype, native, atomic)                                                            \
-    OH_NVSHMEM_BOTH(T, name, (T *dest, T value, int pe), (return native(oh_nvshmem_world(), dest, value, pe)),         \
+    OH_NVSHMEM_BOTH(T, name, (T *dest, T value, int pe), (return native(oh_nvshmem_to(pe, true), dest, value, pe)),    \
                     (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, atomic, dtype, dest, &value, NULL, 1, pe);           \
                      return value))
 
 #define OH_NVSHMEM_FETCH_SET_SWAP_ATOMICS(name, T, dtype)                                                              \
     OH_NVSHMEM_BOTH(T, nvshmem_##name##_atomic_fetch, (const T *source, int pe),                                       \
-                    (return onehop_fetch(oh_nvshmem_world(), source, pe)),                                             \
+                    (return onehop_fetch(oh_nvshmem_to(pe, true), source, pe)),                                        \
                     (T value = 0;                                                                                      \
                      oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, ONEHOP_ATOMIC_FETCH, dtype, source, &value, NULL, 1, \
                                             pe);                                                                       \
@@ -34,7 +34,7 @@
                     (return nvshmem_##name##_atomic_fetch_add(dest, 1, pe)),                                           \
                     (return nvshmem_##name##_atomic_fetch_add(dest, 1, pe)))                                           \
     OH_NVSHMEM_BOTH(T, nvshmem_##name##_atomic_compare_swap, (T *dest, T cond, T value, int pe),                       \
-                    (return onehop_compare_swap(oh_nvshmem_world(), dest, cond, value, pe)),                           \
+                    (return onehop_compare_swap(oh_nvshmem_to(pe, true), dest, cond, value, pe)),                      \
                     (oh_nvshmem_host_atomic(OH_NVSHMEM_NO_STREAM, ONEHOP_ATOMIC_COMPARE_SWAP, dtype, dest, &value,     \
                                             &cond, 1, pe);                                                             \
                      return value))

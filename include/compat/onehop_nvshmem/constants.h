@@ -115,10 +115,12 @@ typedef struct {
 typedef struct {
     onehop_dev_t world;
     /* Indexed by nvshmem_team_t; an unused entry has n_pes 0. Under MPS a pointer follows the last entry. It leads to
-     * a 32-bit word that the host sets to make stopped threads trap. */
+     * a 32-bit word that the host sets to make stopped threads trap. After the pointer's place comes the map of
+     * queues.cuh: a bit for each PE, in 32-bit words. */
     const onehop_dev_t *teams;
     int32_t n_teams;
-    int32_t is_under_mps; /* 0 with a library of an older layout, which has no such pointer */
+    unsigned short is_under_mps; /* 0 with a library of an older layout, which has no such pointer */
+    unsigned short n_spread;     /* the QPs to each PE over which blocks spread; a power of two */
 } oh_nvshmem_state_t;
 
 /* The `form` of a transfer: blocking, or non-blocking (_nbi). */

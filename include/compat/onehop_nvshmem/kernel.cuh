@@ -1,8 +1,8 @@
 /* The device functions behind NVSHMEM's inline calls. Each calls the native device API, with a handle from the module's
  * copy of the state.
  *
- * Every call uses channel 0, whose queue pairs accept any number of threads, so that one fence or quiet covers the
- * operations of all threads. The longer functions are out of line, and shared by all element types. */
+ * Every call uses channel 0, but queues.cuh gives each block its own queue pairs. The longer functions are out of line,
+ * and shared by all element types. */
 #ifndef ONEHOP_NVSHMEM_KERNEL_CUH
 #define ONEHOP_NVSHMEM_KERNEL_CUH
 #include "constants.h"
@@ -104,6 +104,8 @@ OH_NVSHMEM_INLINE const onehop_dev_t *oh_nvshmem_team(nvshmem_team_t team)
     return exists ? oh_nvshmem_state.teams + team : nullptr;
 }
 
+#include "queues.cuh"
+
 /* ---- Transfers ---- */
 
 /* An element of a strided transfer. It is made of words of at most 8 bytes, because a 16-byte element need not be
@@ -115,15 +117,15 @@ template <size_t kWidth> struct oh_nvshmem_element {
 template <onehop_scope_t kScope, int kForm>
 OH_NVSHMEM_SHARED_BODY void oh_nvshmem_put(void *dest, const void *source, size_t bytes, int pe)
 {
-    oh_nvshmem_require(kForm == OH_NVSHMEM_NBI ? onehop_put_nbi(oh_nvshmem_world(), kScope, dest, source, bytes, pe)
-                                               : onehop_put(oh_nvshmem_world(), kScope, dest, source, bytes, pe));
+    oh_nvshmem_require(kForm == OH_NVSHMEM_NBI ? onehop_put_nbi(oh_nvshmem_to(pe), kScope, dest, source, bytes, pe)
+                                               : onehop_put(oh_nvshmem_to(pe), kScope, dest, source, bytes, pe));
 }
 
 template <onehop_scope_t kScope, int kForm>
 OH_NVSHMEM_SHARED_BODY void oh_nvshmem_get(void *dest, const void *source, size_t bytes, int pe)
 {
-    oh_nvshmem_require(kForm == OH_NVSHMEM_NBI ? onehop_get_nbi(oh_nvshmem_world(), kScope, dest, source, bytes, pe)
-                                               : onehop_get(oh_nvshmem_world(), kScope, dest, source, bytes, pe));
+    oh_nvshmem_require(kForm == OH_NVSHMEM_NBI ? onehop_get_nbi(oh_nvshmem_to(pe), kScope, dest, source, bytes, pe)
+                                               : onehop_get(oh_nvshmem_to(pe), kScope, dest, source, bytes, pe));
 }
 
 /* An invalid `op` maps to an invalid native operation, which the native call refuses. */
@@ -136,7 +138,7 @@ template <onehop_scope_t kScope, int kForm>
 OH_NVSHMEM_SHARED_BODY void oh_nvshmem_put_signal(void *dest, const void *source, size_t bytes, uint64_t *signal,
                                                   uint64_t value, int op, int pe)
 {
-    const onehop_dev_t &dev = oh_nvshmem_world();
+    const onehop_dev_t dev = oh_nvshmem_to(pe, true);
     onehop_signal_op_t native_op = oh_nvshmem_signal_op(op);
     oh_nvshmem_require(kForm == OH_NVSHMEM_NBI
                            ? onehop_put_signal_nbi(dev, kScope, dest, source, bytes, signal, native_op, value, pe)
@@ -148,7 +150,7 @@ OH_NVSHMEM_SHARED_BODY void oh_nvshmem_iput(void *dest, const void *source, ptrd
                                             ptrdiff_t source_stride, size_t count, int pe)
 {
     typedef oh_nvshmem_element<kWidth> T;
-    oh_nvshmem_require(onehop_put_strided(oh_nvshmem_world(), kScope, (T *)dest, (const T *)source, dest_stride,
+    oh_nvshmem_require(onehop_put_strided(oh_nvshmem_to(pe), kScope, (T *)dest, (const T *)source, dest_stride,
                                           source_stride, count, pe));
 }
 
@@ -157,8 +159,25 @@ OH_NVSHMEM_SHARED_BODY void oh_nvshmem_iget(void *dest, const void *source, ptrd
                                             ptrdiff_t source_stride, size_t count, int pe)
 {
     typedef oh_nvshmem_element<kWidth> T;
-    oh_nvshmem_require(onehop_get_strided(oh_nvshmem_world(), kScope, (T *)dest, (const T *)source, dest_stride,
+    oh_nvshmem_require(onehop_get_strided(oh_nvshmem_to(pe), kScope, (T *)dest, (const T *)source, dest_stride,
                                           source_stride, count, pe));
+}
+
+/* ---- Ordering ---- */
+
+OH_NVSHMEM_INLINE void oh_nvshmem_fence()
+{
+    oh_nvshmem_require(onehop_fence(oh_nvshmem_finished(ONEHOP_THREAD, OH_NVSHMEM_FENCE)));
+}
+
+OH_NVSHMEM_INLINE void oh_nvshmem_quiet()
+{
+    oh_nvshmem_require(onehop_quiet(oh_nvshmem_finished(ONEHOP_THREAD, OH_NVSHMEM_QUIET)));
+}
+
+OH_NVSHMEM_INLINE void oh_nvshmem_flush(onehop_scope_t scope)
+{
+    oh_nvshmem_require(onehop_flush(oh_nvshmem_finished(scope, OH_NVSHMEM_FLUSH), scope));
 }
 
 /* ---- Collectives ---- */
@@ -181,11 +200,12 @@ OH_NVSHMEM_SHARED_BODY int oh_nvshmem_sync(onehop_scope_t scope, nvshmem_team_t 
  * first. */
 OH_NVSHMEM_SHARED_BODY int oh_nvshmem_barrier(onehop_scope_t scope, nvshmem_team_t team)
 {
+    const onehop_dev_t &world = oh_nvshmem_finished(scope, OH_NVSHMEM_QUIET);
     if (team == NVSHMEM_TEAM_WORLD) {
-        oh_nvshmem_require(onehop_barrier(oh_nvshmem_world(), scope));
+        oh_nvshmem_require(onehop_barrier(world, scope));
         return NVSHMEMX_SUCCESS;
     }
-    oh_nvshmem_require(onehop_quiet(oh_nvshmem_world(), scope));
+    oh_nvshmem_require(onehop_quiet(world, scope));
     return oh_nvshmem_sync(scope, team);
 }
 

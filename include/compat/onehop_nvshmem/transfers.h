@@ -27,12 +27,12 @@
     OH_NVSHMEM_STRIDED(name##_iput, iput, T, sizeof(T))                                                                \
     OH_NVSHMEM_STRIDED(name##_iget, iget, T, sizeof(T))                                                                \
     OH_NVSHMEM_BOTH(void, nvshmem_##name##_p, (T *dest, T value, int pe),                                              \
-                    (oh_nvshmem_require(onehop_store(oh_nvshmem_world(), dest, value, pe))),                           \
+                    (oh_nvshmem_require(onehop_store(oh_nvshmem_to(pe), dest, value, pe))),                            \
                     (oh_nvshmem_host_store(OH_NVSHMEM_NO_STREAM, dest, &value, sizeof value, pe)))                     \
     OH_NVSHMEM_HOST(void, nvshmemx_##name##_p_on_stream, (T *dest, T value, int pe, cudaStream_t stream),              \
                     oh_nvshmem_host_store(OH_NVSHMEM_ON_STREAM, dest, &value, sizeof value, pe))                       \
     OH_NVSHMEM_BOTH(T, nvshmem_##name##_g, (const T *source, int pe),                                                  \
-                    (return onehop_load(oh_nvshmem_world(), source, pe)),                                              \
+                    (return onehop_load(oh_nvshmem_to(pe), source, pe)),                                               \
                     (T value; oh_nvshmem_host_load(OH_NVSHMEM_NO_STREAM, &value, source, sizeof value, pe);            \
                      return value))                                                                                    \
     OH_NVSHMEM_HOST(T, nvshmemx_##name##_g_on_stream, (const T *source, int pe, cudaStream_t stream),                  \
@@ -55,7 +55,8 @@ OH_NVSHMEM_CONTIGUOUS(putmem, getmem, void, 1)
 /* ---- Signals ---- */
 
 OH_NVSHMEM_BOTH(void, nvshmemx_signal_op, (uint64_t *sig_addr, uint64_t value, int op, int pe),
-                (oh_nvshmem_require(onehop_signal(oh_nvshmem_world(), sig_addr, oh_nvshmem_signal_op(op), value, pe))),
+                (oh_nvshmem_require(onehop_signal(oh_nvshmem_to(pe, true), sig_addr, oh_nvshmem_signal_op(op), value,
+                                                  pe))),
                 (oh_nvshmem_host_put_signal(OH_NVSHMEM_NO_STREAM, OH_NVSHMEM_BLOCKING, NULL, NULL, 0, sig_addr,
                                             value, op, pe)))
 OH_NVSHMEM_HOST(void, nvshmemx_signal_op_on_stream,
@@ -65,17 +66,14 @@ OH_NVSHMEM_HOST(void, nvshmemx_signal_op_on_stream,
 
 /* ---- Ordering ---- */
 
-OH_NVSHMEM_BOTH(void, nvshmem_fence, (void), (oh_nvshmem_require(onehop_fence(oh_nvshmem_world()))),
-                (oh_nvshmem_host_fence(OH_NVSHMEM_NO_STREAM)))
-OH_NVSHMEM_BOTH(void, nvshmem_quiet, (void), (oh_nvshmem_require(onehop_quiet(oh_nvshmem_world()))),
-                (oh_nvshmem_host_quiet(OH_NVSHMEM_NO_STREAM)))
+OH_NVSHMEM_BOTH(void, nvshmem_fence, (void), (oh_nvshmem_fence()), (oh_nvshmem_host_fence(OH_NVSHMEM_NO_STREAM)))
+OH_NVSHMEM_BOTH(void, nvshmem_quiet, (void), (oh_nvshmem_quiet()), (oh_nvshmem_host_quiet(OH_NVSHMEM_NO_STREAM)))
 OH_NVSHMEM_HOST(void, nvshmemx_quiet_on_stream, (cudaStream_t stream), oh_nvshmem_host_quiet(OH_NVSHMEM_ON_STREAM))
 
-OH_NVSHMEM_BOTH(void, nvshmemx_flush, (void), (oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_THREAD))),
+OH_NVSHMEM_BOTH(void, nvshmemx_flush, (void), (oh_nvshmem_flush(ONEHOP_THREAD)),
                 (oh_nvshmem_host_quiet(OH_NVSHMEM_NO_STREAM)))
-OH_NVSHMEM_DEVICE(void, nvshmemx_flush_warp, (void), oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_WARP)))
-OH_NVSHMEM_DEVICE(void, nvshmemx_flush_block, (void),
-                  oh_nvshmem_require(onehop_flush(oh_nvshmem_world(), ONEHOP_BLOCK)))
+OH_NVSHMEM_DEVICE(void, nvshmemx_flush_warp, (void), oh_nvshmem_flush(ONEHOP_WARP))
+OH_NVSHMEM_DEVICE(void, nvshmemx_flush_block, (void), oh_nvshmem_flush(ONEHOP_BLOCK))
 OH_NVSHMEM_HOST(void, nvshmemx_flush_on_stream, (cudaStream_t stream), oh_nvshmem_host_quiet(OH_NVSHMEM_ON_STREAM))
 /* clang-format on */
 
