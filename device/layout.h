@@ -54,8 +54,8 @@ typedef enum {
 /* The way between this PE and a peer. This PE writes to `there`, in the place of the sender `here`. The peer's messages
  * land on `here`, in the place of the sender `there`. Without a detour, they are the peer and this PE. */
 typedef struct {
-    uint16_t there; /* this PE's counterpart in the peer's domain */
-    uint16_t here;  /* the peer's counterpart in this PE's domain */
+    unsigned short there; /* this PE's counterpart in the peer's domain */
+    unsigned short here;  /* the peer's counterpart in this PE's domain */
 } oh_detour_t;
 
 typedef struct {

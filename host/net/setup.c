@@ -24,6 +24,7 @@ enum { N_SINKS = 32, SINK_BYTES = 128, SLOT_SLACK = 128, RESULT_SLOT_STRIDE = OH
 enum { RESULT_POOL_BYTES = OH_POOL_SLOTS * RESULT_SLOT_STRIDE };
 
 _Static_assert(sizeof(oh_qp_state_t) == OH_QP_ALIGNMENT, "kernels keep tags in the low bits of a queue's address");
+_Static_assert(offsetof(oh_qp_state_t, completed) == OH_QP_COMPLETED_AT, "kernels name this counter by its offset");
 
 static layout_t layout_of(const oh_world_t *world)
 {

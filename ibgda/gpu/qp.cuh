@@ -66,7 +66,7 @@ OH_INLINE uint32_t oh_poll_cqe(oh_qp_state_t *state, uint64_t completed, uint64_
 
 /* What oh_await waits for is a counter, named by its distance in bytes from the QP's state. `completed` advances only
  * when some thread polls the CQ, so a wait for it does. With OH_ONCE added, the wait ends after one poll. */
-enum : int32_t { OH_FOR_CQE = __builtin_offsetof(oh_qp_state_t, completed), OH_ONCE = 1 };
+enum : int32_t { OH_FOR_CQE = OH_QP_COMPLETED_AT, OH_ONCE = 1 };
 
 OH_INLINE uint32_t oh_poll(oh_qp_state_t *state, int32_t subject, uint64_t target)
 {

@@ -90,6 +90,8 @@ typedef struct oh_qp_state {
     uint64_t spare[8];
 } oh_qp_state_t;
 
+enum { OH_QP_COMPLETED_AT = 136 }; /* the offset of `completed`, since NVRTC has no offsetof */
+
 /* The tally of the first n WQEs: n in the low half, and its square in the high half. A thread that has written the WQEs
  * from a to b adds OH_TALLY(b) - OH_TALLY(a) to `written`. The low half then counts the written WQEs, in whatever order
  * the threads finish. A later WQE adds more to the high half than an earlier one, so the high half is the square of the
