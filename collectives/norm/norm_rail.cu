@@ -90,7 +90,7 @@ launch_t plan_for(const oh_stream_call_t *call)
     plan.group_tokens = has_steps ? shape.tile_bytes / norm.token_bytes : warps >> plan.crew.log2_block_warps;
     const uint64_t groups = has_steps ? 0 : oh_divide_up(plan.rail.bytes / norm.token_bytes, plan.group_tokens);
     const uint32_t most = max(min(call->limit.blocks, oh_max_crews(call, plan.crew, OH_CREW_VECTORS)), 1u);
-    return {{min(max(shape.n_tracks, (uint32_t)groups), most), call->limit.threads}, plan};
+    return {{min(max(shape.n_tracks, (uint32_t)groups) + 1, most), call->limit.threads}, plan};
 }
 
 bool fits(const oh_stream_call_t *call)

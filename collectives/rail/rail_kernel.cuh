@@ -40,9 +40,10 @@ OH_INLINE void oh_for_rail_steps(Protocol &protocol, const oh_rail_plan &plan, u
 /* Cuts a call whose buffer, or longest part, has `bytes`. With several steps, a tile is a multiple of `unit_bytes`. */
 oh_rail_plan oh_plan_rails(const oh_stream_call_t *call, uint64_t bytes, uint32_t unit_bytes = 0);
 
+/* The last block checks the headers. If it has no track, its accesses wait behind no data. */
 inline oh_grid_t oh_rail_grid(const oh_rail_shape &shape, oh_grid_t limit)
 {
-    return {min(shape.n_tracks, limit.blocks), limit.threads};
+    return {min(shape.n_tracks + 1, limit.blocks), limit.threads};
 }
 
 #endif

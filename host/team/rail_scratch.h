@@ -10,7 +10,7 @@ typedef struct {
     oh_domains_t own;
 } oh_team_shape_t;
 
-/* Divides `bytes` at `memory`. The result lacks `lkey` and `has_narrow_sums`. */
+/* Divides `bytes` at `memory`. The result lacks `has_narrow_sums`. */
 oh_rail_scratch_t oh_rail_scratch_in(char *memory, uint64_t bytes, const oh_team_shape_t *shape);
 
 /* Enqueues the first contents. `descriptor` is a host copy, with its tables. */

@@ -105,7 +105,6 @@ void oh_team_adopt_network(onehop_team_t *team)
     team->dev.internal.reach = (unsigned char)team->rails.reach;
     team->dev.internal.qps = world->network.qps;
     team->dev.internal.n_qps = world->network.n_qps;
-    team->stream.rail.lkey = world->network.heap_mr.lkey;
     copy_handle_for_streams(team);
 }
 

@@ -49,10 +49,18 @@ template <class Units> OH_INLINE void oh_ll_post(oh_ll_buffer &ll, const oh_peer
         const oh_detour detour = oh_detour_to(ll.dev, pe);
         const oh_qp qp = oh_qp_to(ll.dev, detour.there);
         char *message = ll.slots(true) + ll.offset_of(pe, leg);
+        const uint32_t n_units = units(i);
         *(uint64_t *)message = ll.header;
-        const uint64_t wqe_end = oh_post_write_signal(
-            qp, ll.slots() + ll.offset_of(detour.here, leg), {(uint64_t)message, qp.state->endpoint->heap.lkey},
-            oh_ll_bare_offset(units(i)), {&oh_ll_counters(ll, detour.here)->arrived, 1, ONEHOP_ADD});
+        const uint64_t wqe_end = oh_post_wqes(qp, 2, [&](uint64_t index) {
+            const oh_qp_state_t state = *qp.state; /* a store between two loads would make them wait in turn */
+            const uint64_t slot = (uint64_t)ll.slots() + ll.offset_of(detour.here, leg) + state.remote_offset;
+            oh_vector *wqe = oh_wqe_begin_write(&state, index, 0, slot, n_units ? 0 : sizeof ll.header);
+            if (n_units)
+                oh_wqe_end_transfer(wqe, {(uint64_t)message, state.lkey}, oh_ll_bare_offset(n_units));
+            else /* a lone header goes inside its WQE, which spares the NIC a read */
+                oh_wqe_end_inline(wqe, {{(uint32_t)ll.header, (uint32_t)(ll.header >> 32)}}, sizeof ll.header);
+            oh_wqe_add(&state, index + 1, (uint64_t)&oh_ll_counters(ll, detour.here)->arrived + state.remote_offset, 1);
+        });
         oh_ll_counters(ll, pe)->wqe_ends[ll.epoch % 2] = wqe_end;
         ll.status = wqe_end ? ONEHOP_OK : oh_status(ll.dev);
     }

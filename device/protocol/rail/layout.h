@@ -47,7 +47,6 @@ typedef struct {
     uint32_t n_tracks; /* 0 in one domain, with option checksums, or if the scratch is too small */
     uint32_t leg_bytes, bare_bytes, tagged_bytes;
     uint32_t largest_domain;
-    uint32_t lkey;
     oh_domains_t domains;
     bool has_narrow_sums; /* option partial_sums is 16-bit */
 } oh_rail_scratch_t;

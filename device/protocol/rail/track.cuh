@@ -91,11 +91,12 @@ struct oh_rail_track {
         const uint32_t own = scratch.domains.domain;
         const oh_qp qp = qp_to(domain);
         const uint64_t wqe_end = oh_post_wqes(qp, 2 - is_tagged, [&](uint64_t wqe) {
-            oh_wqe_transfer(qp.state, wqe, OH_OPCODE_RDMA_WRITE,
-                            oh_remote_address(qp, receive_slot(own) + bytes_of(first)),
-                            {(uint64_t)send_slot(slot) + bytes_of(first), scratch.lkey}, bytes_of(count));
+            const oh_qp_state_t state = *qp.state; /* a store between two loads would make them wait in turn */
+            oh_wqe_transfer(&state, wqe, OH_OPCODE_RDMA_WRITE,
+                            (uint64_t)receive_slot(own) + bytes_of(first) + state.remote_offset,
+                            {(uint64_t)send_slot(slot) + bytes_of(first), state.lkey}, bytes_of(count));
             if (!is_tagged)
-                oh_wqe_add(qp.state, wqe + 1, oh_remote_address(qp, &link(own)->arrived), 1);
+                oh_wqe_add(&state, wqe + 1, (uint64_t)&link(own)->arrived + state.remote_offset, 1);
         });
         link(domain)->wqe_ends[epoch() % 2] = wqe_end;
         return wqe_end;
