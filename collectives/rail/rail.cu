@@ -167,12 +167,14 @@ oh_rail_plan oh_plan_rails(const oh_stream_call_t *call, uint64_t bytes, uint32_
     tile_bytes = has_units ? tile_bytes : runs * run_bytes;
     const uint32_t columns = runs * run, n_tracks = min(oh_divide_up(max(bytes, (uint64_t)1), tile_bytes), tracks);
     const uint64_t message_bytes = runs * cost.on_rail * OH_VECTOR_BYTES;
+    const uint32_t n_qps = call->team->dev.internal.n_qps;
     plan.shape = {n_tracks,
                   (uint32_t)tile_bytes,
                   oh_divisor::of(columns),
                   oh_divisor::of(columns * cost.in),
                   oh_divisor::of(columns * cost.out),
                   oh_divisor::of(runs),
+                  oh_divisor::of(n_qps > 2 ? n_qps - 1 : max(n_qps, 1u)),
                   oh_rail_planes_of(call),
                   2 * message_bytes <= scratch.tagged_bytes &&
                       message_bytes * n_tracks * steps * (n_domains - 1) <= most_tagged_bytes};

@@ -58,7 +58,7 @@ struct oh_rail_domain {
 
     OH_INLINE oh_rail_track track_at(uint32_t index) const
     {
-        return {slots.dev, scratch, slots.signature, shape.is_tagged, index};
+        return {slots.dev, scratch, slots.signature, shape, index};
     }
 
     template <class Work> OH_INLINE void for_tracks(Work work) const

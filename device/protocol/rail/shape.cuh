@@ -32,6 +32,7 @@ struct oh_rail_shape {
     oh_divisor columns;
     oh_divisor items_in, items_out; /* of a message from a member to an owner, and back */
     oh_divisor subshard;            /* the columns that one PE of a rail reduces, on split rails */
+    oh_divisor data_qps;            /* to each peer; the same in every call */
     uint32_t planes;                /* of a partial result */
     bool is_tagged;
 

@@ -17,7 +17,7 @@ struct oh_rail_track {
     const onehop_dev_t &dev;
     const oh_rail_scratch_t &scratch;
     const uint64_t signature;
-    const bool is_tagged;
+    const oh_rail_shape &shape;
     const uint32_t index;
     const uint64_t state = oh_load_global((const uint64_t *)(scratch.tracks + index));
 
@@ -58,12 +58,12 @@ struct oh_rail_track {
     /* Packets have a slot of their own, since bare bytes could look like a tag. */
     OH_INLINE char *receive_slot(uint32_t domain) const
     {
-        return send_slot(domain) + (scratch.bare_bytes << is_tagged);
+        return send_slot(domain) + (scratch.bare_bytes << shape.is_tagged);
     }
 
     OH_INLINE uint32_t bytes_of(uint32_t items) const
     {
-        return items * OH_VECTOR_BYTES << is_tagged;
+        return items * OH_VECTOR_BYTES << shape.is_tagged;
     }
 
     /* ---- Sending ---- */
@@ -73,16 +73,19 @@ struct oh_rail_track {
     OH_INLINE void stage(uint32_t domain, uint32_t item, const oh_vector &vector) const
     {
         char *const address = send_slot(domain) + bytes_of(item);
-        if (!is_tagged)
+        if (!shape.is_tagged)
             return oh_store_global((oh_vector *)address, vector);
         oh_store_relaxed((oh_vector64 *)address, oh_ll_packet(tag(), oh_unit_of(vector, 0)));
         oh_store_relaxed((oh_vector64 *)address + 1, oh_ll_packet(tag(), oh_unit_of(vector, 1)));
     }
 
-    /* A track keeps to one QP, so its adds arrive in order. The first QP is left to the headers of a short call. */
+    /* A track keeps to one QP, so its adds arrive in order. The headers keep the channel's own, unless there are few.
+     */
     OH_INLINE oh_qp qp_to(uint32_t domain) const
     {
-        return oh_qp_to_world_pe(dev, __ldg(&scratch.peers[domain].world_pe), (index + 1) & (dev.internal.n_qps - 1));
+        const uint32_t n_qps = dev.internal.n_qps, turn = shape.data_qps.divide(index).rest;
+        return oh_qp_to_world_pe(dev, __ldg(&scratch.peers[domain].world_pe),
+                                 (dev.internal.channel + 1 + turn) & (n_qps - 1));
     }
 
     /* Sends `count` items from item `first` of send slot `slot`. Returns false if the world has failed. */
@@ -90,12 +93,12 @@ struct oh_rail_track {
     {
         const uint32_t own = scratch.domains.domain;
         const oh_qp qp = qp_to(domain);
-        const uint64_t wqe_end = oh_post_wqes(qp, 2 - is_tagged, [&](uint64_t wqe) {
+        const uint64_t wqe_end = oh_post_wqes(qp, 2 - shape.is_tagged, [&](uint64_t wqe) {
             const oh_qp_state_t state = *qp.state; /* a store between two loads would make them wait in turn */
             oh_wqe_transfer(&state, wqe, OH_OPCODE_RDMA_WRITE,
                             (uint64_t)receive_slot(own) + bytes_of(first) + state.remote_offset,
                             {(uint64_t)send_slot(slot) + bytes_of(first), state.lkey}, bytes_of(count));
-            if (!is_tagged)
+            if (!shape.is_tagged)
                 oh_wqe_add(&state, wqe + 1, (uint64_t)&link(own)->arrived + state.remote_offset, 1);
         });
         link(domain)->wqe_ends[epoch() % 2] = wqe_end;
@@ -127,7 +130,7 @@ struct oh_rail_track {
      */
     OH_INLINE onehop_status_t await_bare(onehop_status_t failure, uint32_t crossing) const
     {
-        if (is_tagged)
+        if (shape.is_tagged)
             return failure;
         const uint32_t before = (uint32_t)(state >> 32) + crossing;
 #pragma unroll 1
@@ -160,7 +163,7 @@ struct oh_rail_track {
             offsets[i] = oh_computed_now((is_own ? send_slot(from[i].domain) : receive_slot(from[i].domain)) -
                                          first_slot + bytes_of(from[i].item));
         }
-        if (!is_tagged) {
+        if (!shape.is_tagged) {
 #pragma unroll
             for (int i = 0; i < kCount; i++)
                 vectors[i] = oh_load_relaxed_if(from[i].exists, (const oh_vector *)(first_slot + offsets[i]));
@@ -192,7 +195,7 @@ struct oh_rail_track {
     OH_INLINE void end_step(uint32_t crossings) const
     {
         oh_store_global((uint64_t *)(scratch.tracks + index),
-                        oh_pair_of(epoch() + 1, (uint32_t)(state >> 32) + (is_tagged ? 0 : crossings)));
+                        oh_pair_of(epoch() + 1, (uint32_t)(state >> 32) + (shape.is_tagged ? 0 : crossings)));
         if (__builtin_expect((epoch() | 0xc0000001) != ~0u, 1))
             return;
 #pragma unroll 1
