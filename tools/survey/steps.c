@@ -77,10 +77,12 @@ static output_t start_benchmark(const survey_t *survey, const order_t *order, in
 
 static part_t take_part(const survey_t *survey, const order_t *order)
 {
-    if (order->kind == DESCRIBE)
-        return (part_t){.output = run_program((const char *const[]){survey->info_program, "--json", NULL},
-                                              (const char *const[]){NULL}, -1, survey->limit)};
     part_t part = {.ticket = {.id = order->id, .pe = survey->crew.mesh.pe, .n_pes = survey->crew.mesh.n_pes}};
+    if (order->kind == DESCRIBE) {
+        const char *const argv[] = {survey->info_program, "--json", NULL}, *const no_settings[] = {NULL};
+        part.output = run_program(argv, no_settings, -1, survey->limit);
+        return part;
+    }
     const int fd = open_memory_file();
     if (write(fd, &part.ticket, sizeof part.ticket) != sizeof part.ticket)
         break_off("cannot write a memory file: %m");
