@@ -138,7 +138,7 @@ struct pipe_t {
     /* Writes `length` bytes of scratch over the network, and then adds to a counter there if there is one. */
     OH_INLINE onehop_status_t post(void *to, const void *from, uint32_t length, uint64_t *counter, uint64_t step) const
     {
-        const oh_local_address source = {(uint64_t)from, qp().state->endpoint->heap.lkey};
+        const oh_local_address source = {(uint64_t)from, OH_HEAP_LKEY};
         wqe_end = oh_post_write_signal(qp(), to, source, length, {counter, step, ONEHOP_ADD});
         return wqe_end ? ONEHOP_OK : oh_status(dev);
     }

@@ -13,6 +13,20 @@ OH_INLINE oh_barrier_slot_t *oh_barrier_slots(const onehop_dev_t &dev)
     return dev.internal.barrier_slots + (uint32_t)(dev.internal.channel * dev.n_pes);
 }
 
+/* Raises this PE's `count` on the peers that are not mapped. It adds, since a write could land after the next
+ * barrier's. With detours, the PEs on other rails read the count that goes along this PE's rail. */
+OH_INLINE bool oh_announce_over_network(const onehop_dev_t &dev, const oh_group &group, uint64_t *count)
+{
+#pragma unroll 1
+    for (int pe = group.rank; pe < dev.n_pes; pe += group.size) {
+        const oh_qp qp = oh_qp_to(dev, pe);
+        if (oh_is_network_peer(dev, pe) && (!oh_takes_detours(dev) || oh_qp_exists(qp.state)) &&
+            !oh_net_add_uncoalesced(qp, count, 1))
+            return false;
+    }
+    return true;
+}
+
 /* `is_released` says that all writes that the barrier must show are at system scope already. */
 OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_group &group, bool is_released = false)
 {
@@ -40,13 +54,10 @@ OH_INLINE onehop_status_t oh_announce_arrival(const onehop_dev_t &dev, const oh_
                 oh_store_relaxed(remote, arrivals);
             else if (!oh_has_network(dev))
                 break;
-            /* Over the network the count is raised by an add, since a write could land after the next barrier's.
-             * With detours, the PEs on other rails read the count that goes along this PE's rail. */
-            else if ((oh_qp_exists(oh_qp_to(dev, pe).state) || !oh_takes_detours(dev)) &&
-                     !oh_net_add_uncoalesced(oh_qp_to(dev, pe), count, 1))
-                return oh_status(dev);
         }
         if (pe >= dev.n_pes) {
+            if (oh_has_network(dev) && !oh_announce_over_network(dev, group, count))
+                return oh_status(dev);
             if (!is_released && group.rank == 0)
                 oh_journal_slot(dev).fill(dev, OH_SERIES_BARRIER, arrivals, 0);
             return ONEHOP_OK;

@@ -82,11 +82,11 @@ OH_INLINE onehop_status_t oh_route_group(const onehop_dev_t &dev, onehop_scope_t
 }
 
 /* Calls `finish` on each QP that is not idle, of the `count` that `qp_at` gives, until it returns false. The group's
- * threads divide the QPs among them, and a lone thread tests four at a time, so that their loads overlap. */
+ * threads divide the QPs among them, and a lone thread tests three at a time, so that their loads overlap. */
 template <class At, class Finish>
 OH_INLINE bool oh_for_each_busy_of(const oh_group &group, uint32_t count, At qp_at, Finish finish)
 {
-    const uint32_t batch = group.scope == ONEHOP_THREAD ? 4 : 1;
+    const uint32_t batch = group.scope == ONEHOP_THREAD ? 3 : 1;
 #pragma unroll 1
     for (uint32_t first = group.rank; first < count; first += batch * group.size) {
         uint32_t busy = 0;

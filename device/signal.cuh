@@ -62,9 +62,8 @@ ONEHOP_DEVICE onehop_status_t onehop_signal(onehop_dev_t dev, uint64_t *signal, 
     if (!path.by_nic)
         return oh_release_signal(dev, path, failure, {signal, value, op}, pe);
     oh_qp qp = oh_qp_to(dev, pe);
-    bool is_posted = op == ONEHOP_ADD
-                         ? oh_net_add(qp, signal, value)
-                         : oh_track_write(qp, oh_post_write_signal(qp, nullptr, {}, 0, {signal, value, op}));
+    bool is_posted = op == ONEHOP_ADD ? oh_net_add(qp, signal, value)
+                                      : oh_post_write_signal(qp, nullptr, {}, 0, {signal, value, op}) != 0;
     return is_posted ? ONEHOP_OK : oh_status(dev);
 }
 

@@ -24,7 +24,7 @@ struct oh_moe_qp {
     OH_INLINE void write(uint64_t index, void *dst, const void *staged, uint32_t bytes) const
     {
         oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_WRITE, oh_remote_address(qp, dst),
-                        {(uint64_t)staged, qp.state->endpoint->heap.lkey}, bytes);
+                        {(uint64_t)staged, qp.state->lkey}, bytes);
     }
 
     /* Records the `wqe_end` that a post returned. A post that failed returned 0, and the result is then false. */

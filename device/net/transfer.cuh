@@ -61,7 +61,8 @@ OH_INLINE bool oh_set_needs_add(const oh_qp &qp, bool writes)
 }
 
 /* Posts a write, if `bytes` is not 0, and then the signal, if there is one, in one reservation. Returns the last WQE's
- * `wqe_end`. A write of up to OH_MAX_INLINE_BYTES goes inside its WQE, so its source needs no lkey. */
+ * `wqe_end`, and records it for oh_qp_quiet. A write of up to OH_MAX_INLINE_BYTES goes inside its WQE, so its source
+ * needs no lkey. */
 OH_OUT_OF_LINE uint64_t oh_post_write_signal(oh_qp qp, void *dst, oh_local_address source, uint32_t bytes,
                                              oh_net_signal signal)
 {
@@ -87,17 +88,22 @@ OH_OUT_OF_LINE uint64_t oh_post_write_signal(oh_qp qp, void *dst, oh_local_addre
             oh_wqe_inline(&loaded, index + writes + adds,
                           loaded.has_strong_ordering ? OH_WQE_STRONG_ORDERING : OH_WQE_FENCED, word,
                           {{(uint32_t)signal.value, (uint32_t)(signal.value >> 32)}}, sizeof signal.value);
+        oh_atomic_max(adds && !sets ? &state->last_add : &state->last_write, index + writes + adds + sets);
     });
 }
 
-/* A thread's rank, its group's size and whether the call blocks, packed so that they take one register in a call. */
+/* A thread's rank, its group's size and some flags of the call, packed so that they take one register. */
 struct oh_packed_group {
+    enum : uint32_t {
+        kBlocking = 1 << 24,
+        kStages = 1 << 25,      /* the data goes through slots */
+        kLandsOnHost = 1 << 26, /* of a get: through a result slot */
+        kPostsAll = 1 << 27,    /* of a put: no write is left to the caller */
+        kHasFailed = 1 << 28
+    };
     uint32_t bits;
 
-    OH_INLINE oh_packed_group(const oh_group &group, bool blocking)
-        : bits(group.rank | group.size << 12 | blocking << 24)
-    {
-    }
+    OH_INLINE oh_packed_group(const oh_group &group, uint32_t flags) : bits(group.rank | group.size << 12 | flags) {}
     OH_INLINE uint32_t rank() const
     {
         return bits & 0xfff;
@@ -106,9 +112,9 @@ struct oh_packed_group {
     {
         return bits >> 12 & 0xfff;
     }
-    OH_INLINE bool is_blocking() const
+    OH_INLINE bool has(uint32_t flag) const
     {
-        return bits >> 24;
+        return bits & flag;
     }
 
     /* The group's threads in this warp, which share a staging slot. */
@@ -163,73 +169,108 @@ OH_INLINE void oh_copy_staged(const oh_group &warp_group, void *to, const void *
     }
 }
 
-/* How much of a put's data oh_stage_put has left for the group's first thread to post. `lkey` is set with kAll. */
-struct oh_put_remainder {
-    enum : uint32_t { kNothing, kAll, kFailed } kind;
-    uint32_t lkey;
-};
-
-/* If the put needs staging, copies this warp's share of it into staging slots, and posts one write for each slot.
- * Otherwise it only finds the source's lkey. */
-OH_OUT_OF_LINE oh_put_remainder oh_stage_put(oh_qp qp, oh_packed_group group, char *dst, const char *src, size_t bytes)
+/* Makes the compiler derive what it needs from these two afresh. It would otherwise do so once, ahead of a loop, and
+ * hold the results in registers through every wait. */
+OH_INLINE void oh_recompute(oh_qp &qp, oh_packed_group &group)
 {
-    oh_local_address source;
-    /* A blocking put that fits one slot is always staged: the copy frees the source sooner than a round trip does. */
-    if (!(group.is_blocking() && bytes <= OH_STAGING_SLOT_BYTES) &&
-        oh_find_lkey(qp.state->endpoint, src, bytes, &source))
-        return {oh_put_remainder::kAll, source.lkey};
-    const uint32_t lanes = group.warp_lanes();
-    bool is_posted = true;
-#pragma unroll 1
-    for (uint32_t skip = group.first_offset(); skip < bytes; skip = group.stride()) {
-        dst += skip, src += skip, bytes -= skip;
-        uint32_t slot = oh_pool_borrow_for_lanes(qp, &qp.state->endpoint->staging, lanes);
-        if (slot == OH_NO_POOL_SLOT)
-            return {oh_put_remainder::kFailed, 0};
-        auto staged = [&] { return oh_pool_slot_aligned_like(&qp.state->endpoint->staging, slot, src); };
-        auto length = [&] { return (uint32_t)min(bytes, (size_t)OH_STAGING_SLOT_BYTES); };
-        oh_copy_staged<oh_to_heap>(group.warp_group(), (void *)staged().address, src, length());
-        __syncwarp(lanes);            /* so that the first lane's fence shows the NIC every lane's stores */
-        if (group.rank() % 32 == 0) { /* if the post fails, the other lanes learn so at their next borrow */
-            uint64_t wqe_end = oh_post_wqes(qp, 1, [&](uint64_t index) {
-                oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_WRITE, oh_remote_address(qp, dst), staged(), length());
-            });
-            oh_pool_return(&qp.state->endpoint->staging, slot, qp.state, wqe_end);
-            is_posted = oh_track_write(qp, wqe_end);
-        }
-    }
-    return {is_posted ? oh_put_remainder::kNothing : oh_put_remainder::kFailed, 0};
+    oh_forget(qp.state);
+    oh_forget(group.bits);
 }
 
-/* A group's put, followed by its signal if it has one. Returns whether this thread's part succeeded. Every warp posts
- * what it has staged; the group's first thread posts unstaged data and the signal. */
+/* The last bytes of a put, which the group's first thread posts with the signal. */
+struct oh_put_remainder {
+    char *dst;
+    oh_local_address source;
+    uint32_t bytes;
+    uint32_t slot; /* the staging slot that holds them, or one of the values below */
+    enum : uint32_t { kInPlace = OH_POOL_SLOTS, kInWqe, kFailed = OH_NO_POOL_SLOT };
+};
+
+/* This thread's part of a put whose source may need staging, or more than one WQE. Each warp copies its share of such a
+ * source into staging slots, and posts one write for each slot. If one slot holds it all, or the first thread alone
+ * posts from registered memory, the last write is left to the caller. */
+OH_OUT_OF_LINE oh_put_remainder oh_prepare_put(oh_qp qp, oh_packed_group group, char *dst, const char *src,
+                                               size_t bytes)
+{
+    oh_local_address found;
+    const bool is_short = bytes <= OH_STAGING_SLOT_BYTES;
+    /* A blocking put that fits one slot is always staged: the copy frees the source sooner than a round trip does. */
+    if ((group.has(group.kBlocking) && is_short) || !oh_find_lkey(qp.state->endpoint, src, bytes, &found))
+        group.bits |= group.kStages | (is_short ? 0 : group.kPostsAll);
+    else if (group.rank() != 0)
+        bytes = 0;
+    uint32_t skip = group.first_offset(), slot_or_lkey = found.lkey;
+    auto pool = [&] { return &qp.state->endpoint->staging; };
+    auto source = [&]() -> oh_local_address {
+        if (group.has(group.kStages))
+            return oh_pool_slot_aligned_like(pool(), slot_or_lkey, src);
+        return {(uint64_t)src, slot_or_lkey};
+    };
+#pragma unroll 1
+    while (skip < bytes) {
+        dst += skip, src += skip, bytes -= skip;
+        oh_recompute(qp, group);
+        if (group.has(group.kStages)) {
+            if ((slot_or_lkey = oh_pool_borrow_for_lanes(qp, pool(), group.warp_lanes())) == OH_NO_POOL_SLOT) {
+                group.bits |= group.kHasFailed;
+                break;
+            }
+            oh_recompute(qp, group);
+            skip = min(bytes, (size_t)OH_STAGING_SLOT_BYTES);
+            oh_copy_staged<oh_to_heap>(group.warp_group(),
+                                       (void *)oh_pool_slot_aligned_like(pool(), slot_or_lkey, src).address, src, skip);
+            __syncwarp(group.warp_lanes()); /* so that the first lane's fence shows the NIC every lane's stores */
+        } else {
+            skip = min(bytes, (size_t)qp.state->endpoint->max_message_bytes);
+        }
+        if (!group.has(group.kPostsAll) && skip == bytes)
+            return {dst, source(), skip, group.has(group.kStages) ? slot_or_lkey : oh_put_remainder::kInPlace};
+        if (group.rank() % 32 == 0) { /* if the post fails, the other lanes learn so at their next borrow */
+            const uint64_t wqe_end = oh_post_wqes(qp, 1, [&](uint64_t index) {
+                oh_recompute(qp, group);
+                oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_WRITE, oh_remote_address(qp, dst), source(), skip);
+                oh_track_write(qp, index + 1);
+            });
+            oh_recompute(qp, group);
+            if (group.has(group.kStages))
+                oh_pool_return(pool(), slot_or_lkey, qp.state, wqe_end);
+            if (!wqe_end)
+                group.bits |= group.kHasFailed;
+        }
+        if (group.has(group.kStages))
+            skip = group.stride();
+    }
+    return {dst,
+            {(uint64_t)src, slot_or_lkey},
+            0,
+            group.has(group.kHasFailed) ? oh_put_remainder::kFailed : oh_put_remainder::kInWqe};
+}
+
+/* A group's put, followed by its signal if it has one. Returns whether this thread's part succeeded. `is_from_heap`
+ * spares the search for the source's lkey. */
 OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, const void *src, size_t bytes,
                           bool blocking, const oh_net_signal &signal, bool is_from_heap = false)
 {
-    const bool is_inline = bytes <= OH_MAX_INLINE_BYTES;
-    oh_put_remainder remainder = {oh_put_remainder::kAll, OH_HEAP_LKEY};
-    if (!is_inline && !(is_from_heap && !(blocking && bytes <= OH_STAGING_SLOT_BYTES)))
-        remainder = oh_stage_put(qp, oh_packed_group(group, blocking), (char *)dst, (const char *)src, bytes);
-    /* Every warp must post its writes before the signal is posted. If a post has failed, so has the world, and then the
-     * signal is not posted either. */
-    if (group.scope == ONEHOP_BLOCK && signal.word)
-        oh_group_sync(group);
-    size_t at = remainder.kind == oh_put_remainder::kAll ? 0 : bytes;
-    if (group.rank != 0 || remainder.kind == oh_put_remainder::kFailed || (at == bytes && !signal.word))
-        return remainder.kind != oh_put_remainder::kFailed;
-    uint64_t wqe_end;
-#pragma unroll 1
-    do {
-        uint32_t length = bytes - at;
-        if (bytes - at > OH_SHORT_MESSAGE_BYTES) /* a short put need not load the limit */
-            length = min(bytes - at, (size_t)qp.state->endpoint->max_message_bytes);
-        wqe_end = oh_post_write_signal(qp, (char *)dst + at, {(uint64_t)src + at, remainder.lkey}, length,
-                                       {at + length == bytes ? signal.word : nullptr, signal.value, signal.op});
-        at += length;
-    } while (wqe_end && at < bytes);
-    oh_atomic_max(signal.word && signal.op == ONEHOP_ADD ? &qp.state->last_add : &qp.state->last_write, wqe_end);
+    const bool is_inline = bytes <= OH_MAX_INLINE_BYTES, is_copied = blocking && bytes <= OH_STAGING_SLOT_BYTES;
+    oh_put_remainder rest = {(char *)dst,
+                             {(uint64_t)src, OH_HEAP_LKEY},
+                             (uint32_t)bytes,
+                             is_inline ? oh_put_remainder::kInWqe : oh_put_remainder::kInPlace};
+    if (!is_inline & (!is_from_heap | is_copied | (bytes > OH_SHORT_MESSAGE_BYTES))) {
+        const oh_packed_group packed(group, blocking * oh_packed_group::kBlocking);
+        rest = oh_prepare_put(qp, packed, (char *)dst, (const char *)src, bytes);
+        /* Every warp must post its writes before the signal is posted. If a post has failed, so has the world, and then
+         * the signal is not posted either. */
+        if (group.scope == ONEHOP_BLOCK && signal.word)
+            oh_group_sync(group);
+    }
+    if ((group.rank != 0) | (rest.slot == rest.kFailed) | (!rest.bytes & !signal.word))
+        return rest.slot != rest.kFailed;
+    const uint64_t wqe_end = oh_post_write_signal(qp, rest.dst, rest.source, rest.bytes, signal);
+    if (rest.slot < OH_POOL_SLOTS)
+        oh_pool_return(&qp.state->endpoint->staging, rest.slot, qp.state, wqe_end);
     /* A blocking put waits for its CQE only if the NIC reads the caller's own buffer. */
-    return wqe_end && (!blocking || is_inline || remainder.kind != oh_put_remainder::kAll || oh_await_cqe(qp, wqe_end));
+    return wqe_end && (!blocking || rest.slot != rest.kInPlace || oh_await_cqe(qp, wqe_end));
 }
 
 /* This thread's part of a get. The group's first thread alone reads into registered memory. Other memory is filled
@@ -237,47 +278,57 @@ OH_INLINE bool oh_net_put(const oh_qp &qp, const oh_group &group, void *dst, con
  * staging slots. */
 OH_OUT_OF_LINE bool oh_get_per_thread(oh_qp qp, oh_packed_group group, char *dst, const char *src, size_t bytes)
 {
-    oh_local_address target = {};
-    bool stages = !oh_find_lkey(qp.state->endpoint, dst, bytes, &target);
-    bool lands_on_host = stages && bytes <= OH_RESULT_SLOT_BYTES, waits = stages || group.is_blocking();
-    uint32_t skip = stages ? group.first_offset() : 0;
-    if (!stages && group.rank() != 0)
+    oh_local_address found;
+    if (!oh_find_lkey(qp.state->endpoint, dst, bytes, &found))
+        group.bits |= group.kStages | group.kBlocking | (bytes <= OH_RESULT_SLOT_BYTES ? group.kLandsOnHost : 0);
+    else if (group.rank() != 0)
         return true;
+    auto pool = [&] {
+        return group.has(group.kLandsOnHost) ? &qp.state->endpoint->results : &qp.state->endpoint->staging;
+    };
+    uint32_t skip = group.has(group.kStages) ? group.first_offset() : 0, slot_or_lkey = found.lkey;
 #pragma unroll 1
     while (skip < bytes) {
         dst += skip, src += skip, bytes -= skip;
-        skip = stages ? group.stride() : qp.state->endpoint->max_message_bytes;
-        uint32_t length = min(bytes, (size_t)(stages ? OH_STAGING_SLOT_BYTES : skip)), slot = 0;
-        oh_slot_pool_t *pool = lands_on_host ? &qp.state->endpoint->results : &qp.state->endpoint->staging;
-        target.address = (uint64_t)dst;
-        if (stages) {
-            if ((slot = oh_pool_borrow_for_lanes(qp, pool, group.warp_lanes())) == OH_NO_POOL_SLOT)
-                return false;
-            target = oh_pool_slot_aligned_like(pool, slot, dst);
-        }
+        oh_recompute(qp, group);
+        if (group.has(group.kStages) &&
+            (slot_or_lkey = oh_pool_borrow_for_lanes(qp, pool(), group.warp_lanes())) == OH_NO_POOL_SLOT)
+            return false;
+        oh_recompute(qp, group);
+        const uint32_t length = min(
+            bytes, (size_t)(group.has(group.kStages) ? OH_STAGING_SLOT_BYTES : qp.state->endpoint->max_message_bytes));
         bool succeeded = true;
         if (group.rank() % 32 == 0) {
-            bool dumps = waits && !lands_on_host;
-            uint64_t wqe_end = oh_post_wqes(qp, 1 + dumps, [&](uint64_t index) {
+            auto dumps = [&] { return group.has(group.kBlocking) && !group.has(group.kLandsOnHost); };
+            uint64_t wqe_end = oh_post_wqes(qp, 1 + dumps(), [&](uint64_t index) {
+                oh_recompute(qp, group);
+                oh_local_address target = {(uint64_t)dst, slot_or_lkey};
+                if (group.has(group.kStages))
+                    target = oh_pool_slot_aligned_like(pool(), slot_or_lkey, dst);
                 oh_wqe_transfer(qp.state, index, OH_OPCODE_RDMA_READ, oh_remote_address(qp, src), target, length);
-                if (dumps)
+                if (dumps())
                     oh_wqe_dump(qp.state, index + 1);
+                /* The DUMP is left to the quiet, because its fence bit would hold up later WQEs. */
+                if (!group.has(group.kBlocking))
+                    oh_atomic_max(&qp.state->last_read, index + 1);
             });
-            if (!waits) /* the DUMP is left to the quiet, because its fence bit would hold up later WQEs */
-                oh_atomic_max(&qp.state->last_read, wqe_end);
-            succeeded = wqe_end && (!waits || oh_await_cqe(qp, wqe_end));
+            succeeded = wqe_end && (!group.has(group.kBlocking) || oh_await_cqe(qp, wqe_end));
         }
-        if (stages) {
+        oh_recompute(qp, group);
+        if (group.has(group.kStages)) {
             __syncwarp(group.warp_lanes()); /* shows every lane the data that the first lane has acquired */
             succeeded = __all_sync(group.warp_lanes(), succeeded);
         }
         if (!succeeded)
             return false;
-        if (stages) {
-            oh_copy_staged<oh_from_heap>(group.warp_group(), dst, (const void *)target.address, length);
+        skip = length;
+        if (group.has(group.kStages)) {
+            const oh_local_address staged = oh_pool_slot_aligned_like(pool(), slot_or_lkey, dst);
+            oh_copy_staged<oh_from_heap>(group.warp_group(), dst, (const void *)staged.address, length);
             __syncwarp(group.warp_lanes()); /* every lane has read the slot before it is returned */
             if (group.rank() % 32 == 0)
-                oh_pool_return(pool, slot, nullptr, 0);
+                oh_pool_return(pool(), slot_or_lkey, nullptr, 0);
+            skip = group.stride();
         }
     }
     return true;
@@ -286,8 +337,8 @@ OH_OUT_OF_LINE bool oh_get_per_thread(oh_qp qp, oh_packed_group group, char *dst
 OH_INLINE bool oh_net_get(const oh_qp &qp, const oh_group &group, void *dst, const void *src, size_t bytes,
                           bool blocking)
 {
-    return oh_get_per_thread(qp, oh_packed_group(oh_writers_of(group, dst), blocking), (char *)dst, (const char *)src,
-                             bytes);
+    return oh_get_per_thread(qp, oh_packed_group(oh_writers_of(group, dst), blocking * oh_packed_group::kBlocking),
+                             (char *)dst, (const char *)src, bytes);
 }
 
 #endif

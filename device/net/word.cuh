@@ -22,10 +22,9 @@ template <uint32_t kBytes> OH_OUT_OF_LINE bool oh_net_store(oh_qp qp, void *dst,
     const uint32_t run = oh_adjacent_lanes(qp, dst, kBytes), bytes = __popc(run) * kBytes, rank = oh_rank_in_mask(run);
     uint32_t slot = OH_NO_POOL_SLOT;
     if (bytes != kBytes) {
-        oh_slot_pool_t *pool = &qp.state->endpoint->staging;
-        if ((slot = oh_pool_borrow_for_lanes(qp, pool, run)) == OH_NO_POOL_SLOT)
+        if ((slot = oh_pool_borrow_for_lanes(qp, &qp.state->endpoint->staging, run)) == OH_NO_POOL_SLOT)
             return false;
-        oh_local_address staged = oh_pool_slot(pool, slot);
+        oh_local_address staged = oh_pool_slot(&qp.state->endpoint->staging, slot);
         word_t words[kBytes / sizeof(word_t)];
         memcpy(words, &value, kBytes);
 #pragma unroll
@@ -60,16 +59,15 @@ struct oh_net_result {
  * the NIC has put into the slot. */
 template <class Write> OH_INLINE oh_net_result oh_fetch_result(const oh_qp &qp, Write write)
 {
-    oh_slot_pool_t *pool = &qp.state->endpoint->results;
-    uint32_t slot = oh_pool_borrow(qp, pool);
+    auto pool = [&] { return &qp.state->endpoint->results; }; /* loaded anew, to take no registers during a wait */
+    const uint32_t slot = oh_pool_borrow(qp, pool());
     if (slot == OH_NO_POOL_SLOT)
         return {};
-    oh_local_address result_address = oh_pool_slot(pool, slot);
-    uint64_t wqe_end = oh_post_coalesced(qp, [&](uint64_t index) { write(index, result_address); });
+    uint64_t wqe_end = oh_post_coalesced(qp, [&](uint64_t index) { write(index, oh_pool_slot(pool(), slot)); });
     if (!wqe_end || !oh_await_cqe(qp, wqe_end))
         return {};
-    oh_vector bits = oh_load_relaxed((const oh_vector *)result_address.address);
-    oh_pool_return(pool, slot, nullptr, 0);
+    oh_vector bits = oh_load_relaxed((const oh_vector *)oh_pool_slot(pool(), slot).address);
+    oh_pool_return(pool(), slot, nullptr, 0);
     return {bits, true};
 }
 

@@ -151,9 +151,10 @@ OH_INLINE oh_reservation oh_reserve_wqes(const oh_qp &qp, uint32_t count)
     const uint64_t published = seen.word[0], completed = seen.word[1];
     const uint64_t first = oh_fetch_add(&state->reserved, (uint64_t)count), wqe_end = first + count;
     const bool is_first = (uint32_t)published == (uint32_t)first;
-    if (__builtin_expect(!failed & (wqe_end <= completed + min(depth, n_wqes)), 1))
-        return {wqe_end, is_first};
-    return {!failed && oh_await_cqe(qp, wqe_end - depth) ? wqe_end : 0, false};
+    const bool has_room = wqe_end <= completed + min(depth, n_wqes);
+    if (__builtin_expect(failed || !has_room, 0) && (failed || !oh_await_cqe(qp, wqe_end - depth)))
+        return {0, false};
+    return {wqe_end, is_first};
 }
 
 /* Shows the NIC this thread's writes, and those that it has acquired. A NIC reads GPU memory through the L2 cache, so
@@ -221,11 +222,14 @@ OH_OUT_OF_LINE void oh_try_to_publish(oh_qp_state_t *state, uint32_t first, uint
 OH_INLINE uint64_t oh_publish_wqes(const oh_qp &qp, oh_reservation reserved, uint32_t count)
 {
     const uint64_t wqe_end = reserved.wqe_end;
-    oh_try_to_publish(qp.state, wqe_end - count, wqe_end, reserved.is_first ? OH_IS_FIRST : OH_IS_BEHIND);
-    if (!reserved.is_first) {
+#pragma unroll 1
+    for (oh_turn turn = reserved.is_first ? OH_IS_FIRST : OH_IS_BEHIND;; turn = OH_HAS_WAITED) {
+        oh_try_to_publish(qp.state, wqe_end - count, wqe_end, turn);
+        if (turn != OH_IS_BEHIND)
+            break;
+        oh_forget(count);
         if (!oh_await_counter(qp, &qp.state->published, wqe_end - count))
             return 0;
-        oh_try_to_publish(qp.state, wqe_end - count, wqe_end, OH_HAS_WAITED);
     }
     return wqe_end;
 }

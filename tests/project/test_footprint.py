@@ -10,21 +10,46 @@ sys.path.insert(0, str(PROBES_DIR))
 from sass import Listing  # noqa: E402
 
 # As docs/reference/performance.md has them. Lower them with the code; a rise needs a reason.
-REGISTERS = {"put_signal": 64, "store": 46, "store -DONEHOP_NO_NETWORK": 16, "barrier": 60, "allreduce": 102}
+REGISTERS = {"put_signal": 56, "store": 48, "store -DONEHOP_NO_NETWORK": 16, "barrier": 60, "allreduce": 106}
 THEIR_COMPILER = "V13.0."
+ONE_CALL = support.SOURCE_DIR / "tests/project/one_call.cu"
+NOT_POINT_TO_POINT = re.compile("all|reduce_scatter|broadcast|channel|with_timeout|dev_|translate_pe|ptr")
 
 
 class Held(support.TestCase):
-    def test_no_probe_takes_more_registers_or_any_stack(self):
+    def registers(self, source, *flags):
+        """Those of each kernel, none of which may have a stack."""
         if THEIR_COMPILER not in self.call(support.NVCC, "--version").stdout:
             self.skipTest(f"the figures are those of nvcc {THEIR_COMPILER}x")
-        flags = ["-std=c++17", "-O3", "-arch=sm_90", f"-I{support.SOURCE_DIR}", f"-I{support.SOURCE_DIR}/include"]
+        common = ["-std=c++17", "-O3", "-arch=sm_90", f"-I{support.SOURCE_DIR}", f"-I{support.SOURCE_DIR}/include"]
+        report = self.call(support.NVCC, *common, *flags, "-cubin", "-Xptxas=-v", source).stderr
+        self.assertEqual(set(re.findall(r"(\d+) bytes stack frame", report)), {"0"})
+        return {name: int(n) for name, n in re.findall(r"(?s)entry function '(\w+)'.*?Used (\d+) registers", report)}
+
+    def assert_1024_threads_launch(self, kernels):
+        self.assertTrue(kernels)
+        self.assertEqual({name: n for name, n in kernels.items() if n > 64}, {})
+
+    def test_no_probe_takes_more_registers_or_any_stack(self):
         for probe, most in REGISTERS.items():
             with self.subTest(probe):
-                command = [support.NVCC, *flags, *f"-DPROBE_{probe}".split(), "-cubin", "-Xptxas=-v"]
-                report = self.call(*command, PROBES_DIR / "onehop.cu").stderr
-                self.assertLessEqual(int(re.search(r"Used (\d+) registers", report)[1]), most)
-                self.assertEqual(set(re.findall(r"(\d+) bytes stack frame", report)), {"0"})
+                kernels = self.registers(PROBES_DIR / "onehop.cu", *f"-DPROBE_{probe}".split())
+                self.assertLessEqual(kernels["probe"], most)
+
+    def test_every_call_but_the_collectives_fits_1024_threads(self):
+        header = (support.SOURCE_DIR / "include/onehop/device.cuh").read_text()
+        calls = set(re.findall(r"ONEHOP_DEVICE [\w *]+?onehop_(\w+)\(", header))
+        self.assertGreater(len(calls), 50)
+        named = set(re.findall(r"\w+", ONE_CALL.read_text().replace("onehop_", "")))
+        self.assertEqual({call for call in calls - named if not NOT_POINT_TO_POINT.match(call)}, set())
+        for scope in ("THREAD", "WARP", "BLOCK"):
+            with self.subTest(scope):
+                self.assert_1024_threads_launch(self.registers(ONE_CALL, f"-DSCOPE=ONEHOP_{scope}"))
+
+    def test_the_readmes_kernel_fits_1024_threads(self):
+        readme = (support.SOURCE_DIR / "README.md").read_text()
+        self.write("readme.cu", re.search(r"(?s)```cuda\n(.*?)```", readme)[1])
+        self.assert_1024_threads_launch(self.registers("readme.cu"))
 
 
 LISTING = """

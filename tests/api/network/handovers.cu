@@ -54,13 +54,23 @@ __global__ void borrow_after_another(probe_t probe, letter_t *inbox, letter_t *,
     cue[blockIdx.x] = 1;
 }
 
-template <class Kernel> static void send_letters(test_t *t, Kernel kernel, int count)
+/* A post's own fence may have GPU scope, which does not show the NIC a store to host memory. */
+__global__ void fill_and_put(probe_t probe, letter_t *inbox, letter_t *source, volatile int *, int pe)
+{
+    for (int round = 0; round < ROUNDS && blockIdx.x == 0; round++) {
+        fill(source, round);
+        EXPECT_OK(onehop_put_nbi(probe.dev, ONEHOP_THREAD, inbox + round, source, sizeof *source, pe));
+        EXPECT_OK(onehop_flush(probe.dev, ONEHOP_THREAD));
+    }
+}
+
+template <class Kernel> static void send_letters(test_t *t, Kernel kernel, int count, letter_t *source = nullptr)
 {
     letter_t *inbox = symmetric_array<letter_t>(t, count + 1);
     probe_t probe = make_probe(t, THREADS);
     int *cue = device_array<int>(t, 2);
     if (t->pe == 0)
-        kernel<<<2, 1, 0, t->stream>>>(probe, inbox, inbox + count, cue, far_pe(t));
+        kernel<<<2, 1, 0, t->stream>>>(probe, inbox, source ? source : inbox + count, cue, far_pe(t));
     CHECK_OK(onehop_barrier_on_stream(t->world, t->stream));
     CHECK_PROBE(t, probe, "the letters");
     if (far_pe(t) != 0)
@@ -82,7 +92,18 @@ static void staging_chunk(test_t *t)
     send_letters(t, borrow_after_another, LETTERS);
 }
 
+static void host_source(test_t *t)
+{
+    letter_t *source;
+    CHECK_CUDA(cudaHostAlloc((void **)&source, sizeof *source, cudaHostAllocMapped));
+    CHECK_OK(onehop_register(t->world, source, sizeof *source));
+    send_letters(t, fill_and_put, ROUNDS, source);
+    CHECK_OK(onehop_unregister(t->world, source));
+    CHECK_CUDA(cudaFreeHost(source));
+}
+
 static const test_case_t cases[] = {
+    {"host_source", host_source, NULL, false},
     {"completion", completion, "queues=1", false},
     {"staging_chunk", staging_chunk, "queues=1", false},
 };
