@@ -10,7 +10,7 @@ sys.path.insert(0, str(PROBES_DIR))
 from sass import Listing  # noqa: E402
 
 # As docs/reference/performance.md has them. Lower them with the code; a rise needs a reason.
-REGISTERS = {"put_signal": 56, "store": 48, "store -DONEHOP_NO_NETWORK": 16, "barrier": 60, "allreduce": 106}
+REGISTERS = {"put_signal": 56, "store": 48, "store -DONEHOP_NO_NETWORK": 16, "barrier": 60, "allreduce": 104}
 THEIR_COMPILER = "V13.0."
 ONE_CALL = support.SOURCE_DIR / "tests/project/one_call.cu"
 NOT_POINT_TO_POINT = re.compile("all|reduce_scatter|broadcast|channel|with_timeout|dev_|translate_pe|ptr")
