@@ -127,58 +127,77 @@ column_cost cost_of(const oh_stream_call_t *call)
     }
 }
 
+/* Rounds down to whole lines, if there is one. */
+uint64_t in_lines(uint64_t vectors)
+{
+    const uint64_t per_line = OH_LINE_BYTES / OH_VECTOR_BYTES;
+    return vectors < per_line ? vectors : vectors / per_line * per_line;
+}
+
+/* The limits come from the time model. A tile gives each thread at least one item, since each track costs a post.
+ * Packets double the bytes, which pays while a NIC receives at most `most_tagged_bytes` of data.
+ *
+ * A run is one column of each owner, or on split rails one of each subshard. */
+oh_rail_shape shape_of(const oh_stream_call_t *call, uint64_t bytes, uint32_t unit_bytes)
+{
+    const uint64_t least_items = 224, most_tagged_bytes = 40 << 10, nvlink_bytes_per_ns = 350;
+    const oh_rail_scratch_t &scratch = call->team->rail;
+    const column_cost cost = cost_of(call);
+    const uint64_t n_domains = call->team->dev.internal.n_domains, n_owners = scratch.domains.n_owners;
+    const uint64_t run_columns = call->algorithm == OH_SPLIT_RAILS ? n_domains : 1;
+    const uint64_t run_bytes = run_columns * n_owners * OH_VECTOR_BYTES, all_runs = oh_divide_up(bytes, run_bytes);
+    const uint64_t leg_items = run_columns * max(scratch.largest_domain * cost.in, n_owners * cost.out);
+    const uint64_t most_runs = in_lines(
+        min(scratch.leg_bytes / OH_VECTOR_BYTES / leg_items, scratch.bare_bytes / OH_VECTOR_BYTES / cost.on_rail));
+    const uint64_t tracks = min(oh_divide_up(all_runs * leg_items, least_items), (uint64_t)scratch.n_tracks);
+
+    /* A tile is whole grains, and the steps are equally long. */
+    const bool has_units = unit_bytes && all_runs > most_runs * tracks;
+    const uint64_t grain = has_units ? unit_bytes : run_bytes, grains = oh_divide_up(bytes, grain);
+    if (most_runs * run_bytes < grain)
+        return {};
+    const uint64_t steps = oh_divide_up(grains, tracks * (most_runs * run_bytes / grain));
+    const uint64_t least_tile = oh_divide_up(grains, tracks * steps) * grain,
+                   least_runs = oh_divide_up(least_tile, run_bytes);
+    const uint64_t runs =
+        in_lines(least_runs) == least_runs ? least_runs : in_lines(least_runs + OH_LINE_BYTES / OH_VECTOR_BYTES);
+
+    oh_rail_shape shape = {};
+    shape.tile_bytes = has_units ? least_tile : runs * run_bytes;
+    shape.n_tracks = min(oh_divide_up(bytes, shape.tile_bytes), tracks);
+    shape.columns = oh_divisor::of(runs * run_columns);
+    shape.items_in = oh_divisor::of(shape.columns.value * cost.in);
+    shape.items_out = oh_divisor::of(shape.columns.value * cost.out);
+    shape.subshard = oh_divisor::of(runs);
+    const uint32_t n_qps = call->team->dev.internal.n_qps;
+    shape.data_qps = oh_divisor::of(n_qps > 2 ? n_qps - 1 : max(n_qps, 1u));
+    shape.planes = oh_rail_planes_of(call);
+    const uint64_t message_bytes = runs * cost.on_rail * OH_VECTOR_BYTES;
+    shape.is_tagged = 2 * message_bytes <= scratch.tagged_bytes &&
+                      message_bytes * shape.n_tracks * steps * (n_domains - 1) <= most_tagged_bytes;
+    const uint64_t sent_bytes = shape.n_tracks * n_owners * shape.items_in.value * OH_VECTOR_BYTES;
+    shape.stagger_ns = shape.is_tagged ? 0 : sent_bytes / shape.data_qps.value / nvlink_bytes_per_ns;
+    return shape;
+}
+
 } // namespace
 
 uint32_t oh_rail_planes_of(const oh_stream_call_t *call)
 {
     const uint64_t signature = as_reduction(call->signature);
-    return call->team->rail.has_narrow_sums && is_float_sum(signature) ? 1 : OH_PARTIAL_WIDTH(OH_SIG_DTYPE(signature));
+    /* The sum over a domain of one PE loses nothing in its own type. */
+    const bool is_narrow = call->team->rail.has_narrow_sums || call->team->rail.largest_domain == 1;
+    return is_narrow && is_float_sum(signature) ? 1 : OH_PARTIAL_WIDTH(OH_SIG_DTYPE(signature));
 }
 
-/* The limits come from the time model. A tile gives each thread at least one item, since each track costs a post.
- * Packets double the bytes, which pays while a NIC receives less than `most_tagged_bytes` of data. */
 oh_rail_plan oh_plan_rails(const oh_stream_call_t *call, uint64_t bytes, uint32_t unit_bytes)
 {
-    const uint64_t least_items = 224, most_tagged_bytes = 40 << 10, per_line = OH_LINE_BYTES / OH_VECTOR_BYTES;
     const oh_rail_scratch_t &scratch = call->team->rail;
-    const bool is_split = call->algorithm == OH_SPLIT_RAILS;
     const uintptr_t all = (uintptr_t)call->in | (uintptr_t)call->out | bytes;
-    oh_rail_plan plan = {
-        scratch, {}, call->signature, bytes, (char *)call->out, (char *)call->in, all % OH_VECTOR_BYTES == 0, false};
-    if (!scratch.n_tracks)
-        return plan;
-    const column_cost cost = cost_of(call);
-    const uint64_t n_domains = call->team->dev.internal.n_domains, n_owners = scratch.domains.n_owners;
-    /* Sizes below count runs: a column, or on split rails one for each subshard. */
-    const uint64_t run = is_split ? n_domains : 1, run_bytes = run * n_owners * OH_VECTOR_BYTES;
-    const uint64_t leg_items = run * max(scratch.largest_domain * cost.in, n_owners * cost.out);
-    auto in_lines = [&](uint64_t runs) { return runs < per_line ? runs : runs / per_line * per_line; };
-    const uint64_t most = in_lines(
-        min(scratch.leg_bytes / OH_VECTOR_BYTES / leg_items, scratch.bare_bytes / OH_VECTOR_BYTES / cost.on_rail));
-    const uint64_t needed = oh_divide_up(max(bytes, (uint64_t)1), run_bytes);
-    const bool has_units = unit_bytes && needed > most * scratch.n_tracks;
-    const uint64_t grain = has_units ? unit_bytes : run_bytes, grains = oh_divide_up(max(bytes, (uint64_t)1), grain);
-    if (most * run_bytes < grain)
-        return plan;
-    const uint64_t tracks = min(oh_divide_up(needed * leg_items, least_items), (uint64_t)scratch.n_tracks);
-    const uint64_t steps = oh_divide_up(grains, tracks * (most * run_bytes / grain));
-    uint64_t tile_bytes = oh_divide_up(grains, tracks * steps) * grain, runs = oh_divide_up(tile_bytes, run_bytes);
-    runs = in_lines(runs + (runs < per_line ? 0 : per_line - 1));
-    tile_bytes = has_units ? tile_bytes : runs * run_bytes;
-    const uint32_t columns = runs * run, n_tracks = min(oh_divide_up(max(bytes, (uint64_t)1), tile_bytes), tracks);
-    const uint64_t message_bytes = runs * cost.on_rail * OH_VECTOR_BYTES;
-    const uint32_t n_qps = call->team->dev.internal.n_qps;
-    plan.shape = {n_tracks,
-                  (uint32_t)tile_bytes,
-                  oh_divisor::of(columns),
-                  oh_divisor::of(columns * cost.in),
-                  oh_divisor::of(columns * cost.out),
-                  oh_divisor::of(runs),
-                  oh_divisor::of(n_qps > 2 ? n_qps - 1 : max(n_qps, 1u)),
-                  oh_rail_planes_of(call),
-                  2 * message_bytes <= scratch.tagged_bytes &&
-                      message_bytes * n_tracks * steps * (n_domains - 1) <= most_tagged_bytes};
-    return plan;
+    const oh_rail_shape shape =
+        scratch.n_tracks ? shape_of(call, max(bytes, (uint64_t)1), unit_bytes) : oh_rail_shape{};
+    return {scratch, shape, call->signature, bytes, (char *)call->out, (char *)call->in, all % OH_VECTOR_BYTES == 0,
+            false};
 }
 
 oh_kernels_t oh_rail_kernels = {fits, grid, launch, preload};

@@ -26,6 +26,10 @@ template <class Protocol, class Run>
 OH_INLINE void oh_for_rail_steps(Protocol &protocol, const oh_rail_plan &plan, uint32_t threads, Run run)
 {
     const uint32_t step_bytes = plan.shape.step_bytes();
+    /* Blocks that start together share NVLink, and then reach each NIC in another order. Every track would be the last
+     * at some NIC, so all would wait for the network together. Those that share a QP also share its doorbells. */
+    if (plan.shape.stagger_ns && gridDim.x >= plan.shape.n_tracks)
+        __nanosleep(plan.shape.data_qps.divide(blockIdx.x).rest * plan.shape.stagger_ns);
     bool is_last;
     uint64_t at = 0;
 #pragma unroll 1

@@ -25,7 +25,7 @@ static uint64_t messages_bytes(const oh_rail_scratch_t *scratch, uint64_t n_doma
 static oh_rail_scratch_t sizes_for(const oh_team_shape_t *shape, uint64_t n_tracks, uint64_t leg_bytes)
 {
     const uint64_t n_domains = (uint64_t)shape->n_domains;
-    const uint64_t on_rail = OH_MAX(leg_bytes / 2, 4 * leg_bytes / (uint64_t)shape->largest_domain);
+    const uint64_t on_rail = OH_MAX(leg_bytes / 2, 4 * leg_bytes / (uint64_t)OH_MAX(shape->largest_domain, 2));
     return (oh_rail_scratch_t){.lamport.leg_bytes = (uint32_t)(n_tracks * OH_RAIL_LEGS * in_lines(leg_bytes) / 4),
                                .n_tracks = (uint32_t)n_tracks,
                                .leg_bytes = in_lines(leg_bytes),
@@ -41,7 +41,8 @@ static oh_rail_scratch_t size_tracks(const oh_team_shape_t *shape, uint64_t byte
 {
     const uint64_t few_tracks = 4, least_leg = 2 << 10, n_domains = (uint64_t)shape->n_domains;
     const uint64_t for_alltoall = (uint64_t)shape->n_pes * (uint64_t)shape->largest_domain * 4 * OH_VECTOR_BYTES;
-    const uint64_t usual_leg = OH_MIN(OH_MAX(32 << 10, for_alltoall), OH_MAX_RAIL_LEG_BYTES);
+    const uint64_t usual_leg =
+        OH_MIN(OH_MAX((shape->largest_domain > 4 ? 32U : 16U) << 10, for_alltoall), OH_MAX_RAIL_LEG_BYTES);
     const oh_rail_scratch_t one = sizes_for(shape, 1, usual_leg);
     const uint64_t track_bytes = slots_bytes(&one) + messages_bytes(&one, n_domains) + 6 * n_domains * OH_LINE_BYTES;
     const uint64_t all_legs = bytes * usual_leg / track_bytes;

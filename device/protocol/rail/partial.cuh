@@ -13,7 +13,7 @@ OH_INLINE oh_vector oh_plane_of(const oh_vector_total &total, uint32_t plane)
 
 /* For any reduction. It takes one plane at a time, which spares registers. */
 template <class Reduction> struct oh_rail_partials {
-    static constexpr int kPlanesAtOnce = 1, kDomainsAtOnce = 4;
+    static constexpr int kPlanesAtOnce = 1, kDomainsAtOnce = 2;
     const Reduction &reduction;
     const uint32_t planes;
 

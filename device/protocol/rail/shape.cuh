@@ -34,6 +34,7 @@ struct oh_rail_shape {
     oh_divisor subshard;            /* the columns that one PE of a rail reduces, on split rails */
     oh_divisor data_qps;            /* to each peer; the same in every call */
     uint32_t planes;                /* of a partial result */
+    uint32_t stagger_ns;            /* between the starts of the blocks of two QPs */
     bool is_tagged;
 
     __host__ __device__ uint32_t step_bytes() const
