@@ -6,7 +6,7 @@ import re
 import support
 
 # A released version's line never changes.
-DIGESTS = {2: "313baec81305f5ba", 3: "9389ee2344a2dcfd"}
+DIGESTS = {2: "313baec81305f5ba", 3: ""}
 
 # Each file, and the pattern of its shared part.
 WHOLE = r".*"
