@@ -56,7 +56,7 @@ foreach entry : api_programs
       elif kind == 'gpu_network'
         test(label, program, args: arguments, env: copying_verbs_env, depends: copying_verbs, kwargs: on_hardware)
       elif kind in network_kinds
-        # Kernels cannot tell ibgda from ibgda-cpu, so outside network/ these two take turns.
+        # To kernels, ibgda and ibgda-cpu differ only in the doorbell, so outside network/ these two take turns.
         host_rings = kind == 'network' ? ['ibgda-cpu'] : ['ibgda']
         host_rings = entry['source'].startswith('network/') ? ['ibgda', 'ibgda-cpu'] : host_rings
         modes = entry.get('modes', ['ibgda-gpu'] + host_rings + ['proxy'])
