@@ -198,15 +198,23 @@ OH_NVSHMEM_SHARED_BODY int oh_nvshmem_sync(onehop_scope_t scope, nvshmem_team_t 
 
 /* The layer makes all puts through the world's handle, so a barrier of any other team needs a quiet on the world
  * first. */
-OH_NVSHMEM_SHARED_BODY int oh_nvshmem_barrier(onehop_scope_t scope, nvshmem_team_t team)
+OH_NVSHMEM_SHARED_BODY int oh_nvshmem_barrier_on_first_qps(onehop_scope_t scope, nvshmem_team_t team)
 {
-    const onehop_dev_t &world = oh_nvshmem_finished(scope, OH_NVSHMEM_QUIET);
+    const onehop_dev_t &world = oh_nvshmem_world();
     if (team == NVSHMEM_TEAM_WORLD) {
         oh_nvshmem_require(onehop_barrier(world, scope));
         return NVSHMEMX_SUCCESS;
     }
+    if (oh_has_network(world)) /* the quiet fences only in its first thread; see oh_nvshmem_finish_spread_qps */
+        oh_fence_acq_rel_gpu();
     oh_nvshmem_require(onehop_quiet(world, scope));
     return oh_nvshmem_sync(scope, team);
+}
+
+OH_NVSHMEM_INLINE int oh_nvshmem_barrier(onehop_scope_t scope, nvshmem_team_t team)
+{
+    oh_nvshmem_finished(scope, OH_NVSHMEM_QUIET);
+    return oh_nvshmem_barrier_on_first_qps(scope, team);
 }
 
 OH_NVSHMEM_SHARED_BODY int oh_nvshmem_broadcast(onehop_scope_t scope, nvshmem_team_t team, void *dest,

@@ -33,48 +33,52 @@ OH_NVSHMEM_INLINE onehop_dev_t oh_nvshmem_to(int pe, bool is_atomic = false)
 /* What a call needs of the earlier operations. */
 enum oh_nvshmem_need { OH_NVSHMEM_FLUSH, OH_NVSHMEM_FENCE, OH_NVSHMEM_QUIET };
 
-/* Calls `finish` on this thread's share of the busy QPs to the PEs in the map. Returns false if it has none of
- * those PEs, or if `finish` fails. */
-template <class Finish> OH_NVSHMEM_INLINE bool oh_nvshmem_for_each_spread_qp(const oh_group &group, Finish finish)
+/* The number of the first busy QP from number `next`, among this thread's share of the PEs in the map; or ~0. QP i of
+ * PE p has the number p * n_spread + i. It is a function of its own, so that its registers are free during a wait. */
+OH_NVSHMEM_SHARED_BODY uint32_t oh_nvshmem_next_busy_qp(onehop_scope_t scope, uint32_t next)
 {
     const onehop_dev_t &dev = oh_nvshmem_state.world;
-    bool has_tested = false;
+    const oh_group group = oh_group_of(scope);
+    const uint32_t n_spread = oh_nvshmem_state.n_spread, from = next / n_spread;
 #pragma unroll 1
-    for (int first = 0; first < dev.n_pes; first += 32)
+    for (uint32_t word = from / 32; 32 * word < (uint32_t)dev.n_pes; word++)
 #pragma unroll 1
-        for (uint32_t pes = oh_load_relaxed(oh_nvshmem_spread_map() + first / 32); pes; pes &= pes - 1) {
-            const int pe = first + __ffs(pes) - 1;
-            if ((uint32_t)pe % group.size != group.rank)
-                continue;
-            has_tested = true;
-            auto qp_at = [&](uint32_t index) { return oh_qp_at(dev, pe, index); };
-            if (!oh_for_each_busy_of(oh_group_of(ONEHOP_THREAD), oh_nvshmem_state.n_spread, qp_at, finish))
-                return false;
+        for (uint32_t pes = oh_load_relaxed(oh_nvshmem_spread_map() + word); pes; pes &= pes - 1) {
+            const uint32_t pe = 32 * word + __ffs(pes) - 1;
+#pragma unroll 1
+            for (uint32_t i = max(pe * n_spread, next) - pe * n_spread; i < n_spread && pe % group.size == group.rank;
+                 i += 2) {
+                const uint32_t second = min(i + 1, n_spread - 1); /* two at a time, so that their loads overlap */
+                const bool is_idle = oh_qp_is_idle(oh_qp_at(dev, pe, i).state);
+                if (!(is_idle & oh_qp_is_idle(oh_qp_at(dev, pe, second).state)))
+                    return pe * n_spread + (is_idle ? second : i);
+            }
         }
-    return has_tested;
+    return ~0u;
 }
 
-/* A failure stays in the world's failure word, where the native call that follows finds it. */
-OH_NVSHMEM_SHARED_BODY void oh_nvshmem_finish_spread_qps(onehop_scope_t scope, oh_nvshmem_need need)
+/* A native call must follow. It finds a failure in the world's failure word, and its fence shows each of its threads
+ * the NIC's writes on the QPs that the thread found idle here. */
+OH_NVSHMEM_INLINE void oh_nvshmem_finish_spread_qps(onehop_scope_t scope, oh_nvshmem_need need)
 {
-    const oh_group group = oh_group_enter(scope);
+    oh_group_enter(scope);
     /* The first pass only posts what a quiet needs, so that the round trips of all QPs overlap. */
+    bool waits = need != OH_NVSHMEM_QUIET;
 #pragma unroll 1
-    for (bool waits = need != OH_NVSHMEM_QUIET;; waits = true) {
-        bool was_busy = false;
-        const bool has_tested = oh_nvshmem_for_each_spread_qp(group, [&](const oh_qp &qp) {
-            was_busy = true;
-            if (!waits)
-                return oh_qp_quiet<false>(qp);
-            const bool drains = need == OH_NVSHMEM_FLUSH || (need == OH_NVSHMEM_FENCE && qp.state->peer_orders_writes);
-            return drains ? oh_qp_drain(qp) : oh_qp_quiet(qp);
-        });
-        if (!has_tested)
-            return;
-        if (waits || !was_busy)
+    for (uint32_t next = 0;;) {
+        const uint32_t busy = oh_nvshmem_next_busy_qp(scope, next);
+        if (busy == ~0u && (waits || next == 0))
             break;
+        waits |= busy == ~0u;
+        next = busy + 1;
+        if (busy == ~0u)
+            continue;
+        const uint32_t n_spread = oh_nvshmem_state.n_spread;
+        const oh_qp qp = oh_qp_at(oh_nvshmem_state.world, busy / n_spread, busy % n_spread);
+        const bool drains = need == OH_NVSHMEM_FLUSH || (need == OH_NVSHMEM_FENCE && qp.state->peer_orders_writes);
+        if (!(!waits ? oh_qp_quiet<false>(qp) : drains ? oh_qp_drain(qp) : oh_qp_quiet(qp)))
+            return;
     }
-    oh_fence_acq_rel_gpu(); /* shows this thread the NIC's writes on the QPs that another thread has polled */
 }
 
 /* Returns the world's handle, for the native call that completes the first QP and synchronises the group. */
