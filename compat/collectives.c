@@ -7,7 +7,7 @@
 static onehop_team_t *team_of(oh_nvshmem_call_t call, nvshmem_team_t team)
 {
     oh_ready_world(call.name);
-    onehop_team_t *native = onehop_nvshmem_team(team);
+    onehop_team_t *native = oh_native_team(team);
     if (!native)
         oh_report_error(0, call.name, "team %d is not valid on this PE; only a team's members call its collectives",
                         team);
@@ -38,7 +38,7 @@ int oh_nvshmem_host_sync(oh_nvshmem_call_t call, nvshmem_team_t team)
 static bool barrier_completes_puts(oh_nvshmem_call_t call, nvshmem_team_t team)
 {
     const onehop_team_t *world = oh_ready_world(call.name);
-    return call.has_stream && (onehop_n_pes(onehop_nvshmem_team(team)) == onehop_n_pes(world) ||
+    return call.has_stream && (onehop_n_pes(oh_native_team(team)) == onehop_n_pes(world) ||
                                strcmp(onehop_network_mode(world), "none") == 0);
 }
 

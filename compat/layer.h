@@ -37,6 +37,7 @@ typedef struct {
     CUcontext context;
     cudaStream_t stream; /* runs the host calls that take no stream */
     bool needs_quiet;    /* an operation on `stream` may not have reached its target yet */
+    bool spreads;        /* kernels may post to other QPs than the host's calls do */
     uint64_t *result;    /* pinned memory for the value that a host call fetches */
     oh_nvshmem_state_t state;
 } oh_layer_t;
@@ -124,6 +125,9 @@ void oh_clear_modules(void);
 void oh_reset_modules_in_child(void);
 
 /* ---- teams.c and memory.c ---- */
+
+/* The native team, or NULL. Unlike onehop_nvshmem_team, it lets kernels go on spreading over the QPs. */
+onehop_team_t *oh_native_team(nvshmem_team_t team);
 
 void oh_open_teams(const char *call);
 void oh_close_teams(void);

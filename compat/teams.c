@@ -71,7 +71,7 @@ void oh_open_teams(const char *call)
     onehop_team_t *world = oh_layer.world, *team;
     int n_teams = OH_PREDEFINED_TEAMS + oh_layer.settings.max_teams, first_mapped = 0;
     void *table;
-    const size_t map_bytes = ((size_t)onehop_n_pes(world) + 31) / 32 * sizeof(uint32_t);
+    const size_t map_bytes = sizeof(oh_nvshmem_spread_t) + ((size_t)onehop_n_pes(world) + 31) / 32 * sizeof(uint32_t);
     oh_require(call, onehop_malloc(world, (size_t)n_teams * sizeof(onehop_dev_t) + sizeof(void *) + map_bytes, &table));
     if (!(entries = calloc((size_t)n_teams, sizeof *entries))) {
         oh_report_error(0, call, "the host is out of memory");
@@ -81,6 +81,7 @@ void oh_open_teams(const char *call)
     oh_layer.state.n_teams = n_teams;
     const uint32_t n_qps = onehop_dev(world).internal.n_qps, wanted = oh_layer.settings.n_spread;
     oh_layer.state.n_spread = (unsigned short)(wanted < n_qps ? wanted : n_qps);
+    oh_layer.spreads = oh_layer.state.n_spread > 1;
     set_entry(call, NVSHMEM_TEAM_WORLD, world);
     while (!onehop_peer_ptr(world, table, first_mapped))
         first_mapped++;
@@ -98,12 +99,24 @@ void oh_close_teams(void)
     entries = NULL;
 }
 
-onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team)
+onehop_team_t *oh_native_team(nvshmem_team_t team)
 {
     if (!oh_layer.world || team < 0)
         return NULL;
-    oh_ready_world(__func__);
+    oh_ready_world("onehop_nvshmem_team");
     return team < oh_layer.state.n_teams ? entries[team].native : NULL;
+}
+
+/* Native calls on channel 0 must cover the layer's puts, so from now on all blocks use its QPs. */
+onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team)
+{
+    onehop_team_t *native = oh_native_team(team);
+    if (native && oh_layer.spreads) {
+        oh_upload(__func__, OH_NVSHMEM_SPREAD(oh_layer.state), &(oh_nvshmem_spread_t){1}, sizeof(oh_nvshmem_spread_t));
+        oh_nvshmem_host_quiet((oh_nvshmem_call_t){.name = __func__});
+        oh_layer.spreads = false;
+    }
+    return native;
 }
 
 /* ---- Queries ----
@@ -114,24 +127,24 @@ int oh_nvshmem_host_my_pe(nvshmem_team_t team)
 {
     return team == NVSHMEM_TEAM_WORLD   ? oh_layer.launch.pe
            : team == NVSHMEMX_TEAM_NODE ? oh_layer.launch.local_pe
-                                        : onehop_my_pe(onehop_nvshmem_team(team));
+                                        : onehop_my_pe(oh_native_team(team));
 }
 
 int oh_nvshmem_host_n_pes(nvshmem_team_t team)
 {
     return team == NVSHMEM_TEAM_WORLD   ? oh_layer.launch.n_pes
            : team == NVSHMEMX_TEAM_NODE ? oh_layer.launch.n_local_pes
-                                        : onehop_n_pes(onehop_nvshmem_team(team));
+                                        : onehop_n_pes(oh_native_team(team));
 }
 
 int oh_nvshmem_host_translate_pe(nvshmem_team_t from, int pe, nvshmem_team_t to)
 {
-    return onehop_team_translate_pe(onehop_nvshmem_team(from), pe, onehop_nvshmem_team(to));
+    return onehop_team_translate_pe(oh_native_team(from), pe, oh_native_team(to));
 }
 
 void nvshmem_team_get_config(nvshmem_team_t team, nvshmem_team_config_t *config)
 {
-    if (config && onehop_nvshmem_team(team))
+    if (config && oh_native_team(team))
         *config = entries[team].config;
 }
 
@@ -179,7 +192,7 @@ static int assign_handle(const char *call, onehop_team_t *native, int size, cons
 static onehop_team_t *begin_new_team(const char *call, nvshmem_team_t parent, nvshmem_team_t *team)
 {
     oh_ready_world(call);
-    onehop_team_t *native = onehop_nvshmem_team(parent);
+    onehop_team_t *native = oh_native_team(parent);
     if (team)
         *team = NVSHMEM_TEAM_INVALID;
     if (team && native)
@@ -260,7 +273,7 @@ void nvshmem_team_destroy(nvshmem_team_t team)
     if (team == NVSHMEM_TEAM_INVALID || oh_layer.is_forked)
         return;
     oh_ready_world(__func__);
-    onehop_team_t *native = onehop_nvshmem_team(team);
+    onehop_team_t *native = oh_native_team(team);
     if (!native || team < OH_PREDEFINED_TEAMS) {
         oh_report_error(0, __func__, "team %d is predefined, or is destroyed already; pass one that a split has made",
                         team);

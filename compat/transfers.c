@@ -98,17 +98,23 @@ void oh_nvshmem_host_wait_all(oh_nvshmem_call_t call, onehop_dtype_t dtype, cons
                                                     call.stream));
 }
 
+/* The host's later calls use one QP to each PE, so they would not follow what kernels have posted to the others. */
+static bool may_have_unfinished_puts(void)
+{
+    return oh_layer.needs_quiet || oh_layer.spreads;
+}
+
 void oh_nvshmem_host_fence(oh_nvshmem_call_t call)
 {
     onehop_team_t *world = oh_ready_world(call.name);
-    if (oh_layer.needs_quiet)
+    if (may_have_unfinished_puts())
         oh_require(call.name, onehop_quiet_on_stream(world, oh_layer.stream));
 }
 
 void oh_nvshmem_host_quiet(oh_nvshmem_call_t call)
 {
     onehop_team_t *world = oh_ready_world(call.name);
-    if (!call.has_stream && !oh_layer.needs_quiet)
+    if (!call.has_stream && !may_have_unfinished_puts())
         return;
     finish_call(call, OH_NVSHMEM_BLOCKING, onehop_quiet_on_stream(world, oh_stream_of(call)));
     oh_layer.needs_quiet &= call.has_stream != 0;

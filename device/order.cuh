@@ -5,17 +5,21 @@
 #define ONEHOP_DEVICE_ORDER_CUH
 #include "route.cuh"
 
-/* Completes a thread's network operations, and returns the world's failure, if any. onehop_fence needs only the
- * target's own kernels to see the writes, whereas onehop_quiet shows them to every PE. */
+/* A fence needs only the target's own kernels to see the writes, whereas a quiet shows them to every PE. */
+OH_INLINE bool oh_qp_fence(const oh_qp &qp)
+{
+    return qp.state->peer_orders_writes ? oh_qp_drain(qp) : oh_qp_quiet(qp);
+}
+
+/* Completes a thread's network operations, and returns the world's failure, if any. */
 OH_INLINE onehop_status_t oh_complete_requests(const onehop_dev_t &dev, bool all_channels, bool is_fence = false)
 {
     oh_check_layout(dev);
     onehop_status_t failure = oh_status(dev);
     if (!oh_has_network(dev) || failure)
         return failure;
-    return oh_for_each_busy_qp(dev, oh_group_of(ONEHOP_THREAD), all_channels, [&](const oh_qp &qp) {
-        return is_fence && qp.state->peer_orders_writes ? oh_qp_drain(qp) : oh_qp_quiet(qp);
-    });
+    return oh_for_each_busy_qp(dev, oh_group_of(ONEHOP_THREAD), all_channels,
+                               [&](const oh_qp &qp) { return is_fence ? oh_qp_fence(qp) : oh_qp_quiet(qp); });
 }
 
 ONEHOP_DEVICE onehop_status_t onehop_flush(onehop_dev_t dev, onehop_scope_t scope)

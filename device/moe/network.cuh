@@ -122,8 +122,8 @@ OH_INLINE uint64_t *oh_staged_table_entry(const onehop_moe_internal &moe, int pe
 }
 
 /* Called by a warp that has staged `part` chunks of a token group's rows, or the token group's relay lists for 32
- * relays. The warp that completes the token group puts its rows to each relay. Posts on one QP are published one after
- * another, so a post for each token would be slow. */
+ * relays. The warp that completes the token group puts its rows to each relay. A post for each token would take more
+ * fences and WQEs. */
 OH_INLINE bool oh_stage_token_group(const oh_moe_call &call, uint32_t n_tokens, uint32_t token_group, uint32_t part)
 {
     const onehop_moe_internal &moe = call.moe;

@@ -6,19 +6,12 @@
 #include "host/team/rails.h"
 #include "host/world.h"
 
-static bool share_domain(const onehop_team_t *team, int a, int b)
-{
-    const oh_heap_t *heap = &team->world->heap;
-    const int *world_pes = team->host_group.world_pes;
-    return oh_heap_domain_of(heap, world_pes[a]) == oh_heap_domain_of(heap, world_pes[b]);
-}
-
 /* The team's PEs in the NVLink domain of `pe`, as a mask. */
 static uint64_t domain_of(const onehop_team_t *team, int pe)
 {
     uint64_t members = 0;
     for (int other = 0; other < team->host_group.n_pes; other++)
-        members |= (uint64_t)share_domain(team, pe, other) << other;
+        members |= (uint64_t)oh_team_share_domain(team, pe, other) << other;
     return members;
 }
 
@@ -31,7 +24,7 @@ static int count_below(uint64_t pes, int pe)
  * source's position within its own node. In a smaller node, the positions wrap around. */
 static int relay_between(const onehop_moe_t *moe, int source, int pe)
 {
-    if (moe->config.direct || share_domain(moe->team, source, pe))
+    if (moe->config.direct || oh_team_share_domain(moe->team, source, pe))
         return pe;
     uint64_t members = domain_of(moe->team, pe);
     for (int rail = count_below(domain_of(moe->team, source), source) % __builtin_popcountll(members); rail; rail--)
@@ -44,7 +37,7 @@ static uint64_t served_by(const onehop_moe_t *moe, int relay)
 {
     uint64_t sources = 0;
     for (int source = 0; source < moe->team->host_group.n_pes; source++)
-        if (!share_domain(moe->team, source, relay) && relay_between(moe, source, relay) == relay)
+        if (!oh_team_share_domain(moe->team, source, relay) && relay_between(moe, source, relay) == relay)
             sources |= UINT64_C(1) << source;
     return sources;
 }
@@ -69,11 +62,11 @@ static void list_routes(const onehop_moe_t *moe, oh_moe_route_t *routes)
         routes[pe].outbound_index = (unsigned char)count_below(served_by(moe, outward.there), outward.here);
         routes[pe].inbound_relay = (unsigned char)inbound_relay;
         routes[pe].inbound_index = (unsigned char)count_below(served_by(moe, inbound_relay), pe);
-        if (inbound_relay == me && !share_domain(moe->team, pe, me)) {
+        if (inbound_relay == me && !oh_team_share_domain(moe->team, pe, me)) {
             routes[n_served].served_source = (unsigned char)pe;
             routes[n_served++].landed_index = (unsigned char)count_below(served_by(moe, inward.here), inward.there);
         }
-        routes[share_domain(moe->team, pe, me) ? n_listed++ : n_net_pes++].send_order = (unsigned char)pe;
+        routes[oh_team_share_domain(moe->team, pe, me) ? n_listed++ : n_net_pes++].send_order = (unsigned char)pe;
     }
 }
 

@@ -6,7 +6,7 @@
 
 #include <stdio.h>
 
-static bool share_domain(const onehop_team_t *team, int a, int b)
+bool oh_team_share_domain(const onehop_team_t *team, int a, int b)
 {
     const int *world_pes = team->host_group.world_pes;
     return oh_heap_domain_of(&team->world->heap, world_pes[a]) == oh_heap_domain_of(&team->world->heap, world_pes[b]);
@@ -21,7 +21,7 @@ int oh_team_count_in_domain(const onehop_team_t *team, int pe, int end)
 {
     int count = 0;
     for (int other = 0; other < end; other++)
-        count += share_domain(team, other, pe);
+        count += oh_team_share_domain(team, other, pe);
     return count;
 }
 
@@ -30,7 +30,7 @@ static int counterpart(const onehop_team_t *team, int pe, int like)
 {
     int place = oh_team_count_in_domain(team, like, like);
     for (int other = 0; other < team->host_group.n_pes; other++)
-        if (share_domain(team, other, pe) && place-- == 0)
+        if (oh_team_share_domain(team, other, pe) && place-- == 0)
             return other;
     return -1;
 }
@@ -61,7 +61,7 @@ oh_team_rails_t oh_team_survey_rails(const onehop_team_t *team)
 oh_detour_t oh_team_detour(const onehop_team_t *team, oh_rail_reach_t reach, int pe)
 {
     const int me = team->host_group.pe;
-    if (reach != OH_BY_DETOURS || share_domain(team, me, pe))
+    if (reach != OH_BY_DETOURS || oh_team_share_domain(team, me, pe))
         return (oh_detour_t){(uint16_t)pe, (uint16_t)me};
     return (oh_detour_t){(uint16_t)counterpart(team, pe, me), (uint16_t)counterpart(team, me, pe)};
 }

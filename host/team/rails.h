@@ -3,6 +3,8 @@
 #define ONEHOP_HOST_TEAM_RAILS_H
 #include "host/world.h"
 
+bool oh_team_share_domain(const onehop_team_t *team, int a, int b);
+
 /* Counts the members below `end` in the NVLink domain of member `pe`. */
 int oh_team_count_in_domain(const onehop_team_t *team, int pe, int end);
 

@@ -293,6 +293,45 @@ __global__ void send_or_end(round_t *r, int round, bool sends, nvshmem_team_t al
         end_round(r, round, all, to, from);
 }
 
+/* The host orders the puts of a finished kernel before its own signal. */
+__global__ void put_from_every_block(int *to, const int *from, int peer)
+{
+    nvshmem_int_put_nbi(to + blockIdx.x, from + blockIdx.x, 1, peer);
+}
+
+__global__ void await_blocks(const int *received, uint64_t *signal, int round, int from)
+{
+    nvshmem_signal_wait_until(signal, NVSHMEM_CMP_GE, round + 1);
+    for (int block = 0; block < SENDERS; block++)
+        CHECK(received[block] == word_of(from, round, block, 0));
+}
+
+/* In the last round a native signal follows, with no fence. */
+static void queues_and_the_host()
+{
+    const int n_rounds = 3;
+    int *words = symmetric<int>(2 * n_rounds * SENDERS);
+    uint64_t *signal = symmetric<uint64_t>(1);
+    for (int round = 0; round < n_rounds; round++) {
+        int *source = words + 2 * round * SENDERS, *received = source + SENDERS, values[SENDERS];
+        for (int block = 0; block < SENDERS; block++)
+            values[block] = word_of(pe, round, block, 0);
+        nvshmem_putmem(source, values, sizeof values, pe);
+        nvshmem_barrier_all();
+        onehop_team_t *native = round == 2 ? onehop_nvshmem_team(NVSHMEM_TEAM_WORLD) : NULL;
+        put_from_every_block<<<SENDERS, 1, 0, stream>>>(received, source, next);
+        CHECK(cudaStreamSynchronize(stream) == cudaSuccess);
+        if (native) {
+            CHECK(onehop_signal_on_stream(native, signal, ONEHOP_ADD, 1, next, stream) == ONEHOP_OK);
+        } else {
+            round ? nvshmem_quiet() : nvshmem_fence();
+            nvshmemx_signal_op(signal, 1, NVSHMEM_SIGNAL_ADD, next);
+        }
+        await_blocks<<<1, 1, 0, stream>>>(received, signal, round, previous);
+        finish();
+    }
+}
+
 static void queues()
 {
     round_t *rounds = symmetric<round_t>(2 * N_ENDINGS), filled[2 * N_ENDINGS] = {};
@@ -312,6 +351,7 @@ static void queues()
     nvshmemx_quiet_on_stream(stream);
     finish();
     nvshmem_team_destroy(all);
+    queues_and_the_host();
 }
 
 /* In each round a PE puts to the next, meets all, and finds the word of the one before. A sync needs a quiet first. */

@@ -115,13 +115,20 @@ typedef struct {
 typedef struct {
     onehop_dev_t world;
     /* Indexed by nvshmem_team_t; an unused entry has n_pes 0. Under MPS a pointer follows the last entry. It leads to
-     * a 32-bit word that the host sets to make stopped threads trap. After the pointer's place comes the map of
-     * queues.cuh: a bit for each PE, in 32-bit words. */
+     * a 32-bit word that the host sets to make stopped threads trap. After the pointer's place comes an
+     * oh_nvshmem_spread_t. */
     const onehop_dev_t *teams;
     int32_t n_teams;
     unsigned short is_under_mps; /* 0 with a library of an older layout, which has no such pointer */
     unsigned short n_spread;     /* the QPs to each PE over which blocks spread; a power of two */
 } oh_nvshmem_state_t;
+
+/* The map of queues.cuh follows this: a bit for each PE, in 32-bit words. */
+typedef struct {
+    uint32_t has_ended; /* the program makes native calls too, which cover only the first QP */
+} oh_nvshmem_spread_t;
+#define OH_NVSHMEM_SPREAD(state)                                                                                       \
+    ((oh_nvshmem_spread_t *)((const char *)((state).teams + (state).n_teams) + sizeof(void *)))
 
 /* The `form` of a transfer: blocking, or non-blocking (_nbi). */
 enum { OH_NVSHMEM_BLOCKING, OH_NVSHMEM_NBI };

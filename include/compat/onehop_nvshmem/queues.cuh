@@ -10,9 +10,14 @@
 #ifndef ONEHOP_NVSHMEM_QUEUES_CUH
 #define ONEHOP_NVSHMEM_QUEUES_CUH
 
+OH_NVSHMEM_INLINE oh_nvshmem_spread_t *oh_nvshmem_spread()
+{
+    return OH_NVSHMEM_SPREAD(oh_nvshmem_state);
+}
+
 OH_NVSHMEM_INLINE uint32_t *oh_nvshmem_spread_map()
 {
-    return (uint32_t *)((const char *)(oh_nvshmem_state.teams + oh_nvshmem_state.n_teams) + sizeof(void *));
+    return (uint32_t *)(oh_nvshmem_spread() + 1);
 }
 
 /* Returns the world's handle for a call to `pe`, moved to this block's QP. Atomics and signals may take the NIC even to
@@ -23,9 +28,10 @@ OH_NVSHMEM_INLINE onehop_dev_t oh_nvshmem_to(int pe, bool is_atomic = false)
     if (is_atomic ? oh_has_qp_to(dev, pe) : oh_is_network_peer(dev, pe)) {
         const uint32_t block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
         const uint32_t qp_index = block & (oh_nvshmem_state.n_spread - 1);
-        if (qp_index)
+        if (qp_index && !oh_load_relaxed(&oh_nvshmem_spread()->has_ended)) {
             oh_atomic_or(oh_nvshmem_spread_map() + (uint32_t)pe / 32, 1u << (uint32_t)pe % 32);
-        dev.internal.qps += qp_index;
+            dev.internal.qps += qp_index;
+        }
     }
     return dev;
 }
@@ -75,8 +81,10 @@ OH_NVSHMEM_INLINE void oh_nvshmem_finish_spread_qps(onehop_scope_t scope, oh_nvs
             continue;
         const uint32_t n_spread = oh_nvshmem_state.n_spread;
         const oh_qp qp = oh_qp_at(oh_nvshmem_state.world, busy / n_spread, busy % n_spread);
-        const bool drains = need == OH_NVSHMEM_FLUSH || (need == OH_NVSHMEM_FENCE && qp.state->peer_orders_writes);
-        if (!(!waits ? oh_qp_quiet<false>(qp) : drains ? oh_qp_drain(qp) : oh_qp_quiet(qp)))
+        if (!(need == OH_NVSHMEM_FLUSH   ? oh_qp_drain(qp)
+              : need == OH_NVSHMEM_FENCE ? oh_qp_fence(qp)
+              : waits                    ? oh_qp_quiet(qp)
+                                         : oh_qp_quiet<false>(qp)))
             return;
     }
 }
