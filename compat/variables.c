@@ -159,8 +159,9 @@ static void read_mode(reader_t *reader)
 {
     const char *transport = value_of("NVSHMEM_REMOTE_TRANSPORT"), *handler = value_of("NVSHMEM_IBGDA_NIC_HANDLER");
     int has_ibgda = read_switch(reader, "NVSHMEM_IB_ENABLE_IBGDA");
-    if (has_ibgda == 1 && handler && strcasecmp(handler, "auto") != 0)
-        set(reader, "NVSHMEM_IBGDA_NIC_HANDLER", "net", strcasecmp(handler, "gpu") == 0 ? "ibgda" : "ibgda-cpu");
+    /* The handler "gpu" sets nothing: the modes in which the GPU rings come first anyway, and either may be missing. */
+    if (has_ibgda == 1 && handler && strcasecmp(handler, "auto") != 0 && strcasecmp(handler, "gpu") != 0)
+        set(reader, "NVSHMEM_IBGDA_NIC_HANDLER", "net", "ibgda-cpu");
     else if (has_ibgda != 1 && transport && strcasecmp(transport, "none") == 0) /* a CPU transport, not IBGDA */
         set(reader, "NVSHMEM_REMOTE_TRANSPORT", "net", "none");
     else if (has_ibgda == 0)

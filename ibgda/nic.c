@@ -4,6 +4,7 @@
 
 #include <netinet/in.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { MAX_NICS = 128, MAX_MESSAGE_BYTES = 1 << 30, MAX_GIDS = 256 };
@@ -108,6 +109,23 @@ static onehop_status_t choose_pkey(const oh_options_t *options, int table_length
                     nic->address.name, nic->port);
 }
 
+/* NVIDIA's OFED gives a port's global class to the QPs of verbs, but not to those of DEVX. Those would leave the site's
+ * lossless class unless they asked for it. */
+static uint8_t choose_traffic_class(const oh_options_t *options, const struct ibv_device *device, uint8_t port)
+{
+    if (options->traffic_class != OH_AUTO_INDEX)
+        return (uint8_t)options->traffic_class;
+    static const char label[] = "Global tclass=";
+    char path[sizeof device->ibdev_path + 32], line[64];
+    snprintf(path, sizeof path, "%s/tc/%d/traffic_class", device->ibdev_path, port);
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return 0;
+    const bool has_class = fgets(line, sizeof line, file) && strncmp(line, label, strlen(label)) == 0;
+    fclose(file);
+    return has_class ? (uint8_t)strtoul(line + strlen(label), NULL, 10) : 0;
+}
+
 /* A context must be opened for DEVX before it is known whether the mode ibgda-gpu works. It serves the others too. */
 static struct ibv_context *open_context(const oh_options_t *options, struct ibv_device *device, oh_nic_t *nic)
 {
@@ -146,6 +164,8 @@ static onehop_status_t open_device(const oh_options_t *options, struct ibv_devic
     nic->address.mtu = (uint8_t)port.active_mtu;
     nic->address.is_ethernet = port.link_layer == IBV_LINK_LAYER_ETHERNET;
     nic->address.needs_grh = nic->address.is_ethernet || port.flags & IBV_QPF_GRH_REQUIRED;
+    if (nic->address.is_ethernet)
+        nic->traffic_class = choose_traffic_class(options, device, nic->port);
     OH_TRY(choose_pkey(options, port.pkey_tbl_len, nic));
     return choose_gid(options, port.gid_tbl_len, nic);
 }

@@ -20,7 +20,7 @@ typedef struct {
     struct ibv_context *context;
     struct ibv_pd *pd;
     oh_nic_address_t address;
-    uint8_t port, gid_index;
+    uint8_t port, gid_index, traffic_class;
     uint16_t pkey_index;
     bool sends_udp;             /* the GID is of RoCE v2 */
     int devx_error;             /* why the context takes no DEVX commands, as an errno value; or 0 */

@@ -78,10 +78,8 @@ static struct ibv_ah_attr path_to(const oh_nic_t *nic, const oh_nic_address_t *r
     struct ibv_ah_attr path = {.dlid = remote->lid, .sl = (uint8_t)options->service_level, .port_num = nic->port};
     if (nic->address.needs_grh || remote->needs_grh) {
         path.is_global = 1;
-        path.grh =
-            (struct ibv_global_route){.sgid_index = nic->gid_index,
-                                      .hop_limit = UINT8_MAX,
-                                      .traffic_class = remote->is_ethernet ? (uint8_t)options->traffic_class : 0};
+        path.grh = (struct ibv_global_route){
+            .sgid_index = nic->gid_index, .hop_limit = UINT8_MAX, .traffic_class = nic->traffic_class};
         memcpy(path.grh.dgid.raw, remote->gid, sizeof remote->gid);
     }
     return path;

@@ -93,8 +93,9 @@ const oh_option_t oh_option_table[] = {
              "first key in the port's table. RoCE has no partitions."},
     {OPTION(service_level), .kind = OH_OPTION_COUNT, .fallback = "0", .max = 15,
      .help = "The InfiniBand service level, or the Ethernet priority."},
-    {OPTION(traffic_class), .kind = OH_OPTION_COUNT, .fallback = "0", .max = 255,
-     .help = "The traffic class on RoCE, which is four times the DSCP value."},
+    {OPTION(traffic_class), .kind = OH_OPTION_COUNT, .fallback = "auto", .max = 255,
+     .help = "The traffic class on RoCE, which is four times the DSCP value. Auto is the port's global class "
+             "in NVIDIA's OFED, or else 0."},
     {OPTION(ack_timeout), .kind = OH_OPTION_COUNT, .fallback = "20", .min = 1, .max = 31,
      .help = "The NIC waits 4.096 us times 2 to this power for an acknowledgement, and tries 8 times. At 20, a "
              "request fails after 34 s."},

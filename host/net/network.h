@@ -50,6 +50,10 @@ bool oh_network_connects(const oh_network_t *network, int a, int b);
 /* Sets this thread's message for a call to `pe`, which is on another rail. `caller` begins the message. */
 onehop_status_t oh_network_refuse_rail(const oh_world_t *world, const char *caller, int pe);
 
+/* Each attempt and each pair of PEs has its own first PSN. So no QP accepts a late packet from an earlier attempt, or
+ * one that was meant for a NIC with the same LID on another rail. The probe's `mode` is OH_NET_NONE. */
+uint32_t oh_network_first_psn(const oh_world_t *world, uint64_t mode, int peer);
+
 /* Collective, and gives all PEs the same answer. Returns true if it could try pairs of NICs on different rails, and
  * none of them answered within `timeout`. */
 bool oh_network_find_separate_rails(oh_world_t *world, uint64_t timeout);

@@ -33,6 +33,13 @@ onehop_status_t oh_network_refuse_rail(const oh_world_t *world, const char *call
 
 #if OH_HAS_LIBIBVERBS
 
+uint32_t oh_network_first_psn(const oh_world_t *world, uint64_t mode, int peer)
+{
+    const uint64_t connection[] = {mode, world->network.has_separate_rails, (uint64_t)OH_MIN(world->mesh.pe, peer),
+                                   (uint64_t)OH_MAX(world->mesh.pe, peer)};
+    return (uint32_t)oh_hash(world->mesh.id, connection, sizeof connection);
+}
+
 /* A node is named by its lowest PE. */
 static int node_of(const oh_world_t *world, int pe)
 {
@@ -87,7 +94,7 @@ typedef struct {
 /* Collective. Each PE connects one QP to its partner, and sends one request. `set` must stay open until all have. */
 static onehop_status_t probe(oh_world_t *world, uint64_t timeout, oh_qp_set_t *set, report_t *reports)
 {
-    const uint32_t depth = 16, psn = (uint32_t)world->mesh.id;
+    const uint32_t depth = 16;
     const oh_host_group_t *all = &world->team.host_group;
     const oh_network_t *network = &world->network;
     oh_options_t options = world->options;
@@ -101,6 +108,8 @@ static onehop_status_t probe(oh_world_t *world, uint64_t timeout, oh_qp_set_t *s
     OH_TRY(oh_host_agree(all, OH_CALL_INIT, status));
     OH_TRY(oh_host_allgather(all, OH_CALL_INIT, ONEHOP_OK, reports, &own, sizeof own));
     if (own.partner >= 0) {
+        /* The request needs no key, so only the PSN keeps another pair's QP from answering it. */
+        const uint32_t psn = oh_network_first_psn(world, OH_NET_NONE, own.partner);
         const oh_remote_qp_t remote = {&network->addresses[own.partner], reports[own.partner].qpn, psn};
         own.is_connected = oh_qp_set_connect(set, 0, remote, &options) == ONEHOP_OK;
     }

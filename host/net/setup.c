@@ -114,15 +114,6 @@ static size_t table_index(const oh_network_t *network, const oh_qp_state_t *stat
     return (size_t)state->peer * network->n_qps + state->qp_index;
 }
 
-/* Each attempt and each pair of PEs has its own first PSN. So no QP accepts a late packet from an earlier attempt, or
- * one that was meant for a NIC with the same LID on another rail. */
-static uint32_t first_psn(const oh_world_t *world, int peer)
-{
-    const uint64_t connection[] = {world->network.qp_set.mode, world->network.has_separate_rails,
-                                   (uint64_t)OH_MIN(world->mesh.pe, peer), (uint64_t)OH_MAX(world->mesh.pe, peer)};
-    return (uint32_t)oh_hash(world->mesh.id, connection, sizeof connection);
-}
-
 static onehop_status_t connect_qps(const builder_t *builder)
 {
     const oh_world_t *world = builder->world;
@@ -149,7 +140,7 @@ static onehop_status_t connect_qps(const builder_t *builder)
                                                      .results = builder->results,
                                                      .result_bytes = RESULT_POOL_BYTES};
         oh_remote_qp_t remote = {&info->address, builder->remote_qpns[table_index(builder->network, state)],
-                                 first_psn(world, state->peer)};
+                                 oh_network_first_psn(world, set->mode, state->peer)};
         onehop_status_t status = oh_qp_set_connect(set, i, remote, &world->options);
         if (status != ONEHOP_OK)
             return OH_ERROR(status, "connecting to PE %d: %s", state->peer, oh_message());

@@ -12,9 +12,12 @@ oh_network_text_t oh_network_text(const oh_network_t *network)
 {
     const oh_nic_t *nic = &network->nic;
     oh_network_text_t shown;
-    snprintf(shown.text, sizeof shown.text, "%s port %d (%s, GID %d, MTU %d), with the heap registered by %s%s",
+    char class[32] = "";
+    if (nic->address.is_ethernet)
+        snprintf(class, sizeof class, ", traffic class %d", nic->traffic_class);
+    snprintf(shown.text, sizeof shown.text, "%s port %d (%s, GID %d, MTU %d%s), with the heap registered by %s%s",
              nic->address.name, nic->port, nic->address.is_ethernet ? "RoCE" : "InfiniBand", nic->gid_index,
-             128 << nic->address.mtu, network->heap_mr.method,
+             128 << nic->address.mtu, class, network->heap_mr.method,
              network->has_separate_rails ? ", on separate rails" : "");
     return shown;
 }

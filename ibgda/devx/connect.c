@@ -87,9 +87,6 @@ onehop_status_t oh_devx_connect(const oh_devx_t *devx, uint32_t index, uint32_t 
     oh_command_set(&command, OH_FIELD_PORT, attributes->port_num);
     oh_command_set(&command, OH_FIELD_PKEY_INDEX, attributes->pkey_index);
     set_access(&command, attributes->qp_access_flags);
-    /* Like Linux, deal the QPs out to the ports of a bond. If the ports are not bonded, the firmware ignores this. */
-    if (devx->n_bond_ports > 1)
-        oh_command_set(&command, OH_FIELD_BOND_PORT, 1 + index % devx->n_bond_ports);
     OH_TRY(take_step(devx, index, &command, OH_INITIALISE_A_QP));
 
     command = step_of(OH_DEVX_INIT2RTR_QP, qpn);

@@ -30,8 +30,6 @@ static onehop_status_t read_capabilities(oh_devx_t *devx)
         return OH_ERROR(ONEHOP_ERR_UNSUPPORTED, "%s has no send queues of %u requests; lower ONEHOP_QUEUE_DEPTH",
                         nic->address.name, devx->depth);
     devx->log_max_message = (uint32_t)oh_answer_get(caps, OH_FIELD_CAP_LOG_MAX_MSG);
-    if (nic->address.is_ethernet && oh_answer_get(caps, OH_FIELD_CAP_TAKES_BOND_PORT))
-        devx->n_bond_ports = (uint32_t)oh_answer_get(caps, OH_FIELD_CAP_BOND_PORTS);
     /* A QP must name a clock that the NIC has, although onehop reads no timestamp. This is Linux's choice. */
     if (nic->address.is_ethernet)
         OH_TRY(query_caps(nic, OH_DEVX_ROCE_CAPS, caps));

@@ -13,8 +13,7 @@ typedef struct {
     const oh_nic_t *nic;
     uint32_t count, depth;
     uint32_t pdn, clock, log_max_message;
-    uint32_t n_bond_ports; /* the Ethernet ports that the NIC could send on as one, or 0 */
-    char *memory;          /* on the GPU: first all send queues, then all doorbell records */
+    char *memory; /* on the GPU: first all send queues, then all doorbell records */
     size_t queue_bytes, used_bytes, allocated_bytes;
     bool is_mapped;
     struct mlx5dv_devx_umem *umem;                   /* the NIC's name for `memory` */

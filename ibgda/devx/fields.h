@@ -28,7 +28,6 @@ enum { OH_DEVX_QP = 0xc0, OH_DEVX_PATH = OH_DEVX_QP + 0xc0, OH_DEVX_CAPS = 0x80 
     X(WQ_UMEM_OFFSET, 0x800, 64, create_qp_in, wq_umem_offset)                                                         \
     X(WQ_UMEM_ID, 0x840, 32, create_qp_in, wq_umem_id)                                                                 \
     X(WQ_UMEM_VALID, 0x860, 1, create_qp_in, wq_umem_valid)                                                            \
-    X(BOND_PORT, OH_DEVX_QP + 0x04, 4, rst2init_qp_in, qpc.lag_tx_port_affinity)                                       \
     X(SERVICE_TYPE, OH_DEVX_QP + 0x08, 8, create_qp_in, qpc.st)                                                        \
     X(PM_STATE, OH_DEVX_QP + 0x13, 2, create_qp_in, qpc.pm_state)                                                      \
     X(PD, OH_DEVX_QP + 0x28, 24, create_qp_in, qpc.pd)                                                                 \
@@ -73,8 +72,6 @@ enum { OH_DEVX_QP = 0xc0, OH_DEVX_PATH = OH_DEVX_QP + 0xc0, OH_DEVX_CAPS = 0x80 
     X(REMOTE_MAC_LOW, OH_DEVX_PATH + 0x140, 32, init2rtr_qp_in, qpc.primary_address_path.rmac_31_0)                    \
     X(CAP_LOG_MAX_QP_SIZE, OH_DEVX_CAPS + 0x88, 8, query_hca_cap_out, capability.cmd_hca_cap.log_max_qp_sz)            \
     X(CAP_LOG_MAX_MSG, OH_DEVX_CAPS + 0x1c3, 5, query_hca_cap_out, capability.cmd_hca_cap.log_max_msg)                 \
-    X(CAP_TAKES_BOND_PORT, OH_DEVX_CAPS + 0x278, 1, query_hca_cap_out, capability.cmd_hca_cap.lag_tx_port_affinity)    \
-    X(CAP_BOND_PORTS, OH_DEVX_CAPS + 0x27c, 4, query_hca_cap_out, capability.cmd_hca_cap.num_lag_ports)                \
     X(CAP_TS_FORMAT, OH_DEVX_CAPS + 0x440, 2, query_hca_cap_out, capability.cmd_hca_cap.sq_ts_format)                  \
     X(CAP_ROCE_TS_FORMAT, OH_DEVX_CAPS + 0x1e, 2, query_hca_cap_out, capability.roce_cap.qp_ts_format)                 \
     X(CAP_ATOMICS, OH_DEVX_CAPS + 0x90, 16, query_hca_cap_out, capability.atomic_caps.atomic_operations)               \

@@ -67,6 +67,9 @@ struct ibv_device **ibv_get_device_list(int *count)
         device->transport_type = IBV_TRANSPORT_IB;
         snprintf(device->name, sizeof device->name, "%s_%d", gpusim_direct_is_supported() ? "mlx5" : "rdma", i);
         snprintf(device->dev_name, sizeof device->dev_name, "uverbs%d", i);
+        const char *sysfs = getenv("GPUSIM_NIC_SYSFS");
+        if (sysfs)
+            snprintf(device->ibdev_path, sizeof device->ibdev_path, "%.190s/%s", sysfs, nic_name(i));
     }
     if (count)
         *count = present;

@@ -127,6 +127,19 @@ class Ports(NetworkTest):
         steps = {0: "export ONEHOP_GID_INDEX=3 ONEHOP_QUEUE_DEPTH=16"}
         self.assert_works("ibgda-gpu on mlx5_5 port 1", steps=steps, GPUSIM_NIC_LINK="roce", **env)
 
+    def test_roce_takes_the_ports_traffic_class_unless_the_option_names_one(self):
+        port = self.dir / "mlx5_0/tc/1"
+        port.mkdir(parents=True)
+        env = {"GPUSIM_NIC_LINK": "roce", "GPUSIM_NIC_SYSFS": self.dir}
+        rule = "dst_ip=10.0.0.9,tclass=32\n"
+        for text, option, taken in (
+            (f"Global tclass=106\n{rule}", {}, 106),
+            ("Global tclass=106\n", {"ONEHOP_TRAFFIC_CLASS": 0}, 0),
+            (rule, {}, 0),
+        ):
+            (port / "traffic_class").write_text(text)
+            self.assert_works(f"ibgda-gpu .*traffic class {taken}\\)", n_pes=2, **env, **option)
+
     def test_a_partition_has_another_index_on_each_node(self):
         for mode in MODES:
             env = {"GPUSIM_NIC_PARTITION": "limited", "ONEHOP_PARTITION_KEY": "0x8012", "ONEHOP_NET": mode}

@@ -238,7 +238,6 @@ static void each_step_checks_its_fields()
         {RST2INIT, 0, 16, INIT2RTR, 0x10, "the QP is in RESET"},
         {RST2INIT, 0x48, 24, 1, 0, "qpn is not the object's"},
         {RST2INIT, QPC + 0x13, 2, 0, 3, "pm_state"},
-        {RST2INIT, QPC + 0x04, 4, 3, 3, "lag_tx_port_affinity"},
         {RST2INIT, QPC + 0x48c, 4, 0, 3, "atomic_mode"},
         {RST2INIT, PATH + 0x128, 8, 2, 3, "port_num is 2"},
         {RST2INIT, PATH + 0x10, 16, 1, 3, "partition keys is empty"},

@@ -165,6 +165,12 @@ class NetworkVariables(Job):
         self.assertRegex(errors, "network mode ibgda-cpu on mlx5_[1-9]")
         self.assertIn("NVSHMEM_HCA_LIST=absent", self.two_nodes(status=1, HCA_LIST="absent"))
 
+    def test_the_handler_gpu_takes_the_best_mode_in_which_the_gpu_rings(self):
+        env = {"NVSHMEM_IB_ENABLE_IBGDA": 1, "NVSHMEM_IBGDA_NIC_HANDLER": "gpu", "NVSHMEM_DEBUG": "INFO"}
+        for devx, mode in (("on", "ibgda-gpu"), ("off", "ibgda")):
+            errors = self.live("work", pes=2, nodes=2, GPUSIM_NIC_DEVX=devx, **env).stderr
+            self.assertIn(f"network mode {mode} on", errors)
+
     def test_a_pe_on_another_rail_is_refused_by_name(self):
         rails = {"GPUSIM_NIC_RAILS": "separate", "ONEHOP_RAILS": "separate"}
         errors = self.live("kernel_bad_pe", 0, pes=4, nodes=2, status=1, **rails).stderr

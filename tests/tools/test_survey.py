@@ -11,9 +11,9 @@ from support import BUILD_DIR, ONEHOP
 BENCHMARKS = ["put", "get", "signal", "atomic", "order", "barrier", "rate", "allreduce", "moe"]
 WRONG, USAGE, INCOMPLETE = 1, 2, 3
 SMALL = {"ONEHOP_HEAP_SIZE": "64M", "ONEHOP_QUEUES": 1}
-# Stands between the survey and the benchmark, and does ACTION on PE 1 in place of what matches PATTERN.
+# Stands between the survey and the benchmark, and does ACTION on one PE before what matches PATTERN.
 WRAPPER = """#!/bin/sh
-case "$GPUSIM_NAME $ONEHOP_NET $1" in "PE 1 "{pattern}) {action} ;; esac
+case "$GPUSIM_NAME $ONEHOP_NET $1" in "PE {pe} "{pattern}) {action} ;; esac
 exec {bench} "$@"
 """
 
@@ -28,10 +28,10 @@ class Case(support.TestCase):
     def survey(self, *arguments, status=0, **env):
         return self.onehop("survey", "--sim", *arguments, status=status, env=SMALL | env)
 
-    def with_wrapper(self, pattern, action, limit, modes):
+    def with_wrapper(self, pattern, action, limit, modes, pe=1, info=BUILD_DIR / "tools/info/onehop-info"):
         tools = BUILD_DIR / "tools"
-        text = WRAPPER.format(pattern=pattern, action=action, bench=tools / "bench/onehop-bench")
-        programs = tools / "survey/onehop-survey", self.write("bench", text, True), tools / "info/onehop-info"
+        text = WRAPPER.format(pe=pe, pattern=pattern, action=action, bench=tools / "bench/onehop-bench")
+        programs = tools / "survey/onehop-survey", self.write("bench", text, True), info
         return ONEHOP, "run", "--sim", "-n", 2, "--nodes", 2, *programs, "survey.json", limit, modes
 
 
@@ -83,6 +83,33 @@ class Faults(Case):
         flip = "pe=0,path=nic-write,bytes=14336,count=1000"
         self.assertIn("WRONG", self.survey("--modes", "ibgda", status=WRONG, GPUSIM_FLIP=flip).stdout)
         self.assertEqual(self.outcomes(), {"ibgda": ["wrong", "right", "wrong"] + ["right"] * 6})
+
+    def test_a_wrong_result_outlasts_a_later_failure(self):
+        action = "export GPUSIM_FLIP=path=nic-write,min_bytes=256,count=1000,bit=14; exec >/dev/full"
+        command = self.with_wrapper('*allreduce | "PE 0 "*moe', action, "60s", "ibgda", pe=0)
+        self.call(*command, status=WRONG, env=SMALL)
+        for step in self.report()["modes"][0]["steps"][-2:]:
+            self.assertEqual((step["outcome"], step["result"]), ("wrong", None), step)
+
+    def test_a_self_test_that_reads_wrong_data_is_a_wrong_result(self):
+        self.assertIn("WRONG", self.survey("--modes", "ibgda", status=WRONG, GPUSIM_NIC_ATOMICS="big-endian").stdout)
+        self.assertEqual(self.outcomes(), {"ibgda": ["wrong"]})
+
+    def test_a_crash_in_the_loopback_tests_keeps_the_nodes_description(self):
+        text = f'#!/bin/sh\n[ "$ONEHOP_NET" = none ] || kill -KILL $$\nexec {BUILD_DIR}/tools/info/onehop-info "$@"\n'
+        command = self.with_wrapper("none", ":", "60s", "ibgda", info=self.write("info", text, True))
+        self.call(*command, status=INCOMPLETE, env=SMALL | {"GPUSIM_NIC_DOORBELL": "refused"})
+        nodes = [(node["exit_status"], bool(node["info"]["system"]["nics"])) for node in self.report()["nodes"]]
+        self.assertEqual(nodes, [(128 + 9, True)] * 2)
+
+    def test_a_save_that_breaks_off_keeps_the_report_before_it(self):
+        target = self.write("target.json", "")
+        target.chmod(0o640)
+        (self.dir / "survey.json").symlink_to(target)
+        command = self.with_wrapper("*get", "prlimit --pid $PPID --core=0 --fsize=1000", "60s", "ibgda", pe=0)
+        self.assertNotEqual(self.call(*command, status=None, env=SMALL).returncode, 0)
+        self.assertEqual(self.outcomes(), {"ibgda": ["right"]})
+        self.assertEqual(((self.dir / "survey.json").resolve(), target.stat().st_mode & 0o777), (target, 0o640))
 
     def test_a_mode_that_hangs_or_crashes_loses_no_other(self):
         action = "[ $ONEHOP_NET = proxy ] && kill -KILL $$; exec sleep 600"

@@ -120,6 +120,13 @@ uint64_t pe_sum(const pe_t *pe, uint64_t mine)
     return sum;
 }
 
+uint64_t pe_sum_wrong(const pe_t *pe, uint64_t mine)
+{
+    if (mine && pe->settings->ticket)
+        pe->settings->ticket->has_wrong_result = true;
+    return pe_sum(pe, mine);
+}
+
 uint64_t pe_max(const pe_t *pe, uint64_t mine)
 {
     uint64_t *all = pe_gather(pe, &mine, sizeof mine), largest = 0;
@@ -198,7 +205,11 @@ static team_t form_team(const pe_t *pe)
 pe_t pe_start(const settings_t *settings, const onehop_config_t *config)
 {
     pe_t pe = {.settings = settings, .simulated = dlsym(RTLD_DEFAULT, "gpusim_read_counters") != NULL};
-    require_ok(onehop_init(config, &pe.world));
+    const onehop_status_t status = onehop_init(config, &pe.world);
+    /* Only these words tell a self-test that read wrong data from one whose request failed. */
+    if (settings->ticket && status == ONEHOP_ERR_NETWORK && strstr(onehop_last_error(), "failed the self-test"))
+        settings->ticket->has_wrong_result = true;
+    require_ok(status);
     if (settings->ticket)
         settings->ticket->has_started = true;
     pe.pe = onehop_my_pe(pe.world);

@@ -59,6 +59,7 @@ void pe_copy(const pe_t *pe, void *to, const void *from, size_t bytes);
  * result. */
 void *pe_gather(const pe_t *pe, const void *mine, size_t bytes);
 uint64_t pe_sum(const pe_t *pe, uint64_t mine);
+uint64_t pe_sum_wrong(const pe_t *pe, uint64_t mine); /* first tells the survey, as the sum may never end */
 uint64_t pe_max(const pe_t *pe, uint64_t mine);
 
 /* Why something does not run; empty if it does. */

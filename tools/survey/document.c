@@ -5,6 +5,13 @@
 #include "base/json.h"
 #include "base/system.h"
 
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 /* Raise the version when a field changes its meaning or is removed. */
 enum { FORMAT_VERSION = 1 };
 
@@ -79,11 +86,9 @@ static void write_mode(json_t *json, const net_mode_t *mode)
     json_close_object(json);
 }
 
-bool write_document(const survey_t *survey, const document_t *document)
+static void write_all(FILE *file, const survey_t *survey, const document_t *document)
 {
-    json_t json = {.file = fopen(document->path, "we")};
-    if (!json.file)
-        return false;
+    json_t json = {.file = file};
     json_open_object(&json, NULL);
     json_integer(&json, "format_version", FORMAT_VERSION);
     json_string(&json, "onehop_version", ONEHOP_BUILD_VERSION);
@@ -98,6 +103,32 @@ bool write_document(const survey_t *survey, const document_t *document)
     json_close_array(&json);
     write_nodes(&json, &survey->crew.mesh, document->nodes);
     json_close_object(&json);
-    const bool has_failed = ferror(json.file);
-    return fclose(json.file) == 0 && !has_failed;
+}
+
+bool claim_file(document_t *document)
+{
+    const int fd = open(document->path, O_WRONLY | O_CREAT | O_CLOEXEC, DEFFILEMODE);
+    return fd >= 0 && close(fd) == 0 && (document->real_path = realpath(document->path, NULL));
+}
+
+bool write_document(const survey_t *survey, const document_t *document)
+{
+    char draft[PATH_MAX + sizeof ".XXXXXX"];
+    snprintf(draft, sizeof draft, "%s.XXXXXX", document->real_path);
+    const int fd = mkostemp(draft, O_CLOEXEC);
+    if (fd < 0)
+        return false;
+    struct stat old;
+    if (stat(document->real_path, &old) == 0)
+        fchmod(fd, old.st_mode & ACCESSPERMS);
+    FILE *file = fdopen(fd, "w");
+    if (file)
+        write_all(file, survey, document);
+    const bool is_written = file && fflush(file) == 0 && !ferror(file) && fsync(fd) == 0;
+    if ((file ? fclose(file) : close(fd)) == 0 && is_written && rename(draft, document->real_path) == 0)
+        return true;
+    const int error = errno;
+    unlink(draft);
+    errno = error;
+    return false;
 }

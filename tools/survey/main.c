@@ -59,8 +59,10 @@ static bool is_ready(const survey_t *survey, const char *wanted_modes, document_
         fputs("onehop survey: a network needs two PEs or more. Start one for each GPU.\n", stderr);
     else if (stat(document->path, &file) == 0 && !S_ISREG(file.st_mode))
         fprintf(stderr, "onehop survey: %s is no plain file. Give --output another.\n", document->path);
-    else if (!write_document(survey, document))
-        fprintf(stderr, "onehop survey: cannot write %s: %m. Give --output another file.\n", document->path);
+    else if (!claim_file(document) || !write_document(survey, document))
+        fprintf(stderr,
+                "onehop survey: cannot write %s: %m. Give --output another file, in a folder that you may write.\n",
+                document->path);
     else
         return true;
     return false;

@@ -75,12 +75,26 @@ static output_t start_benchmark(const survey_t *survey, const order_t *order, in
     return run_program(argv, settings, ticket_fd, survey->limit);
 }
 
+/* If a loopback test crashes or hangs, a run without those tests describes the node. The first run's ending is kept. */
+static output_t describe_node(const survey_t *survey)
+{
+    const char *const argv[] = {survey->info_program, "--json", NULL};
+    const char *const no_settings[] = {NULL}, *const no_network[] = {"ONEHOP_NET=none", NULL};
+    output_t output = run_program(argv, no_settings, -1, survey->limit);
+    if (!*output.json) {
+        const output_t second = run_program(argv, no_network, -1, survey->limit);
+        free(output.json);
+        free(second.errors);
+        output.json = second.json;
+    }
+    return output;
+}
+
 static part_t take_part(const survey_t *survey, const order_t *order)
 {
     part_t part = {.ticket = {.id = order->id, .pe = survey->crew.mesh.pe, .n_pes = survey->crew.mesh.n_pes}};
     if (order->kind == DESCRIBE) {
-        const char *const argv[] = {survey->info_program, "--json", NULL}, *const no_settings[] = {NULL};
-        part.output = run_program(argv, no_settings, -1, survey->limit);
+        part.output = describe_node(survey);
         return part;
     }
     const int fd = open_memory_file();

@@ -109,8 +109,6 @@ static int report_capabilities(command_t *command, uint8_t *caps)
         report(caps, 0x40, 1, has_atomics);                       /* atomic */
         report(caps, 0x44, 31, 1);                                /* cq_oi */
         report(caps, 0x44, 0, 1);                                 /* rc */
-        report(caps, 0x4c, 7, is_roce);                           /* lag_tx_port_affinity */
-        report(caps, 0x4c, 0, is_roce ? BOND_PORTS : 0);          /* num_lag_ports */
         report(caps, 0x50, 0, MAX_WQE_BYTES);                     /* max_wqe_sz_sq */
         report(caps, 0x88, 30, REAL_TIME_ONLY);                   /* sq_ts_format */
     } else if (kind == ATOMIC && has_atomics) {

@@ -4,7 +4,7 @@
 #include "nic/nic.h"
 
 enum { COMMAND_BYTES = 0x110, ANSWER_BYTES = 0x10 };
-enum { FIRST_UDP_PORT = 0xc000, BOND_PORTS = 2 };
+enum { FIRST_UDP_PORT = 0xc000 };
 
 /* The statuses of an answer. */
 enum { BAD_PARAMETER = 0x03, BAD_RESOURCE = 0x05, BAD_QP_STATE = 0x10, BAD_INPUT_LENGTH = 0x50, BAD_OUTPUT_LENGTH };

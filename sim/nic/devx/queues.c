@@ -148,8 +148,6 @@ int devx_reset_to_init(command_t *command, qp_t *qp)
 {
     step_t step = step_to(qp, IBV_QPS_INIT, IBV_QP_PORT | IBV_QP_PKEY_INDEX);
     REQUIRE(TAKE(QPC + 0x00, 12, 11) == MIGRATED, BAD_PARAMETER, "a QP with one path needs a pm_state of 3");
-    REQUIRE(TAKE(QPC + 0x00, 27, 24) <= (NIC_SETTING(is_roce) ? BOND_PORTS : 0), BAD_PARAMETER,
-            "lag_tx_port_affinity is above num_lag_ports"); /* the ports are not bonded, so it has no effect */
     step.attributes.pkey_index = TAKE(PATH + 0x00, 15, 0);
     step.attributes.port_num = TAKE(PATH + 0x24, 23, 16);
     return take_access(command, UINT32_MAX, &step) ? errno : finish_step(command, qp, &step);

@@ -113,9 +113,7 @@ static uint64_t check(const trial_t *trial)
     if (is_ping_pong(trial))
         state.wrong += state.signal != state.rounds_done; /* an add that landed twice would pass the waits */
     const uint64_t wrong = state.wrong + (sender == NOBODY ? 0 : count_wrong_bytes(trial, sender, state.rounds_done));
-    if (wrong && pe->settings->ticket)
-        pe->settings->ticket->has_wrong_result = true;
-    return pe_sum(pe, wrong);
+    return pe_sum_wrong(pe, wrong);
 }
 
 static void enqueue(const pe_t *pe, const void *arguments)

@@ -223,11 +223,11 @@ uint64_t count_wrong_results(const pe_t *pe, const message_t *message, algorithm
     if (!pe->settings->checks || !call->collective->share)
         return 0;
     if (is_allreduce(call->collective) && !algorithm.count_wrong_elsewhere && count_pieces(pe, call, 0) > 1)
-        return pe_sum(pe, count_wrong_in_turns(pe, message, algorithm));
+        return pe_sum_wrong(pe, count_wrong_in_turns(pe, message, algorithm));
     uint64_t wrong = 0;
     for (int from = 0; from < (call->collective->reduces ? 1 : call->n_pes); from++)
         wrong += count_wrong_in_share(pe, message, algorithm, from);
-    return pe_sum(pe, wrong);
+    return pe_sum_wrong(pe, wrong);
 }
 
 /* One PE comes late, so that a barrier that does not wait for it shows. */
@@ -249,5 +249,5 @@ uint64_t count_wrong_after_barrier(const pe_t *pe, message_t *message)
         wrong += seen[from] != first_value + (uint64_t)from;
     free(seen);
     require_ok(onehop_free(pe->world, inbox));
-    return pe_sum(pe, wrong);
+    return pe_sum_wrong(pe, wrong);
 }

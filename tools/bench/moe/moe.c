@@ -105,10 +105,10 @@ static void run_checked(const pe_t *pe, layer_t *layer, const operation_t *phase
         else
             phases[phase].enqueue(pe, layer);
         if (phase == DISPATCH)
-            rows[DISPATCH].cost.wrong += pe_sum(pe, layer->algorithm->play_experts(pe, layer));
+            rows[DISPATCH].cost.wrong += pe_sum_wrong(pe, layer->algorithm->play_experts(pe, layer));
     }
     pe_copy(pe, layer->host_rows, layer->combine.out, (size_t)layer->batch.n_tokens * layer->row_bytes);
-    rows[COMBINE].cost.wrong += pe_sum(pe, count_wrong_combined(&layer->batch, pe->pe, layer->host_rows));
+    rows[COMBINE].cost.wrong += pe_sum_wrong(pe, count_wrong_combined(&layer->batch, pe->pe, layer->host_rows));
 }
 
 static size_t token_bytes(const layer_t *layer, int phase)
