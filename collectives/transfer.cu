@@ -137,7 +137,8 @@ cudaError_t oh_launch_barrier(oh_launch_t launch, const onehop_dev_t *dev, unsig
     launch.sync_domain = dev->internal.qps ? 0 : spare_sync_domain;
     const bool is_released = launch.sync_domain != 0;
     launch.use_pdl &= !is_released;
-    const unsigned threads = (dev->n_pes + 31) / 32 * 32; /* one for each PE */
+    const unsigned n_qps = dev->internal.qps ? dev->internal.n_qps : 1;
+    const unsigned threads = (dev->n_pes * n_qps + 31) / 32 * 32; /* one for each PE, or for each QP */
     return oh_launch(launch, barrier, 1, threads < MAX_BARRIER_THREADS ? threads : MAX_BARRIER_THREADS, *dev,
                      launch.pdl_trigger, is_released);
 }

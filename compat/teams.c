@@ -113,7 +113,10 @@ onehop_team_t *onehop_nvshmem_team(nvshmem_team_t team)
     onehop_team_t *native = oh_native_team(team);
     if (native && oh_layer.spreads) {
         oh_upload(__func__, OH_NVSHMEM_SPREAD(oh_layer.state), &(oh_nvshmem_spread_t){1}, sizeof(oh_nvshmem_spread_t));
+        enum cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed; /* the caller may be capturing a stream */
+        cudaThreadExchangeStreamCaptureMode(&mode);
         oh_nvshmem_host_quiet((oh_nvshmem_call_t){.name = __func__});
+        cudaThreadExchangeStreamCaptureMode(&mode);
         oh_layer.spreads = false;
     }
     return native;

@@ -21,7 +21,7 @@ OH_INLINE bool oh_announce_over_network(const onehop_dev_t &dev, const oh_group 
     for (int pe = group.rank; pe < dev.n_pes; pe += group.size) {
         const oh_qp qp = oh_qp_to(dev, pe);
         if (oh_is_network_peer(dev, pe) && (!oh_takes_detours(dev) || oh_qp_exists(qp.state)) &&
-            !oh_net_add_uncoalesced(qp, count, 1))
+            !oh_net_arrive(qp, count))
             return false;
     }
     return true;
@@ -127,7 +127,7 @@ OH_INLINE void oh_meet_through_leaders(const onehop_dev_t &dev, const oh_group &
     oh_fence_acq_rel_sys(); /* passes the domain's writes on to those who acquire the leader's count */
     for (int i = group.rank; i < dev.n_pes && dev.pe == member(first); i += group.size)
         if (leads_another(i))
-            oh_net_add_uncoalesced(oh_qp_to(dev, member(i)), &slots[dev.pe].peer_arrivals, 1);
+            oh_net_arrive(oh_qp_to(dev, member(i)), &slots[dev.pe].peer_arrivals);
     /* A leader may be waiting for a member, and gets the time to name that member first. */
     const onehop_dev_t patient = onehop_with_timeout(dev, dev.internal.timeout_ns + dev.internal.timeout_ns / 4);
     for (int i = group.rank; i < dev.n_pes; i += group.size)

@@ -109,12 +109,18 @@ OH_OUT_OF_LINE bool oh_net_add(oh_qp qp, const uint64_t *word, uint64_t addend)
     });
 }
 
-/* An add for callers whose lanes all use different QPs, so that coalescing would gain nothing. It leaves `last_add`
- * alone. */
-OH_OUT_OF_LINE bool oh_net_add_uncoalesced(oh_qp qp, const uint64_t *word, uint64_t addend)
+/* Raises a barrier's count. Its lanes all use different QPs, so coalescing would gain nothing. If nothing else is in
+ * flight, the next barrier or quiet need not read the CQ for this add. */
+OH_OUT_OF_LINE bool oh_net_arrive(oh_qp qp, const uint64_t *count)
 {
-    return oh_post_wqes(qp, 1,
-                        [&](uint64_t index) { oh_wqe_add(qp.state, index, oh_remote_address(qp, word), addend); });
+    oh_qp_state_t *state = qp.state;
+    const uint64_t wqe_end =
+        oh_post_wqes(qp, 1, [&](uint64_t index) { oh_wqe_add(state, index, oh_remote_address(qp, count), 1); });
+    if (oh_settled_end(state) + 1 == wqe_end) {
+        oh_fence_acq_rel_gpu(); /* passes the NIC's writes for earlier WQEs on to the threads that find the QP idle */
+        oh_atomic_max(&state->settled, wqe_end);
+    }
+    return wqe_end;
 }
 
 /* ---- Atomics on 4 bytes, which are mlx5's masked atomics ---- */

@@ -308,14 +308,20 @@ OH_INLINE uint64_t oh_latest_wqe_end(uint64_t reserved, uint64_t last_dump, uint
     return max(max(reserved, last_dump), last_add);
 }
 
+/* The `wqe_end` up to which no WQE needs to be waited for. */
+OH_INLINE uint64_t oh_settled_end(const oh_qp_state_t *state)
+{
+    return max(oh_load_relaxed(&state->completed), oh_load_relaxed(&state->settled));
+}
+
 /* Whether oh_qp_quiet would have nothing to do. The loads are relaxed, so that they overlap each other and those for
  * the next QP. The caller must fence afterwards. */
 OH_INLINE bool oh_qp_is_idle(const oh_qp_state_t *state)
 {
-    uint64_t reserved = oh_load_relaxed(&state->reserved), completed = oh_load_relaxed(&state->completed);
+    uint64_t reserved = oh_load_relaxed(&state->reserved), settled = oh_settled_end(state);
     uint64_t last_read = oh_load_relaxed(&state->last_read), last_dump = oh_load_relaxed(&state->last_dump);
     uint64_t last_write = oh_load_relaxed(&state->last_write), last_add = oh_load_relaxed(&state->last_add);
-    return (oh_latest_wqe_end(reserved, last_dump, last_add) <= completed) & (last_read <= last_dump) &
+    return (oh_latest_wqe_end(reserved, last_dump, last_add) <= settled) & (last_read <= last_dump) &
            (last_write <= last_add);
 }
 

@@ -87,7 +87,8 @@ typedef struct oh_qp_state {
     uint64_t last_read;
     uint64_t last_dump;
     uint64_t last_write, last_add;
-    uint64_t spare[8];
+    uint64_t settled; /* a `wqe_end` up to which every WQE is complete, or is a barrier's add */
+    uint64_t spare[7];
 } oh_qp_state_t;
 
 enum { OH_QP_COMPLETED_AT = 136 }; /* the offset of `completed`, since NVRTC has no offsetof */

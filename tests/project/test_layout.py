@@ -17,6 +17,7 @@ SHARED = {
     "device/layout.h": WHOLE,
     "device/moe/layout.h": WHOLE,
     "device/protocol/bulk_layout.h": WHOLE,
+    "device/protocol/rail/layout.h": WHOLE,
     "ibgda/gpu/mlx5.h": WHOLE,
     "ibgda/gpu/qp.h": WHOLE,
     "include/onehop/types.h": r"struct onehop_dev_internal \{.*\} onehop_dev_t;",

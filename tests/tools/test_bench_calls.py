@@ -25,7 +25,9 @@ class CallsTest(support.TestCase):
         self.assertFalse(MEASURED_KEYS & {key for part in result["rows"] + result["fits"] for key in part})
         for row in result["rows"]:
             self.assertEqual("floor_us" in row, row["transport"] == "network", row)
-            self.assertLessEqual(row.get("floor_us", 0), 1.01 * row.get("model_us", math.inf), row)
+            # A rate lies on its floor, and is the difference of two runs that each vary by a few per cent.
+            slack = 1.05 if result["benchmark"] == "rate" else 1.01
+            self.assertLessEqual(row.get("floor_us", 0), slack * row.get("model_us", math.inf), row)
         return result
 
     def results(self, arguments, **options):

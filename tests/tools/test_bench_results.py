@@ -87,6 +87,15 @@ class Results(support.TestCase):
         (row,) = json.loads(self.bench("--pes 16 --nodes 2 --tokens 1 --json", timeout=200).stdout)["rows"]
         self.assertEqual((row["algorithm"], row["wrong"], row["net_hops"]), ("rails", 0, 1))
 
+    def test_narrow_partial_sums_halve_the_bytes_on_the_network(self):
+        if not json.loads(self.onehop("info", "--json").stdout)["features"]["verbs"]["built"]:
+            self.skipTest("built without rdma-core")
+        arguments = "--pes 4 --nodes 2 --tokens 8 --norm --json"
+        for partial_sums, width in (("fp32", 2), ("16-bit", 1)):
+            for row in json.loads(self.bench(arguments, env={"ONEHOP_PARTIAL_SUMS": partial_sums}).stdout)["rows"]:
+                self.assertEqual(row["wrong"], 0)
+                self.assertAlmostEqual(row["net_bytes"] / (row["bytes"] / 2), width, delta=0.05)
+
     def test_threads_other_types_and_the_baseline(self):
         for dtype, element in (("FP32", 4), ("fp16", 2)):
             arguments = f"--threads 3 --dtype {dtype} --hidden 1000 --tokens 3,1 --baseline --json"

@@ -2,7 +2,9 @@
  * message needs little host memory. */
 #include "data.h"
 
+#include "base/options/options.h"
 #include "base/system.h"
+#include "device/collective/layout.h"
 #include "ring.h"
 #include "tools/bench/output/progress.h"
 
@@ -115,6 +117,17 @@ void use_buffers(const pe_t *pe, message_t *message, char *in, char *out)
         call->out += offset_in_input(call, call->pe, call->pe) * element;
 }
 
+/* Calls on the LL protocol ignore the option partial_sums. */
+static bool has_narrow_partial_sums(const call_t *call)
+{
+    oh_options_t options;
+    require_ok(oh_options_read(NULL, &options));
+    const bool is_direct = options.allreduce == OH_ONE_SHOT && !call->collective->scatters;
+    return options.partial_sums == OH_PARTIAL_SUMS_16_BIT && !options.checksums && !is_direct &&
+           !call->collective->is_uneven && call->op == ONEHOP_SUM &&
+           (call->dtype == ONEHOP_BF16 || call->dtype == ONEHOP_FP16);
+}
+
 static reduction_t reduction_of(const pe_t *pe, const message_t *message)
 {
     const call_t *call = &message->call;
@@ -126,7 +139,8 @@ static reduction_t reduction_of(const pe_t *pe, const message_t *message)
                          .domains = pe->team.domains,
                          .hidden = (size_t)pe->settings->hidden,
                          .token = message->token,
-                         .shard_bytes = ring_shard_bytes(message->bytes, call->n_pes)};
+                         .shard_bytes = ring_shard_bytes(message->bytes, call->n_pes),
+                         .rounds_partials = has_narrow_partial_sums(call)};
 }
 
 void prepare(const pe_t *pe, message_t *message)

@@ -93,6 +93,8 @@ template <class T> T result_of(const reduction_t *reduction, size_t index)
             if (reduction->rounds_each_term)
                 partial = (wide_t<T>)T(partial);
         }
+        if (reduction->rounds_partials)
+            partial = (wide_t<T>)T(partial);
         total = first ? combine(reduction->op, total, partial) : partial;
     }
     return T(finish(reduction, total));

@@ -20,6 +20,7 @@ typedef struct {
     double *token;           /* for a norm: room for `hidden` values */
     size_t shard_bytes;      /* for a ring */
     bool rounds_each_term;   /* otherwise narrow types are combined in FP32, and rounded once */
+    bool rounds_partials;    /* each domain's result is rounded too, as with the option partial_sums=16-bit */
 } reduction_t;
 
 void fill_input(const reduction_t *reduction, int pe, void *input);
