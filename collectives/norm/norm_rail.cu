@@ -26,39 +26,44 @@ struct leaving_tokens : oh_rail<oh_relaxed_access> {
     }
 };
 
+/* Normalises the block's tokens among the step's `bytes`, which start at offset `at` of the call. */
+OH_INLINE void normalise_step(const plan_t &plan, leaving_tokens &protocol, uint64_t at, uint32_t bytes)
+{
+    oh_norm_crew<OH_CREW_VECTORS> crew = {plan.norm, plan.crew};
+    const uint32_t token_bytes = plan.norm.token_bytes;
+    auto n_crews = [&] { return oh_computed_now(blockDim.x) / OH_WARP_THREADS >> plan.crew.log2_block_warps; };
+    if (crew.index >= n_crews())
+        return;
+#pragma unroll 1
+    for (uint32_t group = blockIdx.x; group * plan.group_tokens * token_bytes < bytes; group += gridDim.x)
+#pragma unroll 1
+        for (uint32_t i = crew.index; i < plan.group_tokens; i += n_crews()) {
+            const uint32_t start = (group * plan.group_tokens + i) * token_bytes;
+            if (start >= bytes)
+                break;
+            auto receive = [&](const auto &places, auto &sums) OH_INLINED {
+                protocol.receive_results(
+                    sums, [&](int v) { return places.has(v); }, [&](int v) { return start + places.within(v); });
+                oh_poison_if(protocol.slots.status, sums);
+            };
+            crew.normalise((at + start) / token_bytes, plan.spare + blockIdx.x * token_bytes, receive);
+        }
+}
+
 template <class Algorithm>
 __global__ void __launch_bounds__(OH_MAX_THREADS, OH_BLOCKS_PER_SM)
     rail_norm_kernel(const onehop_dev_t dev, const __grid_constant__ plan_t plan)
 {
     const oh_rail_plan &call = plan.rail;
-    const bool moves_data = oh_begin_data_thread(dev, call.signature, call.pdl_trigger);
+    oh_begin_data_thread(dev, call.signature, call.pdl_trigger);
     leaving_tokens protocol = {oh_open_rails<oh_rail<oh_relaxed_access>>(dev, call, ONEHOP_BF16, true)};
-    auto &slots = protocol.slots;
-    uint32_t n_normalised = 0;
     oh_for_rail_steps(protocol, call, blockDim.x, [&](uint64_t at, uint32_t bytes) OH_INLINED {
-        if (moves_data)
+        if (oh_computed_now(threadIdx.x) < oh_data_threads())
             Algorithm::run(protocol, oh_step<oh_float_sum>{call.signature, nullptr, call.in + at, bytes, bytes,
                                                            (uint32_t)dev.pe, oh_float_sum::of(plan.norm.dtype)});
         else
-            slots.status = oh_status(dev);
-        oh_norm_crew<OH_CREW_VECTORS> crew = {plan.norm, plan.crew};
-        crew.n_tokens = n_normalised;
-        const uint32_t n_crews = blockDim.x / OH_WARP_THREADS >> plan.crew.log2_block_warps;
-        const uint32_t token_bytes = plan.norm.token_bytes, n_tokens = crew.index < n_crews ? bytes / token_bytes : 0;
-        const uint64_t first_token = at ? at / token_bytes : 0;
-        auto receive = [&](const auto &places, auto &sums) OH_INLINED {
-            const uint32_t start = (uint32_t)(places.token_offset() - at);
-            protocol.receive_results(
-                sums, [&](int i) { return places.has(i); }, [&](int i) { return start + places.within(i); });
-            oh_poison_if(slots.status, sums);
-        };
-#pragma unroll 1
-        for (uint32_t first = blockIdx.x * plan.group_tokens; first < n_tokens; first += gridDim.x * plan.group_tokens)
-#pragma unroll 1
-            for (uint32_t token = first + crew.index; token < min(first + plan.group_tokens, n_tokens);
-                 token += n_crews)
-                crew.normalise(first_token + token, plan.spare + blockIdx.x * token_bytes, receive);
-        n_normalised = crew.n_tokens;
+            protocol.slots.status = oh_status(dev);
+        normalise_step(plan, protocol, at, bytes);
     });
 }
 

@@ -294,9 +294,10 @@ __global__ void send_or_end(round_t *r, int round, bool sends, nvshmem_team_t al
 }
 
 /* The host orders the puts of a finished kernel before its own signal. */
-__global__ void put_from_every_block(int *to, const int *from, int peer)
+__global__ void put_from_blocks(int *to, const int *from, int peer)
 {
-    nvshmem_int_put_nbi(to + blockIdx.x, from + blockIdx.x, 1, peer);
+    if (blockIdx.x) /* as above, the first sends nothing */
+        nvshmem_int_put_nbi(to + blockIdx.x - 1, from + blockIdx.x - 1, 1, peer);
 }
 
 __global__ void await_blocks(const int *received, uint64_t *signal, int round, int from)
@@ -306,7 +307,12 @@ __global__ void await_blocks(const int *received, uint64_t *signal, int round, i
         CHECK(received[block] == word_of(from, round, block, 0));
 }
 
-/* In the last round a native signal follows, with no fence. */
+__global__ void signal_natively(onehop_dev_t dev, uint64_t *signal, int peer)
+{
+    CHECK(onehop_quiet(dev) == ONEHOP_OK && onehop_signal(dev, signal, ONEHOP_ADD, 1, peer) == ONEHOP_OK);
+}
+
+/* In the last round native calls do, which cover only channel 0. */
 static void queues_and_the_host()
 {
     const int n_rounds = 3;
@@ -319,10 +325,10 @@ static void queues_and_the_host()
         nvshmem_putmem(source, values, sizeof values, pe);
         nvshmem_barrier_all();
         onehop_team_t *native = round == 2 ? onehop_nvshmem_team(NVSHMEM_TEAM_WORLD) : NULL;
-        put_from_every_block<<<SENDERS, 1, 0, stream>>>(received, source, next);
+        put_from_blocks<<<SENDERS + 1, 1, 0, stream>>>(received, source, next);
         CHECK(cudaStreamSynchronize(stream) == cudaSuccess);
         if (native) {
-            CHECK(onehop_signal_on_stream(native, signal, ONEHOP_ADD, 1, next, stream) == ONEHOP_OK);
+            signal_natively<<<1, 1, 0, stream>>>(onehop_dev(native), signal, next);
         } else {
             round ? nvshmem_quiet() : nvshmem_fence();
             nvshmemx_signal_op(signal, 1, NVSHMEM_SIGNAL_ADD, next);
