@@ -78,7 +78,8 @@ static layout_t layout_of(const onehop_team_t *team, int n_domains)
                             : world->options.scratch_size ? budget / 8 * 3
                                                           : budget / 31 * 8,
              rest = budget - norm_input_bytes - for_lamport - for_channels;
-    uint64_t for_rails = has_lamport || world->options.checksums ? 0 : rest / 4 * 3;
+    const uint64_t least_for_rails = 64 << 10; /* with less, LL would run most calls, and needs the room */
+    uint64_t for_rails = has_lamport || world->options.checksums || rest < least_for_rails ? 0 : rest / 4 * 3;
     uint64_t for_streams = has_lamport ? 0 : rest - for_rails;
     /* Across domains more blocks gain nothing, because each posts its own writes. */
     const uint64_t max_ll_buffers = OH_MAX_STREAM_LL_BUFFERS / (n_domains > 1 ? 2 : 1);

@@ -10,7 +10,7 @@ if get_option('b_sanitize') == 'none'
   foreach topic, classes : {'manual': ['Code', 'Links'], 'footprint': ['Held', 'Counting']}
     foreach class : classes
       test(topic + '.' + class, python, args: [files('test_@0@.py'.format(topic)), class], env: python_test_env,
-           suite: 'unit', timeout: 300)
+           suite: class == 'Held' ? ['unit', 'extended'] : 'unit', timeout: 300)
     endforeach
   endforeach
 endif

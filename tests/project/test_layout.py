@@ -6,7 +6,7 @@ import re
 import support
 
 # A released version's line never changes.
-DIGESTS = {2: "313baec81305f5ba", 3: ""}
+DIGESTS = {2: "313baec81305f5ba", 3: "853ce05eab746a34"}
 
 # Each file, and the pattern of its shared part.
 WHOLE = r".*"

@@ -18,7 +18,7 @@ api_programs += [
   {'source': 'host/team_options.c', 'processes': [2]},
   {'source': 'host/team_churn.c', 'processes': ['4 rounds_1000'], 'threads': ['3 rounds_1000'], 'gpu_threads': [4]},
   {'source': 'host/team_churn.c', 'processes': ['4 rounds_10000'], 'is_large': true},
-  {'source': 'host/short_sums.c', 'processes': [8], 'threads': [2], 'gpu_threads': [8]},
+  {'source': 'host/short_sums.c', 'processes': [8], 'is_large': true, 'threads': [2], 'gpu_threads': [8]},
   {'source': 'host/worlds.c', 'processes': [4], 'threads': [4], 'gpu_threads': [4]},
   {'source': 'host/resident.cu', 'processes': [2], 'threads': [3], 'gpu_threads': [2],
    'checked': [2]},
