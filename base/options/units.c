@@ -98,11 +98,9 @@ bool oh_parse_count(const char *text, uint64_t *count)
 
 bool oh_parse_hexadecimal(const char *text, uint64_t *number)
 {
-    if (strncasecmp(text, "0x", 2) != 0)
-        return false;
-    size_t n_digits = strspn(text + 2, "0123456789abcdefABCDEF");
-    *number = strtoull(text, NULL, 16);
-    return n_digits >= 1 && n_digits <= 16 && !text[2 + n_digits];
+    char *end;
+    *number = strtoull(text, &end, 16);
+    return strncasecmp(text, "0x", 2) == 0 && !*end && end - text <= 2 + 16;
 }
 
 /* Takes the largest unit that gives a whole number or one of at most three decimals, so the text parses back. */
